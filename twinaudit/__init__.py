@@ -1,0 +1,25 @@
+"""Audit a tabular model for causal fairness. The names in `__all__` are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twinaudit.causal.model import CausalModel
+    from twinaudit.errors import InputError
+    from twinaudit.flows.launch import audit
+
+__version__ = "0.1.0"
+__all__ = ["CausalModel", "InputError", "audit"]
+
+# Loaded on first use, so that `--help` needs no torch and the mathematics needs no Prefect.
+_HOMES = {
+    "CausalModel": "causal.model",
+    "InputError": "errors",
+    "audit": "flows.launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'twinaudit' has no attribute {name!r}")
+    return getattr(import_module(f"twinaudit.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Graph, mechanisms and twins. Mathematics only."""

@@ -1,0 +1,108 @@
+"""The causal graph: which columns cause which."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise, product
+
+from twinaudit.errors import InputError
+
+MAX_COLUMNS = 200
+
+Edge = tuple[str, str]
+Edges = Iterable[str | Sequence[str]]
+
+_TOKEN = re.compile(r'"[^"]*"|->|→|,|(?:(?!->)[^,→"])+|"')
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each column's parents, sorted by name, with the columns in causal order."""
+
+    parents: Mapping[str, tuple[str, ...]]
+
+    @classmethod
+    def parse(cls, edges: Edges, also: Iterable[str] = ()) -> "Graph":
+        """Read lines such as "a, b -> c, d", or pairs of names. `also` adds columns with no edges."""
+        if isinstance(edges, str):
+            edges = [line for line in edges.splitlines() if line.strip()]
+        parents: dict[str, set[str]] = {name: set() for name in also}
+        for entry in edges:
+            for cause, effect in _edges_of(entry):
+                parents.setdefault(cause, set())
+                parents.setdefault(effect, set()).add(cause)
+                _check_size(len(parents))
+        return cls({name: tuple(sorted(parents[name])) for name in _causal_order(parents)})
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.parents)
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [(parent, name) for name, parents in self.parents.items() for parent in parents]
+
+    def descendants(self, causes: Iterable[str], held: Iterable[str] = ()) -> list[str]:
+        """What `causes` move, in causal order, when the `held` columns keep their values."""
+        reached, held = set(causes), set(held)
+        found = []
+        for name, parents in self.parents.items():
+            if name not in reached and name not in held and reached.intersection(parents):
+                reached.add(name)
+                found.append(name)
+        return found
+
+
+def _check_size(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"graph: more than {MAX_COLUMNS} columns, which is the limit. Leave some out.")
+
+
+def _edges_of(entry: object) -> Iterable[Edge]:
+    if isinstance(entry, str):
+        return (edge for left, right in pairwise(_sides(entry)) for edge in product(left, right))
+    if isinstance(entry, Sequence) and len(entry) == 2 and all(isinstance(name, str) for name in entry):
+        return [(entry[0], entry[1])]
+    raise InputError(f'graph: {entry!r:.100} is not an edge. Write "cause -> effect" or a pair of names.')
+
+
+def _sides(line: str) -> list[list[str]]:
+    sides = [[""]]
+    for token in _TOKEN.findall(line):
+        if token in ("->", "→"):
+            sides.append([""])
+        elif token == ",":
+            sides[-1].append("")
+        else:
+            sides[-1][-1] += token
+    sides = [[_unquoted(name.strip()) for name in side] for side in sides]
+    if len(sides) < 2:
+        raise InputError(f'graph: "{line:.100}" has no arrow. Write each edge as "cause -> effect".')
+    if not all(all(side) for side in sides):
+        raise InputError(f'graph: "{line:.100}" lacks a name beside an arrow or a comma.')
+    sides = [list(dict.fromkeys(side)) for side in sides]
+    _check_size(sum(map(len, sides)))
+    return sides
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
+
+
+def _causal_order(parents: Mapping[str, set[str]]) -> list[str]:
+    """Causes first; among equals, the order in which the user named them."""
+    mention = {name: place for place, name in enumerate(parents)}
+    sorter = TopologicalSorter({name: sorted(causes) for name, causes in parents.items()})
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise InputError(
+            f"graph: {' -> '.join(error.args[1])} is a cycle. Remove one of these edges."
+        ) from None
+    order: list[str] = []
+    while sorter.is_active():
+        ready = sorted(sorter.get_ready(), key=mention.__getitem__)
+        order += ready
+        sorter.done(*ready)
+    return order

@@ -1,0 +1,57 @@
+"""Levels as people type them, and the bands that turn a number into a level."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import numpy as np
+import numpy.typing as npt
+
+from twinaudit.errors import InputError, suggestion
+
+MAX_LEVELS = 500
+
+Level = str | bool | int | float
+
+_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def find_level(typed: Level, levels: Iterable[Level]) -> Level | None:
+    """The level that `typed` means: the same text or, failing that, the same number or truth value."""
+    levels = list(levels)
+    same = [level for level in levels if str(level) == str(typed)]
+    if not same and (meant := _as_number(typed)) is not None:
+        same = [level for level in levels if _as_number(level) == meant]
+    return same[0] if len(same) == 1 else None
+
+
+def match_level(typed: Level, levels: Iterable[Level], column: str) -> Level:
+    levels = list(levels)
+    if (level := find_level(typed, levels)) is None:
+        problem = f'"{typed}" is not a level of the column "{column}".'
+        raise InputError(f"{problem} {suggestion(typed, levels)}", redacted=problem)
+    return level
+
+
+def _as_number(level: Level) -> float | None:
+    try:
+        return float(_TRUTH.get(str(level).casefold(), level))
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def band_names(edges: Sequence[float]) -> list[str]:
+    """Each band includes its upper edge."""
+    between = [f"over {low:.12g} to {high:.12g}" for low, high in pairwise(edges)]
+    return [f"up to {edges[0]:.12g}", *between, f"over {edges[-1]:.12g}"]
+
+
+def band_index(values: npt.ArrayLike, edges: Sequence[float]) -> npt.NDArray[np.intp]:
+    return np.searchsorted(edges, np.asarray(values, dtype=float), side="left")
+
+
+def match_band(typed: Level, edges: Sequence[float], column: str) -> str:
+    """A band is named by its label or by any number in it."""
+    names = band_names(edges)
+    if (number := _as_number(typed)) is not None:
+        return names[int(band_index(number, edges))]
+    return str(match_level(typed, names, column))

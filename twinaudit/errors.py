@@ -1,0 +1,26 @@
+"""The one error that users are meant to catch."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. The message says what is wrong, where, and what to do.
+
+    A message that quotes a cell of the table also comes `redacted`, without the quote. Only that
+    form may reach Prefect's logs and database.
+    """
+
+    def __init__(self, message: str, redacted: str | None = None) -> None:
+        super().__init__(message)
+        self.redacted = redacted
+
+
+def suggestion(typed: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the nearest choice or, failing that, lists the first few."""
+    names = [str(choice) for choice in choices]
+    folded = {name.casefold(): name for name in names}
+    if close := get_close_matches(str(typed).casefold()[:200], folded, n=1):
+        return f'Did you mean "{folded[close[0]]}"?'
+    shown = ", ".join(f'"{name[:60]}"' for name in names[:8])
+    return f"Choose from {shown}{' and more' if len(names) > 8 else ''}." if names else "There are none."

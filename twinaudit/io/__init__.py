@@ -1,0 +1,1 @@
+"""Specs, tables, scorers and run folders."""

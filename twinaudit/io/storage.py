@@ -1,0 +1,125 @@
+"""Files by path or fsspec URL. A file appears whole or not at all."""
+
+import hashlib
+import io
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import fsspec
+import pandas as pd
+from fsspec.implementations.local import LocalFileSystem
+
+
+def locate(url: str) -> tuple[Any, str]:
+    """The file system that holds `url`, and the path within it."""
+    # Other processes write here too, so a remembered listing would be stale.
+    filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    return filesystem, path
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def absolute(location: str | os.PathLike[str], base: str = "") -> str:
+    location = os.path.expanduser(location)
+    if is_url(location):
+        return location.rstrip("/")
+    if is_url(base) and not os.path.isabs(location):
+        return f"{base}/{location}"
+    return os.path.abspath(os.path.join(base, location))
+
+
+def parent(url: str) -> str:
+    return url.rpartition("/")[0] if is_url(url) else os.path.dirname(url)
+
+
+def exists(url: str) -> bool:
+    filesystem, path = locate(url)
+    return bool(filesystem.exists(path))
+
+
+def names_in(folder: str) -> list[str]:
+    filesystem, path = locate(folder)
+    entries = filesystem.ls(path, detail=False) if filesystem.isdir(path) else []
+    return sorted(entry.rstrip("/").rpartition("/")[2] for entry in entries)
+
+
+def remove(url: str) -> None:
+    filesystem, path = locate(url)
+    if filesystem.exists(path):
+        # `rm` would read brackets in a folder's name as a pattern.
+        for found in filesystem.find(path):
+            filesystem.rm_file(found)
+        if isinstance(filesystem, LocalFileSystem):
+            for folder, _, _ in os.walk(path, topdown=False):
+                os.rmdir(folder)
+
+
+@contextmanager
+def reading(url: str) -> Iterator[BinaryIO]:
+    filesystem, path = locate(url)
+    with filesystem.open(path, "rb") as file:
+        yield file
+
+
+def read_bytes(url: str) -> bytes:
+    with reading(url) as file:
+        return file.read()
+
+
+def write_bytes(url: str, content: bytes) -> str:
+    filesystem, path = locate(url)
+    if not isinstance(filesystem, LocalFileSystem):
+        filesystem.pipe_file(path, content)  # object stores publish an object only once it is whole
+        return url
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    finally:
+        if os.path.exists(partial):
+            os.remove(partial)
+    return url
+
+
+def read_json(url: str) -> Any:
+    return json.loads(read_bytes(url))
+
+
+def write_json(url: str, content: object) -> str:
+    return write_bytes(url, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode())
+
+
+def read_frame(url: str, columns: list[str] | None = None) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(read_bytes(url)), columns=columns)
+
+
+def write_frame(url: str, frame: pd.DataFrame) -> str:
+    return write_bytes(url, frame.to_parquet(index=False))
+
+
+def digest(*parts: object) -> str:
+    """A short name for plain data, the same in every process."""
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:24]
+
+
+def file_hash(url: str) -> str:
+    """SHA-256 of a file or, for a folder, of its files' names and hashes."""
+    filesystem, path = locate(url)
+
+    def hashed(name: str) -> str:
+        with filesystem.open(name, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    if not filesystem.isdir(path):
+        return hashed(path)
+    listing = [(name.removeprefix(path), hashed(name)) for name in sorted(filesystem.find(path))]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""PCP balls, pairs and metric nets. Mathematics only."""
