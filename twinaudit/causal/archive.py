@@ -1,0 +1,98 @@
+"""Mechanisms as one safetensors file: weights as tensors, everything else as JSON beside them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column
+from twinaudit.causal.mechanisms import Choice, Gappy, Kept, Mechanism, Ranks
+from twinaudit.causal.network import Members
+from twinaudit.errors import InputError
+
+FORMAT = 1
+
+# Stored files hold these names and the classes' field names, so neither may change.
+_TYPES = {kind.__name__: kind for kind in (Ranks, Choice, Gappy, Kept, Members)}
+
+
+def to_safetensors(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
+    # The description is a tensor too, because the header of a safetensors file has a size limit.
+    text = json.dumps({"format": FORMAT, **description}).encode()
+    stored = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return safetensors.torch.save(
+        {**stored, "description": torch.from_numpy(np.frombuffer(text, np.uint8).copy())}
+    )
+
+
+def from_safetensors(content: bytes, holding: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """`holding` is a key of the description, which tells one kind of file from another."""
+    try:
+        tensors = safetensors.torch.load(content)
+        description = json.loads(tensors.pop("description").numpy().tobytes())
+        version, _ = description["format"], description[holding]
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        raise InputError(f"The file does not hold {holding} saved by twinaudit, or it is damaged.") from None
+    if version > FORMAT:
+        raise InputError(f"The file has format {version}, from a later twinaudit. Upgrade to open it.")
+    return tensors, description
+
+
+def pack(
+    mechanisms: Mapping[str, Mechanism],
+    columns: Iterable[Column] = (),
+    settings: Mapping[str, Any] | None = None,
+) -> bytes:
+    tensors: dict[str, Tensor] = {}
+    places = {column: place for place, column in enumerate(columns)}
+    count = len(places)
+
+    def stored(part: object) -> object:
+        if isinstance(part, Tensor):
+            tensors[name := str(len(tensors))] = part
+            return {"tensor": name}
+        if isinstance(part, Column):
+            return {"column": places.setdefault(part, len(places))}
+        if isinstance(part, tuple):
+            return [stored(item) for item in part]
+        if not is_dataclass(part):
+            return part
+        if type(part).__name__ not in _TYPES:
+            raise InputError("A model with your own equations cannot be saved: its code is its record.")
+        return {
+            "type": type(part).__name__,
+            "fields": {f.name: stored(getattr(part, f.name)) for f in fields(part)},
+        }
+
+    described = {name: stored(mechanism) for name, mechanism in mechanisms.items()}
+    states = [column.state() for column in places]
+    return to_safetensors(
+        tensors, {"mechanisms": described, "columns": states, "own": count, "settings": settings}
+    )
+
+
+def unpack(content: bytes) -> tuple[dict[str, Mechanism], dict[str, Column], dict[str, Any]]:
+    tensors, description = from_safetensors(content, "mechanisms")
+    columns = [Column.from_state(state) for state in description["columns"]]
+
+    def restored(part: Any) -> Any:
+        if isinstance(part, list):
+            return tuple(restored(item) for item in part)
+        if not isinstance(part, dict):
+            return part
+        if "type" in part:
+            return _TYPES[part["type"]](**{name: restored(item) for name, item in part["fields"].items()})
+        return tensors[part["tensor"]] if "tensor" in part else columns[part["column"]]
+
+    mechanisms = {name: restored(part) for name, part in description["mechanisms"].items()}
+    return (
+        mechanisms,
+        {column.name: column for column in columns[: description["own"]]},
+        description["settings"],
+    )

@@ -1,0 +1,90 @@
+"""Fit one column's mechanism with the default estimator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal import network
+from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked, Unordered
+from twinaudit.causal.kinds import infer_column
+from twinaudit.causal.luck import generator
+from twinaudit.causal.mechanisms import Choice, Gappy, Kept, Mechanism, Ranks, design
+from twinaudit.causal.people import People
+
+_MEMBERS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """Another way to fit the same column: with its rows weighted anew, or blind to one parent."""
+
+    weights: Tensor | float = 1.0
+    without: str | None = None
+    members: int = _MEMBERS
+
+
+def fit_mechanism(people: People, name: str, parents: Sequence[str], seed: int) -> Mechanism:
+    return fit_variants(people, name, parents, seed, {"": Variant()})[""]
+
+
+def fit_variants(
+    people: People, name: str, parents: Sequence[str], seed: int, variants: Mapping[str, Variant]
+) -> dict[str, Mechanism]:
+    """All variants train together, which costs far less than one after another."""
+    column, causes = people.columns[name], tuple(people.columns[parent] for parent in parents)
+    if isinstance(column, Ranked) and column.has_missing:
+        return _fit_gappy(people, column, parents, seed, variants)
+    if isinstance(column, Ordered) and len(column.grid) == 1:
+        return dict.fromkeys(variants, Kept(column, (), constant=True))
+
+    value, scale = people.values[name], people.weights.mean()
+    features = design(causes, people.values, value)
+    each = [variant for variant in variants.values() for _ in range(variant.members)]
+    weights = torch.stack([people.weights / scale * variant.weights for variant in each])
+    uses = torch.stack([_features_used(causes, variant.without, value) for variant in each])
+    rng = generator(seed, name)
+    if isinstance(column, Unordered):
+        members = network.fit_choices(features, value, column.size, weights, uses, rng)
+    elif isinstance(column, Continuous):
+        members = network.fit_points(features, column.unrelax(value), weights, uses, rng)
+    elif isinstance(column, Ordered):
+        members = network.fit_intervals(features, *column.interval(value), weights, uses, rng)
+
+    fitted: dict[str, Mechanism] = {}
+    first = 0
+    for label, variant in variants.items():
+        own = members.only(slice(first, first := first + variant.members))
+        if isinstance(column, Ranked):
+            fitted[label] = Ranks(column, causes, own)
+        elif isinstance(column, Unordered):
+            fitted[label] = Choice(column, causes, own)
+    return fitted
+
+
+def _features_used(causes: tuple[Column, ...], without: str | None, like: Tensor) -> Tensor:
+    probe = like.new_zeros(1)
+    flags = [cause.name != without for cause in causes for _ in range(cause.features(probe).shape[1])]
+    return like.new_tensor([*flags, True])
+
+
+def _fit_gappy(
+    people: People, column: Ranked, parents: Sequence[str], seed: int, variants: Mapping[str, Variant]
+) -> dict[str, Mechanism]:
+    missing = people.values[column.name].isnan()
+    flag = infer_column(people.table[column.name].isna().astype(int).rename(f"{column.name} is missing"))
+    flagged = replace(
+        people,
+        columns={**people.columns, flag.name: flag},
+        values={**people.values, flag.name: missing.double()},
+    )
+    gaps = fit_variants(flagged, flag.name, parents, seed, variants)
+    known = replace(people, columns={**people.columns, column.name: replace(column, has_missing=False)})
+    on_known = {
+        label: replace(variant, weights=(variant.weights * torch.ones_like(people.weights))[~missing])
+        for label, variant in variants.items()
+    }
+    values = fit_variants(known.take(~missing), column.name, parents, seed, on_known)
+    causes = tuple(people.columns[parent] for parent in parents)
+    return {label: Gappy(column, causes, values[label], gaps[label]) for label in variants}

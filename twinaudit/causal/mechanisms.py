@@ -1,0 +1,206 @@
+"""Mechanisms: two inverse functions between a column's values and its noise, given its parents.
+
+Noise is rows by coordinates. For a mechanism that is `ranked`, the first coordinate is the rank
+among people with the same parents, on a standard normal scale, and is what the metric sees.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, Continuous, Ranked, Unordered
+from twinaudit.causal.luck import Luck
+from twinaudit.causal.mixture import between
+from twinaudit.causal.network import Members, pooled_mixture
+
+Values = Mapping[str, Tensor]
+
+
+def design(parents: tuple[Column, ...], values: Values, like: Tensor) -> Tensor:
+    """The parents' features side by side, then a column of ones."""
+    ones = torch.ones(len(like), 1, dtype=torch.float64, device=like.device)
+    return torch.cat([*(parent.features(values[parent.name]) for parent in parents), ones], dim=1)
+
+
+def _in_chunks(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Small enough to stay in a processor's cache, or in a card's memory."""
+    if not len(tensors[0]):
+        return function(*(tensor.new_ones(1, *tensor.shape[1:]) for tensor in tensors))[:0]
+    size = 4096 if tensors[0].device.type == "cpu" else 2**20
+    return torch.cat([function(*chunk) for chunk in zip(*(t.split(size) for t in tensors), strict=True)])
+
+
+@dataclass(frozen=True, eq=False)
+class Mechanism(ABC):
+    column: Column
+    parents: tuple[Column, ...]
+
+    @abstractmethod
+    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor: ...
+
+    @abstractmethod
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor: ...
+
+    @property
+    def ranked(self) -> bool:
+        return isinstance(self.column, Ranked)
+
+    @property
+    def random(self) -> bool:
+        """Whether a value leaves its noise open, so that draws differ."""
+        return not isinstance(self.column, Continuous) or self.column.has_missing
+
+    def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
+        """Like `from_noise`, but an ordered value is a real number in its cell, one to one with noise."""
+        return self.from_noise(noise, parents)
+
+    def rank(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        """One number per row that is standard normal, whatever the parents, if the mechanism is right."""
+        return self.to_noise(value, parents, luck)[:, 0]
+
+    def transport(self, observed: Values, changed: Values, luck: Luck) -> Tensor:
+        """The column under `changed` parents. Whoever's parents are as observed keeps their value."""
+        value = observed[self.column.name]
+        differs = torch.zeros_like(value, dtype=torch.bool)
+        for parent in self.parents:
+            differs |= ~same(observed[parent.name], changed[parent.name])
+        rows = differs.nonzero()[:, 0]
+        if not len(rows):
+            return value
+        before, after = (
+            {p.name: values[p.name][rows] for p in self.parents} for values in (observed, changed)
+        )
+        noise = self.to_noise(value[rows], before, Luck(luck.keys[rows], luck.seed, luck.draw))
+        return value.index_put((rows,), self.unless_unmoved(self.from_noise(noise, after), value[rows]))
+
+    def unless_unmoved(self, value: Tensor, observed: Tensor) -> Tensor:
+        """An observed number that the fit never saw stays as it is while the twin stays in its cell."""
+        if not isinstance(self.column, Ranked):
+            return value
+        return torch.where((self.column.snap(observed) == value) & ~observed.isnan(), observed, value)
+
+
+def same(left: Tensor, right: Tensor) -> Tensor:
+    return (left == right) | (left.isnan() & right.isnan())
+
+
+@dataclass(frozen=True, eq=False)
+class Ranks(Mechanism):
+    """The default for continuous and ordered columns: F⁻¹∘F of a conditional Gaussian mixture."""
+
+    column: Ranked
+    members: Members
+
+    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        def noise(features: Tensor, low: Tensor, high: Tensor, share: Tensor) -> Tensor:
+            mixture = pooled_mixture(self.members(features))
+            if isinstance(self.column, Continuous):
+                return mixture.to_noise(low)
+            return between(mixture.to_noise(low), mixture.to_noise(high), share)
+
+        features = design(self.parents, parents, value)
+        return _in_chunks(noise, features, *self.column.interval(value), luck(self.column.name))[:, None]
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        return self.column.at(self._axis(noise, parents))
+
+    def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
+        return self.column.relax(self._axis(noise, parents))
+
+    def _axis(self, noise: Tensor, parents: Values) -> Tensor:
+        def axis(features: Tensor, rank: Tensor) -> Tensor:
+            return pooled_mixture(self.members(features)).from_noise(rank)
+
+        return _in_chunks(axis, design(self.parents, parents, noise), noise[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Mechanism):
+    """Gumbel-max, written as a race: level k arrives at noise_k / p_k, and the first one wins."""
+
+    column: Unordered
+    members: Members
+
+    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        chances, name = self._chances(value, parents), self.column.name
+        waits = -torch.stack([luck(name, part + 1) for part in range(self.column.size)], dim=1).log()
+        winner = value.long()[:, None]
+        # Given the winner, its time is standard exponential, and each loser waits as if starting anew.
+        return waits.gather(1, winner) * chances + waits.scatter(1, winner, 0.0)
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        return (noise / self._chances(noise, parents)).argmin(1).double()
+
+    def rank(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        chances, chosen = self._chances(value, parents), value.long()[:, None]
+        share = (
+            chances.cumsum(1).gather(1, chosen) - chances.gather(1, chosen) * luck(self.column.name)[:, None]
+        )
+        rank: Tensor = torch.special.ndtri(share[:, 0].clamp(1e-12, 1 - 1e-12))
+        return rank
+
+    def _chances(self, like: Tensor, parents: Values) -> Tensor:
+        def chances(features: Tensor) -> Tensor:
+            return self.members(features).softmax(1).mean(0).T.clamp(min=1e-12)
+
+        return _in_chunks(chances, design(self.parents, parents, like))
+
+
+@dataclass(frozen=True, eq=False)
+class Gappy(Mechanism):
+    """A ranked column in which "missing" is a value: first whether there is one, then which."""
+
+    column: Ranked
+    value: Mechanism
+    gap: Mechanism
+
+    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        missing = value.isnan()
+        known = self.value.to_noise(value.nan_to_num(self.column.centre), parents, luck)
+        # A gap says nothing of the rank that the person would have had.
+        rank = torch.where(missing[:, None], torch.special.ndtri(luck(self.column.name))[:, None], known)
+        return torch.cat([rank, self.gap.to_noise(missing.double(), parents, luck)], dim=1)
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        return self._with_gaps(self.value.from_noise(noise[:, :1], parents), noise, parents)
+
+    def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
+        return self._with_gaps(self.value.relaxed(noise[:, :1], parents), noise, parents)
+
+    def _with_gaps(self, value: Tensor, noise: Tensor, parents: Values) -> Tensor:
+        return value.masked_fill(self.gap.from_noise(noise[:, 1:], parents) == 1, torch.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Mechanism):
+    """A resolving or constant column. Nothing moves it, and its noise is its standardised value."""
+
+    constant: bool = False
+
+    @property
+    def ranked(self) -> bool:
+        return super().ranked and not self.constant
+
+    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        if not isinstance(self.column, Ranked) or self.constant:
+            return value[:, None]
+        low, high = self.column.cell(value)
+        relaxed = value if luck.draw is None else torch.lerp(low, high, luck(self.column.name))
+        rank = (relaxed - self.column.centre) / self.column.spread
+        return torch.stack([rank.masked_fill(value.isnan(), 0.0), value.isnan().double()], dim=1)
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        relaxed = self.relaxed(noise, parents)
+        if not isinstance(self.column, Ranked) or self.constant:
+            return relaxed
+        return torch.where(relaxed.isnan(), relaxed, self.column.snap(relaxed))
+
+    def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
+        if not isinstance(self.column, Ranked) or self.constant:
+            return noise[:, 0]
+        return (noise[:, 0] * self.column.spread + self.column.centre).masked_fill(
+            noise[:, 1] == 1, torch.nan
+        )
