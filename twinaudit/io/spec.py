@@ -32,6 +32,7 @@ class Csv(Section):
     header_row: Annotated[int, Field(ge=1)] | None = None
     names: list[str] | None = None
     na: Names = []
+    sheet: str | None = None
 
 
 class Range(Section):
@@ -135,6 +136,9 @@ class Spec(Section):
         """The columns of the graph, then any that only an alternative graph names."""
         graphs = [self.causal_graph, *self.alternative_graphs.values()]
         return list(dict.fromkeys(name for graph in graphs for name in graph.columns))
+
+    def bands_of(self, name: str) -> list[float] | None:
+        return self.columns[name].bands if name in self.columns else None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,0 +1,286 @@
+"""One reading of the table against the spec: its types, its groups, and everything that is wrong with it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit.causal.levels import MAX_LEVELS, Level, band_names, find_level, match_band, match_level
+from twinaudit.errors import InputError, suggestion
+from twinaudit.io.parquet import is_text
+from twinaudit.io.selection import Cell, Selected, Selection, gaps, holds_levels
+from twinaudit.io.spec import Range, Spec
+from twinaudit.io.survey import Survey
+from twinaudit.io.tables import Table
+
+MAX_GROUPS = 200
+
+
+@dataclass
+class Tally:
+    """Counts over the audited rows."""
+
+    selection: Selection
+    sizes: Counter[Cell] = field(default_factory=Counter)
+    weights: dict[Cell, np.longdouble] = field(default_factory=dict)  # wide, so that order does not show
+    gaps: dict[str, Counter[Cell]] = field(default_factory=dict)
+    first_gap: dict[str, int] = field(default_factory=dict)
+    levels: dict[str, dict[Level, None]] = field(default_factory=dict)
+    id_hashes: list[npt.NDArray[np.uint64]] = field(default_factory=list)
+    head: list[pa.Table] = field(default_factory=list)
+
+
+class Census:
+    """`head_rows` audited rows are held in `head`. With `quick`, reading stops there if all is well."""
+
+    def __init__(self, spec: Spec, head_rows: int = 0, quick: bool = False) -> None:
+        self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
+        self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)])
+        for name, key in _structural_columns(spec):
+            self.table.require(name, key)
+        self.survey = Survey(self.table, spec.data, spec.columns, spec.sensitive)
+        self._quick, self.complete = quick, True
+        self._tally = Tally(Selection(spec))
+
+    def count(self) -> "Census":
+        """Counting goes along with learning the types, and starts again in the rare case that they change."""
+        readings, sound = None, True
+        for chunk in self.survey.learn():
+            sound = sound and readings in (None, self.survey.readings)
+            readings = self.survey.readings
+            try:
+                if sound:
+                    self._add(self._tally.selection.take(chunk))
+            except InputError:
+                sound = False  # a misread column may be the cause, and is the better thing to report
+            if self._quick and self.survey.rows > self._head_rows and (not sound or self._found_all()):
+                self.complete = False
+                break
+        self._refuse_doubts()
+        if not sound:
+            self._recount(Selection(self.spec))
+        if self._tally.selection.matched_too_loosely:
+            self._recount(Selection(self.spec, self._tally.selection.exact_matches))
+        self._refuse_gaps()
+        self._refuse_repeated_ids()
+        if self.complete:
+            self._refuse_absences()
+        return self
+
+    def selected(self) -> Iterator[Selected]:
+        selection = Selection(self.spec, self._tally.selection.matches)
+        return (selection.take(chunk) for chunk in self.survey.replay())
+
+    @property
+    def rows(self) -> dict[str, object]:
+        selection = self._tally.selection
+        set_aside = dict(sorted(selection.set_aside.items()))
+        return {"read": selection.read, "audited": self._tally.sizes.total(), "set_aside": set_aside}
+
+    @property
+    def unknown(self) -> dict[str, int]:
+        return self._tally.selection.unknown
+
+    @property
+    def sizes(self) -> dict[Cell, int]:
+        return dict(sorted(self._tally.sizes.items()))
+
+    @property
+    def mean_weight(self) -> float:
+        return float(sum(self._tally.weights.values()) / self._tally.sizes.total())
+
+    @property
+    def cells(self) -> list[dict[str, object]]:
+        weights, mean = self._tally.weights, self.mean_weight
+        return [
+            {"levels": self._named(cell), "n": size, "weight": float(weights[cell] / mean)}
+            for cell, size in self.sizes.items()
+        ]
+
+    @property
+    def gappy(self) -> list[str]:
+        return list(self._tally.gaps)
+
+    @property
+    def head(self) -> pd.DataFrame:
+        return self.survey.frame(pa.concat_tables(self._tally.head), self.gappy)
+
+    @property
+    def reference(self) -> dict[str, Level]:
+        reference = {}
+        for name, typed in self.spec.sensitive.items():
+            edges = self.spec.bands_of(name)
+            meant = match_band(typed, edges, name) if edges else typed
+            reference[name] = self._matched(meant, self._groups(name), name, "sensitive")
+        return reference
+
+    @property
+    def favourable(self) -> list[Level] | None:
+        if (outcome := self.spec.outcome) is None or outcome.favourable is None:
+            return None
+        levels = list(self._tally.levels.get(outcome.column, {}))
+        return [self._matched(typed, levels, outcome.column, "outcome") for typed in outcome.favourable]
+
+    @property
+    def doubts(self) -> dict[str, str]:
+        found = {name: profile.doubt() for name, profile in self.survey.profiles.items()}
+        return {name: f"{self.table.name}: {doubt}" for name, doubt in found.items() if doubt}
+
+    def _recount(self, selection: Selection) -> None:
+        self._tally = Tally(selection)
+        for chunk in self.survey.replay():
+            self._add(self._tally.selection.take(chunk))
+            if self._tally.selection.read >= self.survey.rows:
+                break
+
+    def _add(self, selected: Selected) -> None:
+        tally, table, spec = self._tally, selected.chunk.table, self.spec
+        if tally.sizes.total() < max(self._head_rows, 1):
+            tally.head.append(table if self._head_rows else table.slice(0, 0))
+        if len(tally.sizes.keys() | set(selected.cells)) > MAX_GROUPS:
+            names = " and ".join(f'"{name}"' for name in spec.sensitive)
+            raise InputError(
+                f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, which is the limit. "
+                "Give a column of numbers bands, or merge rare levels."
+            )
+        for place, cell in enumerate(selected.cells):
+            weights = selected.weights[selected.cell_of_row == place]
+            tally.sizes[cell] += len(weights)
+            tally.weights[cell] = weights.sum(dtype=np.longdouble) + tally.weights.get(cell, 0)
+        for name in table.column_names:
+            if (missing := gaps(table[name])).any():
+                counts = np.bincount(selected.cell_of_row[missing], minlength=len(selected.cells))
+                tally.gaps.setdefault(name, Counter()).update(
+                    dict(zip(selected.cells, counts.tolist(), strict=True))
+                )
+                tally.first_gap.setdefault(name, int(selected.chunk.numbers[missing.argmax()]))
+            if self._has_levels(name, table[name].type):
+                levels = tally.levels.setdefault(name, {})
+                levels |= dict.fromkeys(table[name].filter(~missing).unique()[: MAX_LEVELS + 1].to_pylist())
+                if len(levels) > MAX_LEVELS:
+                    raise InputError(
+                        f'The column "{name}" has more than {MAX_LEVELS} levels, which is the limit. If it is '
+                        "an id, take it out of the graph; otherwise merge its rare levels."
+                    )
+        if spec.data.id:
+            tally.id_hashes.append(selected.id_hashes)
+
+    def _has_levels(self, name: str, kind: pa.DataType) -> bool:
+        outcome, stated = self.spec.outcome, self.spec.columns.get(name)
+        is_class = outcome is not None and name == outcome.column and outcome.favourable is not None
+        if not is_class and name not in self._nodes:
+            return False
+        if not holds_levels(kind):
+            raise InputError(f'The column "{name}" must hold text, numbers or yes/no values, not {kind}.')
+        return is_class or is_text(kind) or (stated is not None and stated.kind == "unordered")
+
+    def _named(self, cell: Cell) -> dict[str, Level]:
+        return {
+            name: band_names(edges)[int(level)] if (edges := self.spec.bands_of(name)) else level
+            for name, level in zip(self.spec.sensitive, cell, strict=True)
+        }
+
+    def _groups(self, name: str) -> list[Level]:
+        return list(dict.fromkeys(self._named(cell)[name] for cell in self.sizes))
+
+    def _matched(self, typed: Level, levels: list[Level], name: str, key: str) -> Level:
+        if (
+            find_level(typed, levels) is None
+            and find_level(typed, self.survey.profiles[name].levels) is not None
+        ):
+            raise InputError(
+                f'{key}: every row whose "{name}" is "{typed}" is set aside. Mend data.keep or data.missing.'
+            )
+        try:
+            return match_level(typed, levels, name)
+        except InputError as error:
+            raise InputError(f"{key}: {error}", f"{key}: {error.redacted}") from None
+
+    def _found_all(self) -> bool:
+        try:
+            self._refuse_absences()
+        except InputError:
+            return False
+        return True
+
+    def _refuse_absences(self) -> None:
+        for (name, typed), found in self._tally.selection.matches.items():
+            if not found:
+                problem = f'data.keep: "{typed}" is not a level of the column "{name}".'
+                levels = self.survey.profiles[name].levels
+                raise InputError(
+                    f"{problem} {suggestion(typed, levels) if levels else 'Take it out.'}", problem
+                )
+        if not self._tally.sizes:
+            reasons = ", ".join(f"{n:,} {reason}" for reason, n in self._tally.selection.set_aside.items())
+            raise InputError(f"{self.table.name}: every row is set aside ({reasons}). Mend it or data.keep.")
+        for name, reference in self.reference.items():
+            if self._groups(name) == [reference]:
+                raise InputError(
+                    f'sensitive: every audited row has the reference level of "{name}", so there is no group '
+                    "to compare. Mend the table or data.keep."
+                )
+        _ = self.favourable
+
+    def _refuse_doubts(self) -> None:
+        spec = self.spec
+        ranged = [name for name, rule in spec.data.keep.items() if isinstance(rule, Range)]
+        values = [*self._nodes, *ranged, spec.data.weight, spec.outcome and spec.outcome.column]
+        for name, profile in self.survey.profiles.items():
+            if (name in values or name in spec.data.keep) and (
+                doubt := profile.doubt(as_node=name in values)
+            ):
+                raise doubt_error(name, f"{self.table.name}: {doubt}")
+
+    def _refuse_gaps(self) -> None:
+        for name in self._nodes if self.spec.data.missing == "stop" else ():
+            if counts := self._tally.gaps.get(name):
+                groups = ", ".join(
+                    f"{n:,} of {self._tally.sizes[cell]:,} {' '.join(map(str, self._named(cell).values()))}"
+                    for cell, n in Counter({cell: counts[cell] for cell in self.sizes}).most_common(12)
+                )
+                scope = "" if self.complete else f" of the first {self.survey.rows:,}"
+                problem = f'The column "{name}" is missing in {counts.total():,} rows{scope}'
+                advice = f"first in row {self._tally.first_gap[name]:,}. Set data.missing to set_aside or own_value."
+                raise InputError(f"{problem} ({groups}), {advice}", f"{problem}, {advice}")
+
+    def _refuse_repeated_ids(self) -> None:
+        if not (name := self.spec.data.id) or not self._tally.id_hashes:
+            return
+        hashes = np.concatenate(self._tally.id_hashes)
+        self._tally.id_hashes.clear()
+        hashes.sort()
+        suspects = hashes[1:][hashes[1:] == hashes[:-1]][:100]
+        seen: dict[object, int] = {}
+        for selected in self.selected() if len(suspects) else ():
+            for place in np.flatnonzero(np.isin(selected.id_hashes, suspects)):
+                value, row = selected.chunk.table[name][place].as_py(), int(selected.chunk.numbers[place])
+                if seen.setdefault(value, row) != row:
+                    where = f"in rows {seen[value]:,} and {row:,}. Keep one row each, or take out data.id."
+                    raise InputError(
+                        f'{self.table.name}: the id column "{name}" has "{value}" {where}',
+                        f'{self.table.name}: the id column "{name}" has the same id {where}',
+                    )
+
+
+def doubt_error(name: str, doubt: str) -> InputError:
+    return InputError(doubt, f'The column "{name}" seems misread. Run `twinaudit check` to see the cell.')
+
+
+def _structural_columns(spec: Spec) -> list[tuple[str, str]]:
+    """Each column that the prepared table depends on, with the key that names it."""
+    main = spec.causal_graph.columns
+    named = [
+        *((name, "sensitive") for name in spec.sensitive),
+        *((name, "graph" if name in main else "other_graphs") for name in spec.graph_columns),
+        (spec.outcome.column if spec.outcome else None, "outcome"),
+        (spec.data.id, "data.id"),
+        (spec.data.weight, "data.weight"),
+        *((name, "data.keep") for name in spec.data.keep),
+        *((name, "columns") for name in spec.columns),
+    ]
+    return [(name, key) for name, key in named if name is not None]

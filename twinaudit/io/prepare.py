@@ -1,0 +1,157 @@
+"""The first stage of a run: check the table against the spec, and write its audited rows as blocks."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit.causal.columns import Column
+from twinaudit.causal.kinds import infer_column
+from twinaudit.causal.levels import Level
+from twinaudit.causal.luck import row_keys
+from twinaudit.errors import InputError, suggestion
+from twinaudit.io import storage
+from twinaudit.io.census import Census, doubt_error
+from twinaudit.io.sampling import Sampler
+from twinaudit.io.spec import ColumnSpec, Spec
+
+PREFLIGHT_ROWS = 250_000
+BLOCK_CELLS = 10_000_000  # a wide table gets shorter blocks
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: str
+    blocks: list[str]
+    sample: str
+    rows: dict[str, Any]  # read, audited, and set_aside by reason
+    unknown: dict[str, int]
+    reference: dict[str, Level]
+    cells: list[dict[str, Any]]  # levels, n and weight of each combination of sensitive levels
+    favourable: list[Level] | None
+    columns: list[str]
+    sha256: str  # of the user's file
+    digest: str  # of the blocks and the sample
+    doubts: dict[str, str]
+
+    def save(self) -> None:
+        """Files are listed by name alone, so that the folder can be moved."""
+        content = asdict(self) | {"blocks": [url.rpartition("/")[2] for url in self.blocks]}
+        del content["folder"], content["sample"]
+        storage.write_json(f"{self.folder}/prepared.json", content)
+
+    @classmethod
+    def load(cls, folder: str) -> "Prepared":
+        content = storage.read_json(f"{folder}/prepared.json")
+        content["blocks"] = [f"{folder}/{name}" for name in content["blocks"]]
+        return cls(folder=folder, sample=f"{folder}/sample.parquet", **content)
+
+
+def preflight(spec: Spec) -> None:
+    """Raise what `prepare` and `check_used` would. A long table is read only until all is found."""
+    inspect(spec, quick=True)
+
+
+def inspect(spec: Spec, quick: bool = False) -> tuple[Census, dict[str, Column]]:
+    """The table's counts, and its graph columns as their first rows suggest, with nothing written."""
+    census = Census(spec, PREFLIGHT_ROWS, quick)
+    _check_named(spec, census.table.name, census.table.columns, {})
+    census.count()
+    _check_named(spec, census.table.name, census.table.columns, census.doubts)
+    head, columns = census.head, {}
+    for name in spec.graph_columns:
+        if head[name].notna().any() or (census.complete and len(head) == census.rows["audited"]):
+            stated = spec.columns.get(name, ColumnSpec()).model_dump()
+            columns[name] = infer_column(head[name], sensitive=name in spec.sensitive, **stated)
+    return census, columns
+
+
+def check_used(spec: Spec, prepared: Prepared) -> None:
+    """Check the columns that scorers name, on which the prepared table does not depend."""
+    _check_named(spec, spec.data.path.rpartition("/")[2], prepared.columns, prepared.doubts)
+
+
+def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
+    census = Census(spec).count()
+    survey, columns = census.survey, census.survey.columns
+    unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
+    leveled = [name for name in columns if survey.profiles[name].is_text or name in unordered]
+    leveled += [name for name in columns if census.head[name].dtype.kind == "b" and name not in leveled]
+    sampler = Sampler(list(census.sizes.values()), spec.seed, leveled, census.gappy)
+    digest = hashlib.sha256()
+
+    def write(name: str, frame: pd.DataFrame) -> str:
+        content = frame.to_parquet(index=False, dictionary_pagesize_limit=1 << 16)
+        digest.update(content)
+        return storage.write_bytes(f"{folder}/{name}.parquet", content)
+
+    blocks: list[str] = []
+    for table in _blocks(_audited(census), max(min(block_rows, BLOCK_CELLS // len(columns)), 1)):
+        block = survey.frame(table, census.gappy)
+        blocks.append(write(f"block-{len(blocks):05d}", block))
+        sampler.add(block)
+    prepared = Prepared(
+        folder=folder,
+        blocks=blocks,
+        sample=write("sample", sampler.sample()),
+        rows=census.rows,
+        unknown=census.unknown,
+        reference=census.reference,
+        cells=census.cells,
+        favourable=census.favourable,
+        columns=columns,
+        sha256=storage.file_hash(spec.data.path),
+        digest=digest.hexdigest()[:24],
+        doubts=census.doubts,
+    )
+    prepared.save()
+    return prepared
+
+
+def _audited(census: Census) -> Iterator[pa.Table]:
+    place_of = {cell: place for place, cell in enumerate(census.sizes)}
+    changed = InputError(f"{census.table.name} changed while it was being read. Run again once it is whole.")
+    written = 0
+    for selected in census.selected():
+        if not place_of.keys() >= set(selected.cells):
+            raise changed
+        places = np.array([place_of[cell] for cell in selected.cells], dtype=np.int64)
+        added = {
+            "_row": selected.positions,
+            "_key": row_keys(selected.labels),
+            "_weight": selected.weights / census.mean_weight,
+            "_cell": places[selected.cell_of_row],
+        }
+        written += len(selected.positions)
+        yield pa.table({name: selected.chunk.table[name] for name in census.survey.columns} | added)
+    if written != census.rows["audited"]:
+        raise changed
+
+
+def _blocks(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
+    waiting = None
+    for table in tables:
+        waiting = table if waiting is None else pa.concat_tables([waiting, table])
+        while len(waiting) >= rows:
+            yield waiting.slice(0, rows)
+            waiting = waiting.slice(rows)
+    if waiting is not None and len(waiting):
+        yield waiting
+
+
+def _check_named(spec: Spec, table: str, columns: Sequence[str], doubts: Mapping[str, str]) -> None:
+    used = [
+        (name, f"models.{model}")
+        for model, scorer in spec.models.items()
+        for name in [*(scorer.logistic or []), *([scorer.column] if scorer.column else [])]
+    ]
+    for name, key in [*used, *((name, "unaffected") for name in spec.unaffected)]:
+        if name not in columns:
+            raise InputError(f'{key}: "{name}" is not a column of {table}. {suggestion(name, columns)}')
+    for name, _ in used:
+        if name in doubts:
+            raise doubt_error(name, doubts[name])
