@@ -7,14 +7,16 @@ if TYPE_CHECKING:
     from twinaudit.causal.model import CausalModel
     from twinaudit.errors import InputError
     from twinaudit.flows.launch import audit
+    from twinaudit.metric.net import MetricNet
 
 __version__ = "0.1.0"
-__all__ = ["CausalModel", "InputError", "audit"]
+__all__ = ["CausalModel", "InputError", "MetricNet", "audit"]
 
 # Loaded on first use, so that `--help` needs no torch and the mathematics needs no Prefect.
 _HOMES = {
     "CausalModel": "causal.model",
     "InputError": "errors",
+    "MetricNet": "metric.net",
     "audit": "flows.launch",
 }
 

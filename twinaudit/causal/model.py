@@ -130,6 +130,12 @@ def names_of(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def require_same_length(*tables: pd.DataFrame) -> None:
+    if len({len(table) for table in tables}) > 1:
+        lengths = " and ".join(f"{len(table):,}" for table in tables)
+        raise InputError(f"Distances go row by row, but the tables have {lengths} rows.")
+
+
 class CausalModel:
     """How each column of a table follows from its causes. Make one with `fit` or `load`."""
 
@@ -170,10 +176,7 @@ class CausalModel:
 
     def distance(self, left: pd.DataFrame, right: pd.DataFrame) -> Floats:
         """The causal fair metric, row by row: the distance between the rows' central noise."""
-        if len(left) != len(right):
-            raise InputError(
-                f"Distances go row by row, but the tables have {len(left):,} and {len(right):,} rows."
-            )
+        require_same_length(left, right)
         one, other = (
             self._causes.coordinates(self._causes.encode(self._read(rows))) for rows in (left, right)
         )

@@ -1,0 +1,49 @@
+"""The PCP ball: everything decoded from noise within a radius, under every sensitive level."""
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, Ranked, Unordered
+from twinaudit.causal.luck import uniform
+from twinaudit.causal.mechanisms import Values
+from twinaudit.causal.model import Causes, Setting, intervened
+
+
+def directions(keys: Tensor, width: int, *parts: object) -> Tensor:
+    """Rows by `width` normal numbers, which point in a uniformly random direction."""
+    normal: Tensor = torch.special.ndtri(torch.stack([uniform(keys, *parts, k) for k in range(width)], dim=1))
+    return normal
+
+
+def random_levels(causes: Causes, keys: Tensor, *parts: object) -> dict[str, Tensor]:
+    """Each sensitive column at one of its levels, all equally likely."""
+    return {
+        name: (uniform(keys, *parts, name) * len(column.levels)).floor()
+        for name in causes.sensitive
+        if isinstance(column := causes.columns[name], Unordered)
+    }
+
+
+def nudged(causes: Causes, noise: Values, step: Tensor) -> dict[str, Tensor]:
+    """Add `step`, rows by ranked columns, to the coordinates that the metric sees."""
+    moved = dict(noise)
+    for place, name in enumerate(causes.ranked):
+        moved[name] = torch.cat([noise[name][:, :1] + step[:, place, None], noise[name][:, 1:]], dim=1)
+    return moved
+
+
+def decode_relaxed(causes: Causes, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
+    """Like `Causes.decode`, but one to one with the noise. Children still see valid values."""
+    valid = intervened(observed, do)
+    relaxed = dict(valid)
+    for name, mechanism in causes.mechanisms.items():
+        value = relaxed[name] = mechanism.relaxed(noise[name], valid)
+        valid[name] = snapped(mechanism.column, value)
+    return relaxed
+
+
+def snapped(column: Column, relaxed: Tensor) -> Tensor:
+    """The valid value that each relaxed one stands for. A gap stays a gap."""
+    if not isinstance(column, Ranked):
+        return relaxed
+    return torch.where(relaxed.isnan(), relaxed, column.snap(relaxed))

@@ -1,0 +1,113 @@
+"""How the rows of a table enter a metric net."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked
+from twinaudit.causal.graph import MAX_COLUMNS, Edges, Graph
+from twinaudit.causal.kinds import infer_columns
+from twinaudit.causal.mechanisms import Kept, Values, design
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import require_columns
+from twinaudit.errors import InputError
+from twinaudit.metric.ball import snapped
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One coordinate for each key of `parents`, computed from that column and those parents."""
+
+    columns: Mapping[str, Column]
+    parents: Mapping[str, tuple[str, ...]]
+    by_value: tuple[str, ...] = ()  # resolving columns, whose coordinate is their standardised value
+    relaxed: bool = False  # whether the net learns from relaxed values
+
+    @classmethod
+    def of(cls, causes: Causes) -> "Layout":
+        parents, mechanisms = causes.graph.parents, causes.mechanisms
+        return cls(
+            causes.columns,
+            {name: parents[name] for name in causes.ranked},
+            tuple(name for name in causes.ranked if isinstance(mechanisms[name], Kept)),
+            relaxed=True,
+        )
+
+    @classmethod
+    def inferred(
+        cls,
+        tables: Sequence[pd.DataFrame],
+        edges: Edges | None,
+        sensitive: Sequence[str],
+        stated: Mapping[str, Mapping[str, Any]],
+    ) -> "Layout":
+        """With no graph, every column of the first table may depend on every other."""
+        if edges is not None:
+            parents = Graph.parse(edges, also=sensitive).parents
+        else:
+            names = list(dict.fromkeys([*tables[0].columns, *sensitive]))
+            if len(names) > MAX_COLUMNS or not all(isinstance(name, str) for name in names):
+                raise InputError(
+                    f"With no graph, the table may have {MAX_COLUMNS} columns, all named by text."
+                )
+            parents = {name: tuple(other for other in names if other != name) for name in names}
+        for table in tables:
+            require_columns(table, parents)
+        rows = pd.concat([table[list(parents)] for table in tables], ignore_index=True)
+        columns = infer_columns(rows, list(parents), sensitive, stated)
+        for name, column in columns.items():
+            if isinstance(column, Continuous) and column.warp.tail:
+                # Pulling in the tails would bend an additive equation, and the losses are robust anyway.
+                columns[name] = replace(column, warp=replace(column.warp, tail=0.0))
+        ranked = [name for name, column in columns.items() if isinstance(column, Ranked)]
+        varying = {name: parents[name] for name in ranked if rows[name].nunique() > 1}
+        if not varying:
+            raise InputError("No continuous or ordered column varies, so there is no distance to learn.")
+        return cls(columns, varying)
+
+    def inputs(self, values: Values) -> Tensor:
+        """Coordinates by inputs by rows: the column (NaN for a gap), a one, its parents, then padding."""
+        valid = {name: snapped(column, values[name]) for name, column in self.columns.items()}
+        blocks = []
+        for name, parents in self.parents.items():
+            features = design(tuple(self.columns[parent] for parent in parents), valid, values[name])
+            blocks.append(torch.cat([self._own(name, values[name])[None], features.T.roll(1, 0)]).float())
+        return torch.nn.utils.rnn.pad_sequence(blocks, batch_first=True)
+
+    def cells(self, values: Values) -> dict[int, tuple[Tensor, Tensor]]:
+        """For each coordinate that a valid value pins only to an interval, that interval's ends."""
+        return {
+            place: column.interval(values[name])
+            for place, name in enumerate(self.parents)
+            if self.relaxed
+            and name not in self.by_value
+            and isinstance(column := self.columns[name], Ordered)
+        }
+
+    def _own(self, name: str, value: Tensor) -> Tensor:
+        column = self.columns[name]
+        assert isinstance(column, Ranked)
+        known = value.nan_to_num(column.centre)
+        own = (known - column.centre) / column.spread if name in self.by_value else column.unrelax(known)
+        return own.masked_fill(value.isnan(), torch.nan)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "columns": [column.state() for column in self.columns.values()],
+            "parents": self.parents,
+            "by_value": self.by_value,
+            "relaxed": self.relaxed,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Layout":
+        return cls(
+            {column["name"]: Column.from_state(column) for column in state["columns"]},
+            {name: tuple(parents) for name, parents in state["parents"].items()},
+            tuple(state["by_value"]),
+            state["relaxed"],
+        )

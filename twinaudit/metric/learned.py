@@ -1,0 +1,93 @@
+"""A trained metric net on tensors of codes, and the audit's way to train one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal import archive
+from twinaudit.causal.luck import generator
+from twinaudit.causal.mechanisms import Values
+from twinaudit.causal.mixture import between
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import Device
+from twinaudit.metric.accuracy import accuracy_of
+from twinaudit.metric.layout import Layout
+from twinaudit.metric.pairs import held_out, read_noise, read_side
+from twinaudit.metric.shaped import Shaped
+from twinaudit.metric.training import Examples, Form, train, train_on_noise
+
+_SIDES = ("left", "right")
+_BEYOND = 8.0  # no value of a table lies this far out on an axis
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    layout: Layout
+    weights: Shaped
+
+    @classmethod
+    def fit(
+        cls, layout: Layout, sides: Sequence[Values], form: Form, target: Tensor, unit: float, seed: int
+    ) -> "Learned":
+        """`sides` are the anchors and their partners, and `target` is partners by anchors."""
+        inputs = torch.stack([layout.inputs(values) for values in sides], dim=2)
+        examples = Examples(form, inputs[None], target.float()[None], unit)
+        return cls(layout, train(examples, generator(seed, "metric net")))
+
+    def coordinates(self, values: Values, *, central: bool = True) -> Tensor:
+        """Rows by coordinates. A valid ordered value stands for the middle of its noise, if `central`."""
+        chunks = zip(
+            *(codes.split(2**14 if codes.is_cpu else 2**18) for codes in values.values()), strict=True
+        )
+        return torch.cat([self._embedded(dict(zip(values, chunk, strict=True)), central) for chunk in chunks])
+
+    def _embedded(self, values: Values, central: bool) -> Tensor:
+        inputs = self.layout.inputs(values)
+        net = self.weights.mapped(lambda part: part.to(inputs.device))
+        found = net(inputs).double()
+        for place, ends in self.layout.cells(values).items() if central else ():
+            one = net.mapped(lambda part, place=place: part[place, None])  # type: ignore[misc]
+            low, high = (
+                torch.where(end.abs() > _BEYOND, end, one(_with_own(inputs[place], end))[0]) for end in ends
+            )
+            middle = between(torch.minimum(low, high), torch.maximum(low, high), torch.full_like(low, 0.5))
+            found[place] = middle.masked_fill(inputs[place, 0].isnan(), 0.0)
+        return found.T
+
+    def to_bytes(self) -> bytes:
+        return archive.to_safetensors(vars(self.weights), {"a metric net": self.layout.state()})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Learned":
+        tensors, description = archive.from_safetensors(content, "a metric net")
+        return cls(Layout.from_state(description["a metric net"]), Shaped(**tensors))
+
+
+def _with_own(inputs: Tensor, own: Tensor) -> Tensor:
+    return torch.cat([own.float()[None], inputs[1:]])[None]
+
+
+def train_on_pairs(
+    causes: Causes, pairs: pd.DataFrame, radius: float, device: Device
+) -> tuple[Learned, dict[str, Any]]:
+    """A net from the frames of `make_pairs`, and how it does on the anchors that were held out."""
+    pairs = pairs.sort_values(["_key", "distance"])  # so that the order of the blocks does not matter
+    test = held_out(torch.tensor(pairs["_key"].to_numpy(), device="cpu"), causes.seed).numpy()
+    seen, unseen, layout = pairs[~test], pairs[test], Layout.of(causes)
+
+    def distances(frame: pd.DataFrame) -> Tensor:
+        return torch.tensor(frame["distance"].to_numpy(float), device=device)
+
+    inputs = torch.stack([layout.inputs(read_side(causes, seen, side, device)) for side in _SIDES], dim=2)
+    noise = torch.stack([read_noise(causes, seen, side, device) for side in _SIDES], dim=1)
+    examples = Examples(
+        "distances", inputs[None], distances(seen).float()[None, None], radius, noise.float()[None]
+    )
+    net = Learned(layout, train_on_noise(examples, generator(causes.seed, "metric net")))
+    left, right = (net.coordinates(read_side(causes, unseen, side, device), central=False) for side in _SIDES)
+    counts = {"pairs": len(pairs), "held_out": len(unseen), "radius": radius}
+    return net, {**counts, **accuracy_of((left - right).norm(dim=1), distances(unseen), radius)}

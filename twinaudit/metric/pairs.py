@@ -1,0 +1,103 @@
+"""Pairs of rows at a known fair distance, by the protocol of Ehyaei, Farnadi and Samadi (2023)."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Unordered
+from twinaudit.causal.luck import uniform
+from twinaudit.causal.mechanisms import Values
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import Device, People
+from twinaudit.metric.ball import decode_relaxed, directions, nudged, random_levels
+
+_FARTHEST = 5  # radii
+_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class Triplets:
+    """For each person an anchor, a near and a far partner, in relaxed codes."""
+
+    sides: tuple[Values, Values, Values]
+    noise: Tensor  # sides, people, ranked columns
+
+    @property
+    def distance(self) -> Tensor:
+        """Partners by people."""
+        lengths: Tensor = (self.noise[1:] - self.noise[:1]).norm(dim=2)
+        return lengths
+
+
+def make_triplets(causes: Causes, people: People, radius: float) -> Triplets:
+    """Partners lie at a radius uniform in (0, Δ) and in (Δ, 5Δ); every side gets random levels."""
+    noise, keys, seed = causes.encode(people, draw=0), people.keys, causes.seed
+    anchor = decode_relaxed(causes, noise, people.values, random_levels(causes, keys, seed, "anchor"))
+    # A gap has the central rank, 0, so a value that only one side has counts in full.
+    partners, coordinates = [], [causes.coordinates(noise) * _present(causes, anchor)]
+    for side, low, high in (("near", 0, radius), ("far", radius, _FARTHEST * radius)):
+        direction = directions(keys, len(causes.ranked), seed, side, "direction") * _present(causes, anchor)
+        length = low + (high - low) * uniform(keys, seed, side, "length")
+        moved = nudged(causes, noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
+        partner = decode_relaxed(causes, moved, people.values, random_levels(causes, keys, seed, side))
+        coordinates.append(causes.coordinates(moved) * _present(causes, partner))
+        partners.append(partner)
+    return Triplets((anchor, partners[0], partners[1]), torch.stack(coordinates))
+
+
+def _present(causes: Causes, values: Values) -> Tensor:
+    return torch.stack([~values[name].isnan() for name in causes.ranked], dim=1)
+
+
+def make_pairs(causes: Causes, people: People, radius: float) -> pd.DataFrame:
+    """Two pairs per person: `_key`, `_row`, `distance`, `near`, then `left_NAME` and `noise_left_NAME`,
+    and the same for the right.
+
+    An ordered column holds relaxed numbers; if its levels are text, they count from 0 in their order.
+    """
+    if not causes.ranked:
+        return pd.DataFrame({"_key": [], "distance": [], "near": []}).astype({"_key": "int64", "near": bool})
+    triplets = make_triplets(causes, people, radius)
+    twice = people.take(torch.arange(len(people), device=people.keys.device).repeat_interleave(2))
+    table, distance = twice.table.reset_index(drop=True), triplets.distance.T.flatten().cpu().numpy()
+    frame = {
+        "_key": twice.keys.cpu().numpy(),
+        **({"_row": table["_row"]} if "_row" in table else {}),
+        "distance": distance,
+        "near": distance <= radius,
+    }
+    for side, rows in (("left", [0, 0]), ("right", [1, 2])):
+        for name, column in causes.columns.items():
+            codes = torch.stack([triplets.sides[row][name] for row in rows], dim=1).flatten().cpu().numpy()
+            frame[f"{side}_{name}"] = (
+                column.decode(codes, table[name]) if isinstance(column, Unordered) else codes
+            )
+        for name, noise in zip(causes.ranked, triplets.noise[rows].permute(2, 1, 0), strict=True):
+            frame[f"noise_{side}_{name}"] = noise.flatten().cpu().numpy()
+    return pd.DataFrame(frame)
+
+
+def read_side(causes: Causes, pairs: pd.DataFrame, side: str, device: Device) -> dict[str, Tensor]:
+    """The relaxed codes of the "left" or "right" rows of `make_pairs`."""
+    codes = {}
+    for name, column in causes.columns.items():
+        values = pairs[f"{side}_{name}"]
+        found = column.encode(values) if isinstance(column, Unordered) else values.to_numpy(float)
+        codes[name] = torch.tensor(found, device=device)
+    return codes
+
+
+def read_noise(causes: Causes, pairs: pd.DataFrame, side: str, device: Device) -> Tensor:
+    """Ranked columns by pairs."""
+    return torch.tensor(
+        pairs[[f"noise_{side}_{name}" for name in causes.ranked]].to_numpy(float).T, device=device
+    )
+
+
+def held_out(keys: Tensor, seed: int) -> Tensor:
+    """A fifth of the anchors, each with all of its pairs."""
+    anchors, of_anchor = keys.unique(return_inverse=True)
+    place = uniform(anchors, seed, "held out").argsort().argsort()
+    return (place < int(_HELD_OUT * len(anchors)))[of_anchor]
