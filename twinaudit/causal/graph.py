@@ -9,6 +9,7 @@ from itertools import pairwise, product
 from twinaudit.errors import InputError
 
 MAX_COLUMNS = 200
+MAX_EDGES = 50_000  # as written, repeats included; a full graph has under 20,000
 
 Edge = tuple[str, str]
 Edges = Iterable[str | Sequence[str]]
@@ -28,11 +29,14 @@ class Graph:
         if isinstance(edges, str):
             edges = [line for line in edges.splitlines() if line.strip()]
         parents: dict[str, set[str]] = {name: set() for name in also}
-        for entry in edges:
-            for cause, effect in _edges_of(entry):
-                parents.setdefault(cause, set())
-                parents.setdefault(effect, set()).add(cause)
-                _check_size(len(parents))
+        if not isinstance(edges, Iterable):
+            raise InputError(f'graph: {edges!r:.100} is not a list of edges such as "cause -> effect".')
+        for count, (cause, effect) in enumerate(edge for entry in edges for edge in _edges_of(entry)):
+            parents.setdefault(cause, set())
+            parents.setdefault(effect, set()).add(cause)
+            _check_size(len(parents))
+            if count == MAX_EDGES:
+                raise InputError(f"graph: more than {MAX_EDGES:,} edges, which is the limit. Remove repeats.")
         return cls({name: tuple(sorted(parents[name])) for name in _causal_order(parents)})
 
     @property

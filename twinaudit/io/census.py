@@ -12,7 +12,7 @@ import pyarrow as pa
 from twinaudit.causal.levels import MAX_LEVELS, Level, band_names, find_level, match_band, match_level
 from twinaudit.errors import InputError, suggestion
 from twinaudit.io.parquet import is_text
-from twinaudit.io.selection import Cell, Selected, Selection, gaps, holds_levels
+from twinaudit.io.selection import Cell, Selected, Selection, gaps, holds_levels, is_number
 from twinaudit.io.spec import Range, Spec
 from twinaudit.io.survey import Survey
 from twinaudit.io.tables import Table
@@ -102,12 +102,19 @@ class Census:
         ]
 
     @property
-    def gappy(self) -> list[str]:
-        return list(self._tally.gaps)
+    def gaps(self) -> dict[str, int]:
+        """The missing values of each column that has any."""
+        counts = self._tally.gaps
+        return {name: counts[name].total() for name in self.survey.columns if name in counts}
+
+    @property
+    def numeric(self) -> list[str]:
+        schema = self._tally.head[0].schema
+        return [field.name for field in schema if is_number(field.type) or pa.types.is_boolean(field.type)]
 
     @property
     def head(self) -> pd.DataFrame:
-        return self.survey.frame(pa.concat_tables(self._tally.head), self.gappy)
+        return self.survey.frame(pa.concat_tables(self._tally.head), self.gaps)
 
     @property
     def reference(self) -> dict[str, Level]:
@@ -139,12 +146,12 @@ class Census:
 
     def _add(self, selected: Selected) -> None:
         tally, table, spec = self._tally, selected.chunk.table, self.spec
-        if tally.sizes.total() < max(self._head_rows, 1):
+        if not tally.head or tally.sizes.total() < self._head_rows:
             tally.head.append(table if self._head_rows else table.slice(0, 0))
         if len(tally.sizes.keys() | set(selected.cells)) > MAX_GROUPS:
             names = " and ".join(f'"{name}"' for name in spec.sensitive)
             raise InputError(
-                f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, which is the limit. "
+                f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, the limit. "
                 "Give a column of numbers bands, or merge rare levels."
             )
         for place, cell in enumerate(selected.cells):
@@ -221,7 +228,7 @@ class Census:
         for name, reference in self.reference.items():
             if self._groups(name) == [reference]:
                 raise InputError(
-                    f'sensitive: every audited row has the reference level of "{name}", so there is no group '
+                    f'sensitive: every audited row has the reference "{name}", so there is no group '
                     "to compare. Mend the table or data.keep."
                 )
         _ = self.favourable
@@ -245,7 +252,8 @@ class Census:
                 )
                 scope = "" if self.complete else f" of the first {self.survey.rows:,}"
                 problem = f'The column "{name}" is missing in {counts.total():,} rows{scope}'
-                advice = f"first in row {self._tally.first_gap[name]:,}. Set data.missing to set_aside or own_value."
+                row = self._tally.first_gap[name]
+                advice = f"first in row {row:,}. Set data.missing to set_aside or own_value."
                 raise InputError(f"{problem} ({groups}), {advice}", f"{problem}, {advice}")
 
     def _refuse_repeated_ids(self) -> None:

@@ -113,7 +113,7 @@ def plain_copy(content: object) -> Any:
         if depth > MAX_DEPTH:
             raise InputError(_TOO_DEEP)
         # A networkx graph's edges are a mapping whose keys are the pairs.
-        if isinstance(value, Mapping) and not type(value).__name__.endswith("EdgeView"):
+        if isinstance(value, Mapping) and not isinstance(next(iter(value), None), tuple):
             mapping = {str(copy(key, depth + 1)): copy(item, depth + 1) for key, item in value.items()}
             merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
             return merged | mapping

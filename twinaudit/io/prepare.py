@@ -1,7 +1,7 @@
 """The first stage of a run: check the table against the spec, and write its audited rows as blocks."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -34,6 +34,8 @@ class Prepared:
     cells: list[dict[str, Any]]  # levels, n and weight of each combination of sensitive levels
     favourable: list[Level] | None
     columns: list[str]
+    numeric: list[str]
+    gaps: dict[str, int]
     sha256: str  # of the user's file
     digest: str  # of the blocks and the sample
     doubts: dict[str, str]
@@ -59,9 +61,9 @@ def preflight(spec: Spec) -> None:
 def inspect(spec: Spec, quick: bool = False) -> tuple[Census, dict[str, Column]]:
     """The table's counts, and its graph columns as their first rows suggest, with nothing written."""
     census = Census(spec, PREFLIGHT_ROWS, quick)
-    _check_named(spec, census.table.name, census.table.columns, {})
+    _check_present(spec, census.table.columns)
     census.count()
-    _check_named(spec, census.table.name, census.table.columns, census.doubts)
+    _check_values(spec, census)
     head, columns = census.head, {}
     for name in spec.graph_columns:
         if head[name].notna().any() or (census.complete and len(head) == census.rows["audited"]):
@@ -72,7 +74,8 @@ def inspect(spec: Spec, quick: bool = False) -> tuple[Census, dict[str, Column]]
 
 def check_used(spec: Spec, prepared: Prepared) -> None:
     """Check the columns that scorers name, on which the prepared table does not depend."""
-    _check_named(spec, spec.data.path.rpartition("/")[2], prepared.columns, prepared.doubts)
+    _check_present(spec, prepared.columns)
+    _check_values(spec, prepared)
 
 
 def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
@@ -80,8 +83,8 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
     survey, columns = census.survey, census.survey.columns
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
     leveled = [name for name in columns if survey.profiles[name].is_text or name in unordered]
-    leveled += [name for name in columns if census.head[name].dtype.kind == "b" and name not in leveled]
-    sampler = Sampler(list(census.sizes.values()), spec.seed, leveled, census.gappy)
+    leveled += [name for name in census.head.select_dtypes("bool") if name not in leveled]
+    sampler = Sampler(list(census.sizes.values()), spec.seed, leveled, list(census.gaps))
     digest = hashlib.sha256()
 
     def write(name: str, frame: pd.DataFrame) -> str:
@@ -91,7 +94,7 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
 
     blocks: list[str] = []
     for table in _blocks(_audited(census), max(min(block_rows, BLOCK_CELLS // len(columns)), 1)):
-        block = survey.frame(table, census.gappy)
+        block = survey.frame(table, census.gaps)
         blocks.append(write(f"block-{len(blocks):05d}", block))
         sampler.add(block)
     prepared = Prepared(
@@ -104,6 +107,8 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
         cells=census.cells,
         favourable=census.favourable,
         columns=columns,
+        numeric=census.numeric,
+        gaps=census.gaps,
         sha256=storage.file_hash(spec.data.path),
         digest=digest.hexdigest()[:24],
         doubts=census.doubts,
@@ -143,15 +148,32 @@ def _blocks(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
         yield waiting
 
 
-def _check_named(spec: Spec, table: str, columns: Sequence[str], doubts: Mapping[str, str]) -> None:
-    used = [
+def _scorer_columns(spec: Spec) -> list[tuple[str, str]]:
+    return [
         (name, f"models.{model}")
         for model, scorer in spec.models.items()
-        for name in [*(scorer.logistic or []), *([scorer.column] if scorer.column else [])]
+        for name in [*(scorer.logistic or []), *(scorer.inputs or []), scorer.column]
+        if name is not None
     ]
-    for name, key in [*used, *((name, "unaffected") for name in spec.unaffected)]:
+
+
+def _check_present(spec: Spec, columns: Sequence[str]) -> None:
+    table = spec.data.path.rpartition("/")[2]
+    for name, key in [*_scorer_columns(spec), *((name, "unaffected") for name in spec.unaffected)]:
         if name not in columns:
             raise InputError(f'{key}: "{name}" is not a column of {table}. {suggestion(name, columns)}')
-    for name, _ in used:
+
+
+def _check_values(spec: Spec, found: Census | Prepared) -> None:
+    doubts = found.doubts
+    for name, _ in _scorer_columns(spec):
         if name in doubts:
             raise doubt_error(name, doubts[name])
+    for model, scorer in spec.models.items():
+        if (name := scorer.column or "") and name not in found.numeric:
+            raise InputError(f'models.{model}: the logged score "{name}" must hold numbers, such as 0 and 1.')
+        if name in found.gaps:
+            raise InputError(
+                f'models.{model}: the logged score "{name}" is missing in {found.gaps[name]:,} rows. '
+                f"To set them aside, add {name}: {{}} under data.keep."
+            )

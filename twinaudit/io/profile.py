@@ -14,6 +14,7 @@ from twinaudit.causal.levels import MAX_LEVELS
 from twinaudit.io.parquet import is_text
 
 Reading = Literal["empty", "whole", "real", "truth", "text", "stored"]
+Said = Literal["number", "ordered", "category", "id"]
 Numbers = npt.NDArray[np.int64]
 
 MAX_UNDECLARED_CODES = 30
@@ -40,7 +41,7 @@ class Profile:
     name: str
     stored: pa.DataType | None = None  # the type that the file states, if it does
     decimal: str = "."
-    said: Literal["number", "category", "id"] | None = None  # what the spec says of the column
+    said: Said | None = None  # what the spec says of the column
     listed: frozenset[str] = frozenset()  # levels that the spec spells out, and so means to tell apart
     cells: Counter[str] = field(default_factory=Counter)  # by form: whole, real, word...
     first: dict[str, Sighting] = field(default_factory=dict)
@@ -58,7 +59,11 @@ class Profile:
             return "truth"
         if forms - {"gap", "whole", "real", "code"} or (self.said == "id" and forms != {"whole"}):
             return "text"
-        if "code" in forms and self.said != "number" and ("real" not in forms or self.said == "category"):
+        if (
+            "code" in forms
+            and self.said not in ("number", "ordered")
+            and ("real" not in forms or self.said == "category")
+        ):
             return "text"
         return "real" if "real" in forms or "long" in self.first else "whole"
 
@@ -137,7 +142,7 @@ class Profile:
         of_cells = pa.array(forms).take(encoded.indices)
         for place in np.unique(forms):
             self._note([*tests, "word"][place], pc.equal(of_cells, place), cells, rows)
-        if self.said == "number":
+        if self.said in ("number", "ordered"):
             self._sight("long", pc.match_substring_regex(cells, r"\d{19}"), cells, rows)
         self._see_levels(cells, rows)
 

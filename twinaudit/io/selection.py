@@ -30,7 +30,7 @@ class Selected:
 
     @property
     def id_hashes(self) -> npt.NDArray[np.uint64]:
-        return pd.util.hash_pandas_object(self.labels).to_numpy()
+        return np.asarray(pd.util.hash_pandas_object(self.labels), dtype=np.uint64)
 
 
 class Selection:
@@ -60,7 +60,7 @@ class Selection:
             self.unknown[name] += int((gaps(table[name]) & staying).sum())
         for name in self.unknown:
             set_aside(f"unknown {name}", gaps(table[name]))
-        weights = np.ones(len(table))
+        weights: npt.NDArray[np.float64] = np.ones(len(table))
         if data.weight:
             weights = _numbers(table[data.weight], data.weight, "data.weight")
             _refuse(staying & ~(weights >= 0), chunk, data.weight, "a weight must be a number of 0 or more")
@@ -78,13 +78,14 @@ class Selection:
     def _kept(self, name: str, rule: Range | list[Level], values: pa.ChunkedArray) -> Mask:
         if isinstance(rule, Range):
             numbers = _numbers(values, name, "data.keep")
-            if pa.types.is_float32(values.type):  # or a stored 0.1 would lie above a typed 0.1
-                numbers = numbers.astype(np.float32)
             low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
+            if pa.types.is_float32(values.type):  # or a stored 0.1 would lie above a typed 0.1
+                low, high = float(np.float32(low)), float(np.float32(high))
             return (numbers >= low) & (numbers <= high)
         if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
             values = pa.chunked_array([pa.array(values.to_pandas().astype("str"), pa.large_string())])
-        distinct, wanted = values.unique().drop_null().to_pylist(), []
+        distinct = values.unique().drop_null().to_pylist()
+        wanted: list[Level] = []
         present = set(map(str, distinct))
         for typed in rule:
             found = self.matches.setdefault((name, str(typed)), set())
@@ -136,7 +137,7 @@ def holds_levels(kind: pa.DataType) -> bool:
     return is_number(kind) or is_text(kind) or bool(pa.types.is_boolean(kind))
 
 
-def _numbers(values: pa.ChunkedArray, name: str, key: str) -> npt.NDArray[np.floating]:
+def _numbers(values: pa.ChunkedArray, name: str, key: str) -> npt.NDArray[np.float64]:
     if not is_number(values.type):
         raise InputError(
             f'{key}: the column "{name}" must hold numbers for this. Choose another, or mend it.'
@@ -146,9 +147,10 @@ def _numbers(values: pa.ChunkedArray, name: str, key: str) -> npt.NDArray[np.flo
 
 def _labels(ids: pa.ChunkedArray) -> "pd.Index[int] | pd.Index[str]":
     """The same for one id whether the file holds it as a 32-bit or a 64-bit number."""
-    if pa.types.is_integer(ids.type):
-        return pd.Index(ids.to_numpy().astype(np.int64))
-    return pd.Index(ids.to_pandas().astype("str"))
+    labels: pd.Index[int] | pd.Index[str] = pd.Index(
+        ids.to_pandas().astype("int64" if pa.types.is_integer(ids.type) else "str")
+    )
+    return labels
 
 
 def _refuse(rows: Mask, chunk: Chunk, name: str, rule: str) -> None:

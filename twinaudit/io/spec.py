@@ -1,64 +1,134 @@
-"""The audit spec: every key that a user can write, and what it may hold."""
+"""The audit spec: every key that a user can write, and what it may hold.
 
+The docstrings of the keys become the descriptions in the JSON Schema.
+"""
+
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from twinaudit.causal.graph import Graph
-from twinaudit.causal.levels import Level
-from twinaudit.errors import suggestion
+from twinaudit.causal.levels import MAX_LEVELS, Level
+from twinaudit.errors import InputError, suggestion
 
-Method = Literal["transport", "naive", "additive", "quantile", "ot"]
-Edges = list[str | tuple[str, str]]
-Share = Annotated[float, Field(ge=0, le=1)]
+MAX_MODELS = 100
+MAX_OTHER_GRAPHS = 20
 
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Levels = Annotated[list[Level], BeforeValidator(_listed, json_schema_input_type=Level | list[Level])]
-Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+def _lines(value: object) -> object:
+    return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
+
+
+def _separator(typed: str) -> str:
+    separator = "\t" if typed in ("tab", r"\t") else " " if typed == "space" else typed
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+        raise ValueError('give one character, such as ";", or the word tab or space')
+    return separator
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r:.60} is not an encoding. Try utf-8, cp1252 or utf-16") from None
+    return name
+
+
+def _folder_name(name: str) -> str:
+    if re.search(r"[/\\\x00-\x1f]", name) or not name.strip(". "):
+        raise ValueError("it names a folder of runs, so it needs a letter or digit, and no slashes")
+    return name
+
+
+Method = Literal["transport", "naive", "additive", "quantile", "ot"]
+Share = Annotated[float, Field(ge=0, le=1)]
+Edges = Annotated[
+    list[str | tuple[str, str]],
+    BeforeValidator(_lines, json_schema_input_type=str | list[str | tuple[str, str]]),
+]
+Levels = Annotated[
+    list[Level], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Level | list[Level])
+]
+Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=Level | list[Level])]
+Text = Annotated[str, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
 
 
 class Csv(Section):
-    separator: str | None = None
+    separator: Annotated[str, AfterValidator(_separator)] | None = None
+    """One character, or tab or space. By default, the one that splits the header into its columns."""
     decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
-    header_row: Annotated[int, Field(ge=1)] | None = None
-    names: list[str] | None = None
+    """The decimal mark. The default is a point."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """The default is utf-8."""
+    header_row: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The row of the header, from 1. By default, the row that holds the spec's columns."""
+    names: Annotated[list[Text], Field(min_length=1)] | None = None
+    """Every column's name, for a file with no header. With header_row, they replace that row."""
     na: Names = []
-    sheet: str | None = None
+    """Cells that mean missing, besides empty ones."""
+    sheet: Text | None = None
+    """The sheet of a workbook. By default, the one that holds the spec's columns."""
 
 
 class Range(Section):
     min: float | None = None
+    """The lowest value kept."""
     max: float | None = None
+    """The highest value kept."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so no row would be kept. Swap them")
+        return self
 
 
 class Data(Section):
     path: str
-    id: str | None = None
-    weight: str | None = None
+    """A file, folder or URL, relative to the spec. It may hold {date:%Y-%m-%d} or {last_month:%Y-%m}."""
+    id: Text | None = None
+    """A column that names each person once. With it, the order of the rows changes nothing."""
+    weight: Text | None = None
+    """A column of sampling weights."""
     keep: dict[str, Range | Levels] = {}
+    """The rows to audit: for each column, its levels or a range."""
     missing: Literal["stop", "set_aside", "own_value"] = "stop"
+    """What to do about a missing value in a column of the graph."""
     csv: Csv = Csv()
+    """How to read a file that is ambiguous."""
     sha256: str | None = None
+    """The data's hash, which a run writes into its stored spec."""
 
 
 class Outcome(Section):
-    column: str
+    column: Text
+    """The column that holds what really happened."""
     favourable: Levels | None = None
+    """The level, or levels, that are good for the person."""
 
 
 class ColumnSpec(Section):
     kind: Literal["continuous", "ordered", "unordered"] | None = None
-    order: list[Level] | None = None
-    bands: Annotated[list[float], Field(min_length=1)] | None = None
+    """By default it is inferred, and shown by `twinaudit check`."""
+    order: Annotated[list[Level], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
+    """The levels from low to high."""
+    bands: Annotated[list[float], Field(min_length=1, max_length=100)] | None = None
+    """Edges that cut a sensitive number into groups. A band includes its upper edge."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -66,20 +136,34 @@ class ColumnSpec(Section):
             raise ValueError(f"a column with an order cannot be {self.kind}")
         if self.bands and self.bands != sorted(set(self.bands)):
             raise ValueError("bands must rise")
+        if self.bands and (self.order or self.kind == "unordered"):
+            raise ValueError("a column with bands holds numbers. Take out its order or kind")
         return self
 
 
 class ScorerSpec(Section):
     logistic: Names | None = None
+    """Fit a logistic regression of the favourable outcome on these columns."""
     python: str | None = None
+    """A function or estimator, as "module:name". It takes a DataFrame and gives a score per row."""
     onnx: str | None = None
-    column: str | None = None
+    """An ONNX file, relative to the spec."""
+    column: Text | None = None
+    """A column of logged scores, for a model that is not at hand."""
     folder: str | None = None
-    version: str | None = None
+    """Where a python scorer is imported from. The default is the spec's folder."""
+    inputs: Names | None = None
+    """The columns, in order, for a scorer that takes one matrix with no names."""
+    version: Text | None = None
+    """Lets a python scorer's results be reused until the version changes."""
     favourable: Levels | None = None
+    """The favourable classes of a model with many classes."""
     threshold: float | None = None
+    """A score at or above it is in the high class. The default for probabilities is 0.5."""
     higher_is_better: bool = True
+    """Whether the high class is the favourable one."""
     gate: bool = True
+    """Whether this model's verdict counts towards the run's."""
 
     @property
     def sources(self) -> list[str]:
@@ -90,36 +174,61 @@ class ScorerSpec(Section):
     def _one_source(self) -> Self:
         if len(self.sources) > 1:
             raise ValueError(f"choose one of {' and '.join(self.sources)}")
+        if [] in (self.logistic, self.inputs):
+            raise ValueError("its list of columns is empty. Name at least one")
         return self
 
 
 class Limits(Section):
     cdp: Annotated[float, Field(ge=0)] | None = None
+    """The largest mean change, up or down, between a group's scores and their twins'."""
     flip_rate: Share | None = None
+    """The largest share of a group whose twins get the other decision."""
     impact_ratio: Share | None = None
+    """The lowest ratio of a group's selection rate to the highest."""
     unfair_share: Share | None = None
+    """The largest share of people who have a comparable person scored unlike them."""
 
 
 class Spec(Section):
+    """A twinaudit audit."""
+
     version: Annotated[int, Field(ge=1, le=1)]
-    name: Annotated[str, Field(min_length=1, max_length=200)]
+    """The version of this format."""
+    name: Annotated[Text, Field(min_length=1, max_length=200), AfterValidator(_folder_name)]
+    """Names the audit and its folder of runs."""
     notes: Names = []
+    """Sentences for the report, such as caveats about the data."""
     data: Data
+    """The table, and which of its rows to audit."""
     sensitive: Annotated[dict[str, Level], Field(min_length=1)]
+    """Each sensitive column, with its reference level."""
     outcome: Outcome | None = None
+    """What really happened. Error rates and logistic models need it."""
     graph: Edges
-    other_graphs: dict[str, Edges] = {}
+    """Which columns cause which, in lines such as "a, b -> c, d" or as pairs of names."""
+    other_graphs: Annotated[dict[str, Edges], Field(max_length=MAX_OTHER_GRAPHS)] = {}
+    """Named alternatives, to see whether the findings depend on the graph."""
     columns: dict[str, ColumnSpec] = {}
+    """What should not be left to inference about a column."""
     resolving: Names = []
+    """Columns whose differences are accepted as legitimate. Twins keep their values."""
     unaffected: Names = []
-    fitted: str | None = None
-    models: Annotated[dict[str, ScorerSpec], Field(min_length=1)]
-    methods: list[Method] = ["transport"]
+    """Columns outside the graph that the sensitive attribute is held not to cause."""
+    models: Annotated[dict[str, ScorerSpec], Field(min_length=1, max_length=MAX_MODELS)]
+    """The scorers to audit, by name."""
+    methods: Annotated[list[Method], Field(min_length=1)] = ["transport"]
+    """The ways of making twins that the report compares."""
     radius: Annotated[float, Field(gt=0)] = 0.1
+    """The distance, in noise, within which two people are comparable."""
     epsilon: Annotated[float, Field(gt=0)] = 0.05
+    """The largest difference in score between comparable people that counts as fair."""
     min_group: Annotated[int, Field(ge=1)] = 30
+    """A smaller group is listed as not assessed."""
     limits: Limits = Limits()
+    """What the verdict is judged against."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Fixes every random choice."""
 
     @property
     def causal_graph(self) -> Graph:
@@ -129,7 +238,13 @@ class Spec(Section):
     def alternative_graphs(self) -> dict[str, Graph]:
         """Each has all the main graph's columns, so that their twins can be compared."""
         columns = self.causal_graph.columns
-        return {name: Graph.parse(edges, also=columns) for name, edges in self.other_graphs.items()}
+        graphs = {}
+        for name, edges in self.other_graphs.items():
+            try:
+                graphs[name] = Graph.parse(edges, also=columns)
+            except InputError as error:
+                raise InputError(f"other_graphs.{name}{str(error).removeprefix('graph')}") from None
+        return graphs
 
     @property
     def graph_columns(self) -> list[str]:
@@ -143,13 +258,17 @@ class Spec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         in_graph = self.graph_columns
+        if len(set(self.methods)) < len(self.methods):
+            raise ValueError("methods: one is listed twice. Keep one of the two")
+        if self.data.id in in_graph:
+            raise ValueError(f'graph: "{self.data.id}" is the id, which causes nothing. Take it out')
         for name in self.resolving:
             if name not in in_graph or name in self.sensitive:
                 others = [column for column in in_graph if column not in self.sensitive]
                 raise ValueError(
                     f'resolving: "{name}" is not among the columns that can be. {suggestion(name, others)}'
                 )
-        for name in set(self.unaffected).intersection(self.causal_graph.descendants(self.sensitive)):
+        for name in sorted({*self.unaffected} & {*self.causal_graph.descendants(self.sensitive)}):
             raise ValueError(f'unaffected: the graph says that the sensitive attribute causes "{name}"')
         for name, column in self.columns.items():
             if column.bands and name not in self.sensitive:
@@ -159,6 +278,8 @@ class Spec(Section):
                 raise ValueError(
                     f'models: "{name}" is fitted on the outcome, so add outcome: {{column, favourable}}'
                 )
+            if self.outcome and self.outcome.column in (scorer.logistic or []):
+                raise ValueError(f'models: "{name}" cannot use the outcome that it predicts. Take it out')
             if scorer.column in in_graph:
                 raise ValueError(f'models: the logged score "{scorer.column}" cannot also be in the graph')
         return self

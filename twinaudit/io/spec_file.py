@@ -64,13 +64,13 @@ def load_spec(
             for name, scorer in spec.models.items()
         }
         table = spec.data.model_copy(update={"path": path})
-        return spec.model_copy(update={"data": table, "models": models, "fitted": resolved(spec.fitted)})
+        return spec.model_copy(update={"data": table, "models": models})
 
 
 def dump_spec(spec: Spec) -> str:
     """YAML that `load_spec` reads back to the same audit, from any folder and on any day."""
     content = spec.model_dump(mode="json", exclude_none=True)
-    paths = [(content, "fitted"), (content["data"], "path")]
+    paths = [(content["data"], "path")]
     paths += [(scorer, key) for scorer in content["models"].values() for key in ("onnx", "folder")]
     for section, key in paths:
         if key in section:

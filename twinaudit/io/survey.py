@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from twinaudit.errors import InputError
 from twinaudit.io.layout import UNNAMED, Chunk
 from twinaudit.io.parquet import Parquet, is_text
-from twinaudit.io.profile import Profile
+from twinaudit.io.profile import Profile, Said
 from twinaudit.io.spec import ColumnSpec, Data
 from twinaudit.io.tables import Table
 
@@ -154,11 +154,13 @@ class _RunningSum:
         return abs(self._total - 2 * last) <= 1e-7 * self._total
 
 
-def _said(name: str, column: ColumnSpec, data: Data) -> Literal["number", "category", "id"] | None:
+def _said(name: str, column: ColumnSpec, data: Data) -> Said | None:
     if column.order is not None or column.kind == "unordered":
         return "category"
-    if column.bands or column.kind or name == data.weight:
+    if column.bands or column.kind == "continuous" or name == data.weight:
         return "number"
+    if column.kind == "ordered":
+        return "ordered"
     return "id" if name == data.id else None
 
 

@@ -21,7 +21,7 @@ from twinaudit.io.layout import HEAD_ROWS, Chunk, find_layout, text_chunk
 from twinaudit.io.parquet import Parquet
 from twinaudit.io.spec import Csv, Data
 
-RESERVED = ("_row", "_key", "_weight", "_cell", "_stands_for")
+RESERVED = ("_row", "_key", "_weight", "_cell", "_stands_for", "_outcome")
 
 _DAMAGE = (BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ParseError, pa.ArrowInvalid)
 
