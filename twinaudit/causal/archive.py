@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Column
+from twinaudit.causal.comparators import Curves
 from twinaudit.causal.mechanisms import Choice, Gappy, Kept, Mechanism, Ranks
 from twinaudit.causal.network import Members
 from twinaudit.errors import InputError
@@ -19,7 +20,7 @@ from twinaudit.errors import InputError
 FORMAT = 1
 
 # Stored files hold these names and the classes' field names, so neither may change.
-_TYPES = {kind.__name__: kind for kind in (Ranks, Choice, Gappy, Kept, Members)}
+_TYPES = {kind.__name__: kind for kind in (Ranks, Choice, Gappy, Kept, Members, Curves)}
 
 
 def to_safetensors(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
@@ -50,15 +51,17 @@ def pack(
     settings: Mapping[str, Any] | None = None,
 ) -> bytes:
     tensors: dict[str, Tensor] = {}
-    places = {column: place for place, column in enumerate(columns)}
-    count = len(places)
+    # A column with gaps also appears without them, inside its own mechanism.
+    distinct = {(column.name, column.has_missing): column for column in columns}
+    count = len(distinct)
 
     def stored(part: object) -> object:
         if isinstance(part, Tensor):
             tensors[name := str(len(tensors))] = part
             return {"tensor": name}
         if isinstance(part, Column):
-            return {"column": places.setdefault(part, len(places))}
+            distinct.setdefault(key := (part.name, part.has_missing), part)
+            return {"column": list(distinct).index(key)}
         if isinstance(part, tuple):
             return [stored(item) for item in part]
         if not is_dataclass(part):
@@ -71,7 +74,7 @@ def pack(
         }
 
     described = {name: stored(mechanism) for name, mechanism in mechanisms.items()}
-    states = [column.state() for column in places]
+    states = [column.state() for column in distinct.values()]
     return to_safetensors(
         tensors, {"mechanisms": described, "columns": states, "own": count, "settings": settings}
     )

@@ -179,16 +179,23 @@ def _train(
             fit = likelihood(Members(*parts)(features[batch]), batch)
             gradients = torch.autograd.grad(fit, parts, weights[:, batch] / -len(batch))
             with torch.no_grad():
-                for part, gradient, pull, mask in zip(parts, gradients, pulls, (uses, 1, uses), strict=True):
-                    part.grad = (
-                        gradient
-                        + pull * part
-                        + (
-                            H["l1"] / rows * part / (part.norm(dim=2, keepdim=True) + 1e-3)
-                            if mask is 1
-                            else 0
-                        )
-                    ) * mask
+                hidden, output, skip = parts
+                ramp = min(1, step / (H.get("ramp", 0.3) * steps))
+                hn, on, sn = (
+                    hidden.norm(dim=1, keepdim=True),
+                    output.norm(dim=2, keepdim=True),
+                    skip[:, 1:].norm(dim=1, keepdim=True),
+                )
+                f = lambda n: 1 / (n + 0.01) if not H.get("ard") else 1 / (n * n + H["ard"])
+                extra = [
+                    H.get("gl", 0) * slopes * f(hn),
+                    H["l1"] * f(on),
+                    H.get("gs", 0) * slopes * f(sn) * (torch.arange(outputs)[:, None] > 0),
+                ]
+                for part, gradient, pull, mask, more in zip(
+                    parts, gradients, pulls, (uses, 1, uses), extra, strict=True
+                ):
+                    part.grad = (gradient + (pull + ramp * more / rows) * part) * mask
             optimiser.step()
     return Members(*(part.detach().cpu() for part in parts))
 

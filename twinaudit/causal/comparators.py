@@ -1,0 +1,116 @@
+"""The papers' other ways to make twins: additive noise, quantile regression and optimal transport."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, Ranked
+from twinaudit.causal.luck import Luck
+from twinaudit.causal.mechanisms import Gappy, Mechanism, Ranks, Values, design
+from twinaudit.causal.people import People
+
+_QUANTILES = np.linspace(0.05, 0.95, 13)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves(Mechanism):
+    """Regression curves at a few ranks, joined by straight lines. Additive noise has parallel curves."""
+
+    column: Ranked
+    ranks: Tensor  # on the standard normal scale, rising
+    slopes: Tensor  # regressors by ranks
+    bent: bool  # whether the regressors include each numeric parent's square and cube
+
+    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        curves, relaxed = self._curves(value, parents), _jittered(self.column, value, luck)
+        return _along(relaxed, curves, self.ranks.to(curves).expand_as(curves))[:, None]
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        return self.column.snap(self.relaxed(noise, parents))
+
+    def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
+        curves = self._curves(noise, parents)
+        return _along(noise[:, 0], self.ranks.to(curves).expand_as(curves), curves)
+
+    def _curves(self, like: Tensor, parents: Values) -> Tensor:
+        curves = _regressors(self.parents, parents, like, self.bent) @ self.slopes.to(like)
+        # Fitted quantiles can cross or touch; sorted and nudged apart they rise strictly.
+        return curves.sort(1).values + 1e-4 * self.column.spread * self.ranks.to(like)
+
+
+def _along(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
+    """Row by row, piecewise linear, with the outer pieces extended."""
+    right = torch.searchsorted(knots.contiguous(), x[:, None].contiguous()).clamp(1, knots.shape[1] - 1)
+    x0, x1, y0, y1 = (side.gather(1, at)[:, 0] for side in (knots, values) for at in (right - 1, right))
+    return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+
+
+def _jittered(column: Ranked, value: Tensor, luck: Luck) -> Tensor:
+    return torch.lerp(*column.cell(value), luck(column.name))
+
+
+def _regressors(parents: tuple[Column, ...], values: Values, like: Tensor, bent: bool) -> Tensor:
+    """Numeric parents enter in their own units too, so that a linear world is fitted exactly."""
+    parts = [design(parents, values, like)]
+    for parent in parents:
+        if isinstance(parent, Ranked):
+            scaled = ((values[parent.name] - parent.centre) / parent.spread).nan_to_num()[:, None]
+            bounded = parent.features(values[parent.name])[:, :1].clamp(-3, 3)
+            parts += [scaled, *([bounded**2, bounded**3] if bent else [])]
+    return torch.cat(parts, dim=1)
+
+
+def fit_comparator(method: str, default: Mechanism, people: People, seed: int) -> Mechanism:
+    """The `additive` or `quantile` counterpart of a mechanism. What has no order keeps the default."""
+    if isinstance(default, Gappy):
+        known = people.take(~people.values[default.column.name].isnan())
+        return Gappy(
+            default.column, default.parents, fit_comparator(method, default.value, known, seed), default.gap
+        )
+    if not isinstance(default, Ranks):
+        return default
+    from statsmodels.regression.linear_model import WLS  # slow to import
+    from statsmodels.regression.quantile_regression import QuantReg
+    from statsmodels.tools.sm_exceptions import ModelWarning
+
+    column, value, bent = default.column, people.values[default.column.name], method == "additive"
+    regressors = _regressors(default.parents, people.values, value, bent).cpu().numpy()
+    target = _jittered(column, value, Luck(people.keys, seed, -1)).cpu().numpy() / column.spread
+    weights = (people.weights / people.weights.mean()).cpu().numpy()
+    # Regress on the directions that vary: one-hot levels and repeated features are collinear.
+    _, sizes, directions = np.linalg.svd(regressors, full_matrices=False)
+    basis = directions[sizes > 1e-6 * sizes[0]].T
+    if bent:
+        fit = WLS(target, regressors @ basis, weights).fit()
+        ranks, slopes = np.array([-1.0, 1.0]), np.repeat(basis @ fit.params[:, None], 2, axis=1)
+        constant = design(default.parents, people.values, value).shape[1] - 1
+        slopes[constant] += ranks * np.sqrt(np.mean(weights * fit.resid**2))
+    else:
+        ranks = torch.special.ndtri(torch.from_numpy(_QUANTILES)).numpy()
+        model = QuantReg(target * weights, regressors @ basis * weights[:, None])  # the check loss scales
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore", ModelWarning)  # about standard errors, which are not used
+            slopes = basis @ np.column_stack(
+                [model.fit(q, p_tol=1e-3, max_iter=100).params for q in _QUANTILES]
+            )
+    return Curves(
+        column, default.parents, torch.from_numpy(ranks), torch.from_numpy(slopes * column.spread), bent
+    )
+
+
+def optimal_matches(
+    source: People, target: People, columns: Sequence[str], shares: Sequence[Tensor]
+) -> list[Tensor]:
+    """Rows of `target` drawn from the exact transport plan, once for each set of uniform `shares`."""
+    import ot  # slow to import
+
+    described = tuple(source.columns[name] for name in columns)
+    left, right = (design(described, people.values, people.weights) for people in (source, target))
+    masses = [(people.weights / people.weights.sum()).cpu().numpy() for people in (source, target)]
+    plan = ot.emd(*masses, torch.cdist(left, right).square().cpu().numpy(), numItermax=10**8)
+    reach = left.new_tensor(plan / plan.sum(1, keepdims=True)).cumsum(1)
+    return [torch.searchsorted(reach, share[:, None])[:, 0].clamp(max=len(target) - 1) for share in shares]

@@ -1,0 +1,178 @@
+"""When not to trust the twins.
+
+Every row is judged by mechanisms fitted on the other half of the table. A check fires on the size
+of a misfit, less what chance could give, because any large table fails a test of significance.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import chdtrc, chdtri
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, Unordered
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.luck import generator, uniform
+from twinaudit.causal.mechanisms import Values, design
+from twinaudit.causal.model import Causes, Setting
+from twinaudit.causal.people import People
+
+SHAPE_LIMIT = 0.05  # Kolmogorov–Smirnov distance from the normal
+DEPENDENCE_LIMIT = 0.15  # multiple correlation with the parents
+EDGE_LIMIT = 0.05  # partial correlation with a column that is not a parent
+AUC_LIMIT = 0.08  # what the moved columns add to a classifier's AUC
+
+Finding = dict[str, Any]
+
+
+def folds_of(people: People, seed: int) -> Tensor:
+    return (uniform(people.keys, seed, "fold") < 0.5).long()
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """`halves[k]` was fitted without the people of fold k."""
+
+    halves: Sequence[Causes]
+    people: People
+
+    def ranks(self) -> dict[str, Tensor]:
+        def rank(half: Causes, part: People) -> Values:
+            values, luck = part.values, half.luck(part, 0)
+            return {name: fit.rank(values[name], values, luck) for name, fit in half.fitted.items()}
+
+        return self._by_fold(rank)
+
+    def twins(self, do: Setting) -> dict[str, Tensor]:
+        return self._by_fold(lambda half, part: half.twins(part, do, 0))
+
+    def _by_fold(self, compute: Callable[[Causes, People], Values]) -> dict[str, Tensor]:
+        fold = folds_of(self.people, self.halves[0].seed)
+        joined: dict[str, Tensor] = {}
+        for index, half in enumerate(self.halves):
+            for name, part in compute(half, self.people.take(fold == index)).items():
+                joined.setdefault(name, torch.zeros_like(self.people.weights))[fold == index] = part
+        return joined
+
+
+def _basis(columns: Sequence[Column], people: People) -> Tensor:
+    features = design(tuple(columns), people.values, people.weights).clamp(-3, 3)
+    return torch.cat([features, features.square()], dim=1)
+
+
+def _span(basis: Tensor, apart_from: Tensor | None = None) -> Tensor:
+    """Orthonormal columns that span what `basis` has beyond `apart_from`."""
+    if apart_from is not None:
+        basis = basis - apart_from @ (apart_from.T @ basis)
+    directions, sizes, _ = torch.linalg.svd(basis, full_matrices=False)
+    kept: Tensor = directions[:, sizes > 1e-6 * math.sqrt(len(basis))]
+    return kept
+
+
+def _dependence(rank: Tensor, span: Tensor) -> tuple[float, float, float]:
+    """How much of the noise's level or spread `span` explains: plainly, beyond chance, and the p-value."""
+    level = rank.clamp(-3, 3)
+    moments = torch.stack([level, (level - level.mean()).abs()], dim=1)
+    moments = (moments - moments.mean(0)) / moments.std(0).clamp(min=1e-9)
+    statistic, freedom = float((span.T @ moments).square().sum(0).max().nan_to_num()), span.shape[1]
+    if not freedom:
+        return 0.0, 0.0, 1.0
+    plain, beyond = (
+        math.sqrt(max(statistic - chance, 0) / len(rank)) for chance in (freedom, chdtri(freedom, 5e-4))
+    )
+    return plain, beyond, min(2 * float(chdtrc(freedom, statistic)), 1.0)
+
+
+def noise_checks(causes: Causes, people: People, ranks: Mapping[str, Tensor]) -> list[Finding]:
+    """Is each column's noise standard normal, and independent of its parents?"""
+    findings, moved, rows = [], causes.graph.descendants(causes.sensitive), len(people)
+    constant = _span(_basis((), people))
+    for name, mechanism in causes.mechanisms.items():
+        if mechanism is not causes.fitted[name] or getattr(mechanism, "constant", False):
+            continue
+        reached = torch.special.ndtr(ranks[name].sort().values)
+        shape = float((reached - (torch.arange(rows, device=reached.device) + 0.5) / rows).abs().max())
+        dependence, beyond, _ = _dependence(ranks[name], _span(_basis(mechanism.parents, people), constant))
+        fires = shape - 1.95 / math.sqrt(rows) > SHAPE_LIMIT or beyond > DEPENDENCE_LIMIT
+        findings.append(
+            {"column": name, "moved": name in moved, "shape": shape, "dependence": dependence, "fires": fires}
+        )
+    return findings
+
+
+def contradicted_edges(
+    causes: Causes, graph: Graph, people: People, ranks: Mapping[str, Tensor]
+) -> list[Finding]:
+    """Missing edges that the data call for, after Holm's correction. They point along the graph's order."""
+    tests: list[Finding] = []
+    bases = {name: _basis([people.columns[name]], people) for name in graph.columns}
+    for place, effect in enumerate(graph.columns):
+        if effect in causes.sensitive or getattr(causes.fitted[effect], "constant", False):
+            continue
+        parents = graph.parents[effect]
+        given = _span(_basis([people.columns[name] for name in parents], people))
+        targets = [ranks[effect], *_level_surprises(people, effect, parents)]
+        for cause in graph.columns[:place]:
+            if cause not in parents:
+                span = _span(bases[cause], given)
+                size, _, p_value = min(
+                    (_dependence(target, span) for target in targets), key=lambda found: found[2]
+                )
+                tests.append(
+                    {"cause": cause, "effect": effect, "size": size, "p_value": p_value * len(targets)}
+                )
+    tests.sort(key=lambda test: test["p_value"])
+    adjusted = np.maximum.accumulate(
+        [test["p_value"] * (len(tests) - place) for place, test in enumerate(tests)]
+    )
+    found = [{**test, "p_value": float(p)} for test, p in zip(tests, adjusted, strict=True) if p < 0.01]
+    return sorted((test for test in found if test["size"] > EDGE_LIMIT), key=lambda test: -test["size"])
+
+
+def _level_surprises(people: People, name: str, parents: Sequence[str]) -> list[Tensor]:
+    """One rank cannot show every shift among unordered levels, so a root's common levels are tested too."""
+    column = people.columns[name]
+    if parents or not isinstance(column, Unordered):
+        return []
+    flags = (people.values[name] == level for level in range(column.size))
+    return [flag.double() for flag in flags if flag.double().mean() > 0.05]
+
+
+def twin_detectability(
+    twins: Values, group: People, real: People, moved: Sequence[str], seed: int
+) -> Finding:
+    """Can a classifier tell a group's twins from real members of the reference group?
+
+    The groups may differ in columns that the attribute does not cause. So the finding is what the
+    moved columns add to the AUC of a classifier that has only those others.
+    """
+    values = {name: torch.cat([twins[name], real.values[name]]) for name in twins}
+    is_twin = torch.cat([torch.ones_like(group.weights), torch.zeros_like(real.weights)])
+    fold = torch.cat([folds_of(group, seed + 1), folds_of(real, seed + 1)])
+    columns = [group.columns[name] for name in twins]
+    others = [column for column in columns if column.name not in moved]
+    full, base = (
+        _cross_auc(design(tuple(used), values, is_twin), is_twin, fold, seed) for used in (columns, others)
+    )
+    chance = 3 * math.sqrt((1 / len(group) + 1 / len(real)) / 12)
+    return {"auc": full, "baseline": base, "fires": full - max(base, 0.5) - chance > AUC_LIMIT}
+
+
+def _cross_auc(features: Tensor, label: Tensor, fold: Tensor, seed: int) -> float:
+    """Ridge regression on the features and random bends of them, each half scored by the other."""
+    mix = torch.randn(features.shape[1], 96, generator=generator(seed, "classifier"), device="cpu").to(
+        features
+    )
+    features = torch.cat([features, (features @ mix * 2 / features.norm(dim=1).mean()).tanh()], dim=1)
+    ridge, areas = 10 * torch.diag(torch.ones_like(features[0])), []
+    for held in (fold == 0, fold == 1):
+        seen = features[~held] - features[~held].mean(0)
+        scores = features[held] @ torch.linalg.solve(seen.T @ seen + ridge, seen.T @ label[~held])
+        twin, real = scores[label[held] == 1].contiguous(), scores[label[held] == 0].sort().values
+        beaten = torch.searchsorted(real, twin) + torch.searchsorted(real, twin, right=True)
+        areas.append(float((beaten / (2 * len(real))).mean().nan_to_num(0.5)))
+    return sum(areas) / 2

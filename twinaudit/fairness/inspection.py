@@ -1,0 +1,68 @@
+"""Run the diagnostics on an audit's groups, and say which of them cast doubt on its twins."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from twinaudit.causal import diagnostics
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import People
+from twinaudit.fairness.census import Census, within
+from twinaudit.fairness.verdict import Doubt
+
+EXTRAPOLATED_LIMIT = 0.1
+
+_ROWS = 20_000
+_CLASSIFIER_MINIMUM = 30
+
+
+def diagnose(
+    causes: Causes, halves: Sequence[Causes], graph: Graph, sample: People, census: Census
+) -> dict[str, Any]:
+    people = sample.take(torch.arange(min(len(sample), _ROWS), device=sample.keys.device))
+    ranks = diagnostics.HeldOut(halves, people).ranks()
+    balanced, classifier = census.sample(sample, _ROWS), []
+    for group in census.compared:
+        reference = census.reference_of(group.contrast)
+        if group.contrast is None or reference is None or min(group.n, reference.n) < _CLASSIFIER_MINIMUM:
+            continue
+        to = census.contrasts[group.contrast]
+        members, real = (balanced.take(within(balanced, each.cells)) for each in (group, reference))
+        twins = diagnostics.HeldOut(halves, members).twins(causes.setting(to))
+        found = diagnostics.twin_detectability(
+            twins, members, real, causes.graph.descendants(to), causes.seed
+        )
+        classifier.append({"group": group.levels, **found})
+    return {
+        "rows": len(people),
+        "noise": diagnostics.noise_checks(causes, people, ranks),
+        "missing_edges": diagnostics.contradicted_edges(causes, graph, people, ranks),
+        "classifier": classifier,
+    }
+
+
+def doubts_from(found: Mapping[str, Any]) -> list[Doubt]:
+    """A contradicted edge is no doubt in itself: it is one if adding it changes the finding."""
+    doubts = [
+        Doubt(f'The mechanism of "{check["column"]}" fits badly, so the twins cannot be trusted.')
+        for check in found["noise"]
+        if check["fires"] and check["moved"]
+    ]
+    doubts += [
+        Doubt(
+            "A classifier can tell this group's twins from real members of the reference group.",
+            check["group"],
+        )
+        for check in found["classifier"]
+        if check["fires"]
+    ]
+    doubts += [
+        Doubt(
+            f"{check['share']:.0%} of this group have no counterpart in the reference group.", check["group"]
+        )
+        for check in found["overlap"]
+        if check["fires"]
+    ]
+    return doubts

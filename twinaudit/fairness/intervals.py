@@ -1,0 +1,85 @@
+"""An estimate, and its interval at any level of confidence."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from scipy.special import stdtrit
+from torch import Tensor
+
+Form = Literal["plain", "share", "ratio"]
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float | None
+    error: float | None = None  # the standard error; of the logarithm, for a ratio
+    freedom: int = 1000
+    form: Form = "plain"
+    count: float = 0.0  # how many people a share is a share of
+
+    @classmethod
+    def of(cls, value: Tensor, resampled: Tensor, form: Form = "plain", count: float = 0.0) -> "Estimate":
+        if not value.isfinite():
+            return cls(None)
+        error = float((resampled.log() if form == "ratio" else resampled).std())
+        return cls(float(value), error if math.isfinite(error) else None, len(resampled) - 1, form, count)
+
+    def interval(self, level: float = 0.95) -> Interval | None:
+        if self.value is None or self.error is None:
+            return None
+        reach = float(stdtrit(self.freedom, (1 + level) / 2))
+        if self.form == "share":
+            return self._wilson(min(max(self.value, 0.0), 1.0), self.error, reach)
+        if self.form == "ratio":
+            factor = math.exp(min(reach * self.error, 50))
+            return self.value / factor, self.value * factor
+        return self.value - reach * self.error, self.value + reach * self.error
+
+    def _wilson(self, share: float, error: float, reach: float) -> Interval:
+        """With as many people as the error implies. A share of 0 or 1 shows no error, yet is not certain."""
+        variance = share * (1 - share)
+        count = variance / error**2 if variance > 1e-12 and error > 0 else max(self.count, 1.0)
+        centre = (share + reach**2 / (2 * count)) / (1 + reach**2 / count)
+        half = reach * math.sqrt(variance / count + (reach / (2 * count)) ** 2) / (1 + reach**2 / count)
+        return max(min(centre - half, share), 0.0), min(max(centre + half, share), 1.0)
+
+
+@dataclass(frozen=True)
+class ImpactRatio:
+    """A rate over the highest rate. Which group is truly the highest is itself uncertain."""
+
+    rate: Estimate
+    rivals: list[Estimate]  # of the other groups that are large enough to set the bar
+    eligible: bool  # whether this group is large enough too
+
+    @property
+    def value(self) -> float | None:
+        highest = max(
+            (rate.value or 0.0 for rate in [*self.rivals, *[self.rate] * self.eligible]), default=0.0
+        )
+        return self.rate.value / highest if highest and self.rate.value is not None else None
+
+    def interval(self, level: float = 0.95) -> Interval | None:
+        if self.value is None or not self.rivals:
+            return None
+        ends = [_ratio_interval(self.rate, rival, level) for rival in self.rivals]
+        low, high = (min(*side, 1.0 if self.eligible else math.inf) for side in zip(*ends, strict=True))
+        return (low, high) if math.isfinite(high) else None
+
+
+def _ratio_interval(top: Estimate, bottom: Estimate, level: float) -> Interval:
+    """Solve top − ratio × bottom = 0 at each end, combining the two rates' own intervals (MOVER)."""
+    above, below = top.value or 0.0, bottom.value or 0.0
+    (top_low, top_high), (bottom_low, bottom_high) = (
+        rate.interval(level) or (0.0, 1.0) for rate in (top, bottom)
+    )
+
+    def root(top_end: float, bottom_end: float) -> float:
+        product = top_end * (2 * above - top_end) * bottom_end * (2 * below - bottom_end)
+        return above * below + math.sqrt(max((above * below) ** 2 - product, 0.0))
+
+    lower, scale = root(top_low, bottom_high), bottom_low * (2 * below - bottom_low)
+    low = top_low * (2 * above - top_low) / lower if lower > 0 else 0.0
+    return low, root(top_high, bottom_low) / scale if scale > 0 else math.inf

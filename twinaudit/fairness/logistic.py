@@ -1,0 +1,104 @@
+"""The baseline scorer: a logistic regression on the favourable outcome, stored as plain numbers."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+from scipy.special import expit
+
+from twinaudit.causal.columns import Floats
+from twinaudit.causal.levels import MAX_LEVELS
+from twinaudit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Logistic:
+    # Per column: its name, then its levels or its centre and spread. A gap is a level, or a flag.
+    terms: list[dict[str, Any]]
+    coefficients: list[float]
+
+    @classmethod
+    def fit(
+        cls, table: pd.DataFrame, columns: Sequence[str], favourable: Floats, weights: Floats
+    ) -> "Logistic":
+        from statsmodels.genmod import families, generalized_linear_model  # slow to import
+        from statsmodels.tools.sm_exceptions import ModelWarning
+
+        known = ~np.isnan(favourable)
+        if len(np.unique(favourable[known])) < 2:
+            raise InputError(
+                "A logistic model needs both favourable and unfavourable outcomes among the audited rows."
+            )
+        blank = cls([_term(table.loc[known, name]) for name in columns], [])
+        model = generalized_linear_model.GLM(
+            favourable[known],
+            blank._design(table[known]),
+            family=families.Binomial(),
+            var_weights=weights[known] / weights[known].mean(),
+        )
+        with warnings.catch_warnings(), np.errstate(over="ignore"):
+            # A rare level with one outcome has no finite coefficient, but its scores still settle.
+            warnings.simplefilter("ignore", ModelWarning)
+            return replace(blank, coefficients=model.fit(maxiter=30, wls_method="pinv").params.tolist())
+
+    def __call__(self, table: pd.DataFrame) -> Floats:
+        total, used = np.full(len(table), self.coefficients[0]), 1
+        for term in self.terms:
+            values = table[term["column"]]
+            if "levels" in term:
+                own = np.array([0.0, *self.coefficients[used : used + len(term["levels"]) - 1]])
+                total += own[_positions(values, term["levels"])]
+                used += len(own) - 1
+            else:
+                features = _numeric_features(values, term)
+                total += features @ self.coefficients[used : used + features.shape[1]]
+                used += features.shape[1]
+        return np.asarray(expit(total))
+
+    def _design(self, table: pd.DataFrame) -> Floats:
+        parts = [np.ones((len(table), 1))]
+        for term in self.terms:
+            values = table[term["column"]]
+            if "levels" in term:
+                parts.append(np.eye(len(term["levels"]))[_positions(values, term["levels"]), 1:])
+            else:
+                parts.append(_numeric_features(values, term))
+        return np.hstack(parts)
+
+
+def _term(values: pd.Series) -> dict[str, Any]:
+    if pd.api.types.is_numeric_dtype(values):
+        numbers = values.to_numpy(float, na_value=np.nan)
+        known = numbers[~np.isnan(numbers)]
+        centre, spread = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
+        return {
+            "column": values.name,
+            "centre": centre,
+            "spread": spread or 1.0,
+            "gaps": len(known) < len(numbers),
+        }
+    counts = values.value_counts(dropna=False)
+    levels = [None if pd.isna(level) else str(level) for level in counts.index[counts > 0]]
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f'The column "{values.name}" has {len(levels):,} levels, and a logistic model takes at most {MAX_LEVELS}.'
+        )
+    return {"column": values.name, "levels": levels}
+
+
+def _positions(values: pd.Series, levels: list[str | None]) -> npt.NDArray[np.intp]:
+    """A level that the fit never saw counts as the commonest."""
+    found, distinct = pd.factorize(values)
+    place = {level: position for position, level in enumerate(levels)}
+    return np.array([*(place.get(str(level), 0) for level in distinct), place.get(None, 0)], dtype=np.intp)[
+        found
+    ]
+
+
+def _numeric_features(values: pd.Series, term: dict[str, Any]) -> Floats:
+    scaled = (values.to_numpy(float, na_value=np.nan) - term["centre"]) / term["spread"]
+    return np.column_stack([np.nan_to_num(scaled), *([np.isnan(scaled)] if term["gaps"] else [])])

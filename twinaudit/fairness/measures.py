@@ -1,0 +1,154 @@
+"""The measures, each a formula on a group's totals. The positive class is the favourable one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.levels import Level
+from twinaudit.fairness.census import Census, Group
+from twinaudit.fairness.intervals import Estimate, Form, ImpactRatio
+from twinaudit.fairness.scoring import Scale
+from twinaudit.fairness.tally import Tally, under
+
+Totals = Mapping[str, Tensor]
+
+_FORMS: dict[str, Form] = {
+    **dict.fromkeys(("selection_rate", "above_median", "tpr", "fpr", "precision"), "share"),
+    **dict.fromkeys(("flip_rate", "flip_up", "flip_down"), "share"),
+    **dict.fromkeys(("class_balance", "rmse"), "ratio"),
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    model: str
+    group: dict[str, Level]
+    method: str | None
+    measure: str
+    estimate: Estimate | ImpactRatio
+    n: int
+
+    def row(self) -> dict[str, Any]:
+        low, high = self.estimate.interval() or (None, None)
+        names = {"model": self.model, "group": self.group, "method": self.method, "measure": self.measure}
+        return {**names, "value": self.estimate.value, "low": low, "high": high, "n": self.n}
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Measure":
+        stored = state["estimate"]
+        if "rivals" not in stored:
+            return cls(**{**state, "estimate": Estimate(**stored)})
+        rivals = [Estimate(**rival) for rival in stored["rivals"]]
+        return cls(
+            **{**state, "estimate": ImpactRatio(Estimate(**stored["rate"]), rivals, stored["eligible"])}
+        )
+
+
+def group_formulas(actual: Totals, scale: Scale, classes: bool) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each measure's numerator and denominator. `classes` says that the outcome is favourable or not."""
+    found = {
+        "mean_score": (scale.sign * actual["score"], actual["weight"]),
+        "above_median": (actual["above_median"], actual["weight"]),
+    }
+    if "accepted" in actual:
+        found["selection_rate"] = (actual["accepted"], actual["weight"])
+    if classes and "accepted" in actual:
+        found["tpr"] = (actual["good_accepted"], actual["good"])
+        found["fpr"] = (actual["bad_accepted"], _rest(actual["known"], actual["good"]))
+        found["precision"] = (actual["good_accepted"], actual["good_accepted"] + actual["bad_accepted"])
+    if classes and scale.probability:
+        found["calibration"] = (actual["chance"] - actual["good"], actual["known"])
+    if not classes and "known" in actual:
+        found["rmse"] = (actual["squared"].sqrt(), actual["known"].sqrt())
+    return found
+
+
+def twin_formulas(actual: Totals, twin: Totals, classes: bool) -> dict[str, Tensor]:
+    found = {"cdp": twin["change"] / actual["weight"]}
+    if "up" in twin:
+        up, down = twin["up"] / actual["weight"], twin["down"] / actual["weight"]
+        found |= {"flip_rate": up + down, "flip_up": up, "flip_down": down}
+    if classes and "up" in twin:
+        good, bad = actual["good"], _rest(actual["known"], actual["good"])
+        fnr, fpr = _rest(good, actual["good_accepted"]) / good, actual["bad_accepted"] / bad
+        twin_fnr = _rest(good, actual["good_accepted"] + twin["good_accepted"]) / good
+        twin_fpr = fpr + twin["bad_accepted"] / bad
+        found["equal_opportunity"] = twin["good_accepted"] / good
+        found["class_balance"] = twin_fnr / fnr
+        found["equal_treatment"] = twin_fpr / twin_fnr - fpr / fnr
+    return found
+
+
+def _rest(whole: Tensor, part: Tensor) -> Tensor:
+    """Rounding must not turn "nobody" into a tiny number that a ratio could divide by."""
+    return torch.where(whole - part > 1e-11 * whole, whole - part, 0.0)
+
+
+def group_measures(
+    tally: Tally, census: Census, index: int, model: str, scale: Scale, classes: bool, min_group: int
+) -> list[Measure]:
+    """The measures that use no twins."""
+    measures, rates = [], {}
+    for group in census.groups:
+        actual = under(tally, f"{index}/actual/", group.cells)
+        for name, (top, bottom) in group_formulas(actual, scale, classes).items():
+            count, ratio = group.n * float(bottom[0] / actual["weight"][0]), top / bottom
+            estimate = Estimate.of(ratio[0], ratio[1:], _FORMS.get(name, "plain"), count)
+            measures.append(Measure(model, group.levels, None, name, estimate, group.n))
+            if name == "selection_rate" and group.levels:
+                rates[group] = estimate
+        if classes:
+            shape = under(tally, f"{index}/shape/", group.cells)
+            auc = _auc(shape["good"], shape["bad"], group.n / float(actual["weight"][0]))
+            measures.append(Measure(model, group.levels, None, "auc", auc, group.n))
+    for group, rate in rates.items():
+        peers = [peer for peer in rates if peer.contrast == group.contrast and peer.n >= min_group]
+        impact = ImpactRatio(rate, [rates[peer] for peer in peers if peer is not group], group in peers)
+        measures.append(Measure(model, group.levels, None, "impact_ratio", impact, group.n))
+    return measures
+
+
+def _auc(good: Tensor, bad: Tensor, people_per_weight: float) -> Estimate:
+    """From histograms over rising scores, with DeLong's standard error."""
+    if not good.sum() or not bad.sum():
+        return Estimate(None)
+    counts = [float(side.sum()) * people_per_weight for side in (good, bad)]
+    good, bad = good / good.sum(), bad / bad.sum()
+    beats, beaten_by = bad.cumsum(0) - bad / 2, 1 - good.cumsum(0) + good / 2
+    auc = good @ beats
+    variance = good @ (beats - auc) ** 2 / counts[0] + bad @ (beaten_by - auc) ** 2 / counts[1]
+    return Estimate(float(auc), float(variance.sqrt()), form="share", count=min(counts))
+
+
+def twin_values(tally: Tally, group: Group, index: int, label: str, classes: bool) -> dict[str, Tensor]:
+    twin = under(tally, f"{index}/{label}/{group.contrast}/", group.cells)
+    return twin_formulas(under(tally, f"{index}/actual/", group.cells), twin, classes) if twin else {}
+
+
+def refit_effects(
+    tally: Tally, group: Group, index: int, labels: Sequence[str], classes: bool
+) -> dict[str, Tensor]:
+    """How far each replicate's mechanisms move each measure, with the rows weighted as in that replicate."""
+    main = twin_values(tally, group, index, "main", classes)
+    each = [twin_values(tally, group, index, label, classes) for label in labels]
+    return {
+        name: torch.stack([values[name][place] - main[name][place] for place, values in enumerate(each, 1)])
+        for name in (main if labels else ())
+    }
+
+
+def twin_estimates(values: Totals, refits: Totals, n: int) -> dict[str, Estimate]:
+    """Rows and mechanisms vary together in a replicate, so their errors may cancel or add as they really do."""
+    estimates = {}
+    for name, value in values.items():
+        resampled, effect = value[1:], refits.get(name)
+        if effect is not None and effect.any():
+            resampled = resampled[: len(effect)] + effect
+        estimates[name] = Estimate.of(value[0], resampled, _FORMS.get(name, "plain"), n)
+    return estimates

@@ -1,0 +1,59 @@
+"""Columns outside the graph pass into twins unchanged, which can hide a proxy. Find them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import chdtrc
+
+from twinaudit.causal.luck import generator
+from twinaudit.causal.people import People
+from twinaudit.fairness.census import BOOKKEEPING
+from twinaudit.fairness.scoring import Scorer
+
+_ROWS = 5000
+_ASSOCIATED = 0.05  # Cohen's w, which is like a correlation
+
+
+def outside_columns(
+    scorer: Scorer, people: People, graph: Sequence[str], sensitive: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Those that the scorer uses, since shuffling them changes its scores, and their tie to the attribute."""
+    some = people.take(torch.arange(min(len(people), _ROWS), device=people.keys.device))
+    scores = scorer.score(some, some.values)
+    order = torch.randperm(len(some), generator=generator(scorer.seed, "proxies"), device="cpu").numpy()
+    found = []
+    for name in people.table.columns.difference([*graph, *BOOKKEEPING], sort=False):
+        table = some.table.copy(deep=False)
+        table[name] = table[name].iloc[order].set_axis(table.index)
+        if not torch.allclose(
+            scorer.score(replace(some, table=table), some.values), scores, rtol=1e-6, atol=1e-9
+        ):
+            ties = [
+                _association(people.table[name], people.values[column].cpu().numpy()) for column in sensitive
+            ]
+            associated = any(size >= _ASSOCIATED and p_value < 0.001 for size, p_value in ties)
+            found.append(
+                {"column": name, "association": max(size for size, _ in ties), "associated": associated}
+            )
+    return found
+
+
+def _association(values: pd.Series, group: np.ndarray) -> tuple[float, float]:
+    """Cohen's w, less what chance alone gives, and the p-value of independence."""
+    if pd.api.types.is_numeric_dtype(values) and values.nunique() > 10:
+        values = values.rank(pct=True, method="min").mul(10).round()
+    counts = pd.crosstab(pd.factorize(values)[0], group).to_numpy()
+    if min(counts.shape) < 2:
+        return 0.0, 1.0
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    statistic, freedom = (
+        ((counts - expected) ** 2 / expected).sum(),
+        (counts.shape[0] - 1) * (counts.shape[1] - 1),
+    )
+    return float(np.sqrt(min(max(statistic - freedom, 0) / counts.sum(), 1))), float(
+        chdtrc(freedom, statistic)
+    )

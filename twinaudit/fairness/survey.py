@@ -1,0 +1,150 @@
+"""Everything that the measures need from a set of people, as totals that add up over blocks.
+
+Names in a tally run `scorer/actual/quantity` and `scorer/method/contrast/quantity`, with scorers
+and contrasts by number, so that users' own names never have to be parsed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.mechanisms import Values
+from twinaudit.causal.model import Causes, intervened
+from twinaudit.causal.people import People
+from twinaudit.fairness import comparison
+from twinaudit.fairness.census import Census, cells_of, outcomes_of
+from twinaudit.fairness.comparison import DENSITY_BINS, Quantities, TwinMaker, density_bins
+from twinaudit.fairness.scoring import Scorer
+from twinaudit.fairness.tally import RESAMPLES, Tallier, Tally
+
+_RANK_SLOTS = 2_000_000  # cells times steps of the score, above which the AUC merges neighbouring steps
+
+
+def steps_of(causes: Causes, set_columns: Sequence[str]) -> list[list[str]]:
+    """The order of the split: the attribute itself, then each column that it moves, causes first."""
+    return [list(set_columns), *([name] for name in causes.graph.descendants(set_columns))]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    people: People
+    census: Census
+    causes: Causes
+    scorers: Sequence[Scorer]
+    draws: int
+    resamples: int = RESAMPLES
+
+    @cached_property
+    def scores(self) -> list[Tensor]:
+        return [scorer.score(self.people, self.people.values) for scorer in self.scorers]
+
+    @cached_property
+    def tallier(self) -> Tallier:
+        return Tallier(self.people, len(self.census.cells), self.causes.seed, self.resamples)
+
+    def actual(self) -> Tally:
+        tally = {"people": self.count(torch.ones_like(self.people.weights))}
+        for index, (scorer, scores) in enumerate(zip(self.scorers, self.scores, strict=True)):
+            tally |= self.tallier.totals(
+                comparison.actual_quantities(scorer, self.people, scores), f"{index}/actual/"
+            )
+        return tally
+
+    def count(self, flags: Tensor) -> Tensor:
+        """Per cell, in people rather than weight."""
+        return self.people.weights.new_zeros(len(self.census.cells)).index_add_(
+            0, cells_of(self.people), flags.double()
+        )
+
+    def shapes(self) -> Tally:
+        """Histograms of the actual scores: coarse for the densities, and fine by outcome for the AUC."""
+        tally, outcome = {}, outcomes_of(self.people)
+        for index, (scorer, scores) in enumerate(zip(self.scorers, self.scores, strict=True)):
+            tally[f"{index}/shape/density"] = self.tallier.histogram(
+                density_bins(scorer, scores), DENSITY_BINS
+            )
+            if outcome is not None:
+                steps = scores.new_tensor(scorer.scale.steps)
+                steps = steps[:: 1 + len(steps) * len(self.census.cells) // _RANK_SLOTS].contiguous()
+                rank = torch.searchsorted(steps, scores)
+                for name, value in (("good", 1), ("bad", 0)):
+                    tally[f"{index}/shape/{name}"] = self.tallier.histogram(
+                        rank, len(steps) + 1, outcome == value
+                    )
+        return tally
+
+    def transported(self, contrast: int, twins: TwinMaker) -> tuple[Tally, list[Quantities]]:
+        """The audit's own twins, which `twins` gives for the moved people, with the split and densities."""
+        to, moved = self.census.contrasts[contrast], self.census.moved(self.people, contrast)
+        draws = self._draws(self.causes, contrast)
+        on_moved = Tallier(self.people.take(moved), len(self.census.cells), self.causes.seed, 0)
+        tally: Tally = {}
+
+        def watch(index: int, scores: Tensor) -> None:
+            name = f"{index}/shape/{contrast}/twin"
+            counts = on_moved.histogram(
+                density_bins(self.scorers[index], scores), DENSITY_BINS, 1 / len(draws)
+            )
+            tally[name] = tally[name] + counts if name in tally else counts
+
+        found = self._compare(moved, twins, draws, steps=steps_of(self.causes, list(to)), watch=watch)
+        released = replace(self.causes, resolving=())
+        if set(released.graph.descendants(to)) & set(self.causes.resolving):
+            tally |= self.under(released, contrast, "released")
+        return tally | self._totals(found, "transport", contrast), found
+
+    def under(self, causes: Causes, contrast: int, label: str) -> Tally:
+        """The twins that other mechanisms would give."""
+        moved = self.census.moved(self.people, contrast)
+        twins = partial(
+            causes.twins, self.people.take(moved), causes.setting(self.census.contrasts[contrast])
+        )
+        return self._totals(self._compare(moved, twins, self._draws(causes, contrast)), label, contrast)
+
+    def with_scorers(self, scorers: Sequence[Scorer]) -> "Survey":
+        """For scorers that give the people themselves the same scores, and differ only on twins."""
+        survey = replace(self, scorers=scorers)
+        vars(survey).update(scores=self.scores, tallier=self.tallier)
+        return survey
+
+    def naive(self, contrast: int) -> Tally:
+        """Only the attribute changes."""
+        moved = self.census.moved(self.people, contrast)
+        values = intervened(
+            self.people.take(moved).values, self.causes.setting(self.census.contrasts[contrast])
+        )
+        return self._totals(
+            self._compare(moved, lambda _: values, self._draws(None, contrast)), "naive", contrast
+        )
+
+    def matched(self, contrast: int, twins: Sequence[Values], label: str) -> Tally:
+        """Twins that were found some other way, one set per draw."""
+        moved = self.census.moved(self.people, contrast)
+        return self._totals(
+            self._compare(moved, lambda draw: twins[draw or 0], range(len(twins))), label, contrast
+        )
+
+    def _draws(self, causes: Causes | None, contrast: int) -> Sequence[int | None]:
+        random = causes is not None and comparison.is_random(causes, self.census.contrasts[contrast])
+        return range(self.draws) if random or any(scorer.random for scorer in self.scorers) else [None]
+
+    def _compare(
+        self,
+        moved: Tensor,
+        twins: TwinMaker,
+        draws: Sequence[int | None],
+        steps: Sequence[Sequence[str]] = (),
+        watch: comparison.Watch | None = None,
+    ) -> list[Quantities]:
+        actual = [scores[moved] for scores in self.scores]
+        found = comparison.compare(self.scorers, self.people.take(moved), actual, twins, draws, steps, watch)
+        return [comparison.spread_out(quantities, moved) for quantities in found]
+
+    def _totals(self, found: list[Quantities], label: str, contrast: int) -> Tally:
+        tally: Tally = {}
+        for index, quantities in enumerate(found):
+            tally |= self.tallier.totals(quantities, f"{index}/{label}/{contrast}/")
+        return tally
