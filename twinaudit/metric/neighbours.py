@@ -1,0 +1,64 @@
+"""Comparable real people: for someone refused, the nearest member of another group who was accepted."""
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from twinaudit.causal.columns import Floats, Unordered
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import People
+from twinaudit.metric.learned import Learned
+
+_CANDIDATES = 8
+_EXACT_UP_TO = 6  # coordinates; in more, an exact k-d tree visits most of its points
+
+Positions = npt.NDArray[np.intp]
+
+
+def comparable_people(
+    causes: Causes, net: Learned, people: People, accepted: Tensor, cell: Tensor
+) -> pd.DataFrame:
+    """One row per refused person who has a counterpart, nearest first.
+
+    `refused` and `accepted` are positions among `people`, `distance` is the model's own, and `differs`
+    lists the unordered columns, which add no distance, that the two do not share.
+    """
+    embedded = net.coordinates(people.values).cpu().numpy()
+    exact = causes.coordinates(causes.encode(people)).cpu().numpy()
+    passed, cells = accepted.cpu().numpy(), cell.cpu().numpy()
+    other, distance = np.zeros(len(people), np.intp), np.full(len(people), np.inf)
+    for own in np.unique(cells[~passed]):
+        refused, pool = np.flatnonzero(~passed & (cells == own)), np.flatnonzero(passed & (cells != own))
+        if len(pool):
+            candidates = pool[_retrieve(embedded[pool], embedded[refused])]
+            lengths = np.linalg.norm(exact[candidates] - exact[refused, None], axis=2)
+            other[refused] = candidates[np.arange(len(refused)), lengths.argmin(1)]
+            distance[refused] = lengths.min(1)
+    found = distance.argsort(kind="stable")[: np.isfinite(distance).sum()]
+    return pd.DataFrame(
+        {
+            "refused": found,
+            "accepted": other[found],
+            "distance": distance[found],
+            "differs": _differing(causes, people, found, other[found]),
+        }
+    )
+
+
+def _retrieve(pool: Floats, wanted: Floats) -> Positions:
+    # Discrete tables repeat rows, and copies of one row must not crowd out the other candidates.
+    distinct, first = np.unique(pool, axis=0, return_index=True)
+    ranks = list(range(1, min(_CANDIDATES, len(distinct)) + 1))
+    _, nearest = KDTree(distinct).query(wanted, ranks, eps=0 if pool.shape[1] <= _EXACT_UP_TO else 1)
+    return np.asarray(first[nearest])
+
+
+def _differing(causes: Causes, people: People, left: Positions, right: Positions) -> pd.Series:
+    listed = pd.Series([""] * len(left), dtype="str")
+    for name, column in causes.columns.items():
+        if isinstance(column, Unordered) and name not in causes.sensitive:
+            codes = people.values[name].cpu().numpy()
+            listed = listed.mask(codes[left] != codes[right], listed + f", {name}")
+    return listed.str.removeprefix(", ")

@@ -1,0 +1,129 @@
+"""Individual fairness: search each person's PCP ball for another decision or a distant score."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import People
+from twinaudit.metric.ball import directions
+from twinaudit.metric.centres import Centres
+from twinaudit.metric.hunt import Hunt, Judge
+
+__all__ = ["BallFindings", "Judge", "search_ball"]
+
+_REACH = 2 * (1 - 1e-9)  # in radii; just short, so that half of it rounds to inside the radius
+_RANDOM_LINES = 16  # per person, shared out among their centres
+
+
+@dataclass(frozen=True, eq=False)
+class BallFindings:
+    """One number per person. A radius is 0 if a twin flips, and infinite if nothing was found.
+
+    A witness is a row of the table's own columns, with `_finding` ("flip", "own_flip", or "change"
+    by more than epsilon), `_position` among the people, `_distance`, `_score`, `_witness_score` and
+    its `_noise_NAME`.
+    """
+
+    flip_radius: Tensor | None  # to the nearest changed decision, out to two radii; None with no decisions
+    own_flip_radius: Tensor | None  # the same, within the person's own group
+    score_change: Tensor  # the largest within one radius
+    lipschitz: Tensor  # the largest score change per unit of distance, over steps of one and two radii
+    witnesses: pd.DataFrame
+
+
+def search_ball(
+    causes: Causes,
+    people: People,
+    scorers: Mapping[str, Judge],
+    settings: Sequence[Mapping[str, float]],
+    radius: float,
+    epsilon: float,
+    draw: int | None = 0,
+) -> dict[str, BallFindings]:
+    """The ball spans each person's own levels and the sensitive codes of `settings`."""
+    centres = Centres.of(causes, people, settings, draw)
+    hunts = {name: Hunt(centres, judge, radius, draw) for name, judge in scorers.items()}
+    if causes.ranked and radius > 0:
+        everywhere = torch.arange(len(centres), device=centres.person.device)
+        for direction, along_axis in _lines(centres, max(2, _RANDOM_LINES // max(len(settings), 1)), draw):
+            for step in (direction * _REACH * radius, direction * -_REACH * radius):
+                probe = centres.around(everywhere, step)
+                for hunt in hunts.values():
+                    hunt.see(step, probe, along_axis=along_axis)
+        for hunt in hunts.values():
+            hunt.finish(_REACH * radius)
+    return {name: _findings(centres, hunts[name], judge, epsilon) for name, judge in scorers.items()}
+
+
+def _lines(centres: Centres, random: int, draw: int | None) -> Iterator[tuple[Tensor, bool]]:
+    """Each column's axis, then random directions, for changes that take two columns at once."""
+    width, keys = len(centres.causes.ranked), centres.people.keys[centres.person]
+    for axis in torch.eye(width, device=keys.device, dtype=torch.float64):
+        yield axis.expand(len(centres), -1), True
+    for line in range(random if width > 1 else 0):
+        yield normalize(directions(keys, width, centres.causes.seed, "search", line, draw), dim=1), False
+
+
+def _findings(centres: Centres, hunt: Hunt, judge: Judge, epsilon: float) -> BallFindings:
+    """Every finding is decoded from its stored noise and scored again; one that fails is no finding."""
+    own = torch.arange(len(centres.people), device=centres.person.device)
+    radii, frames = [], []
+    for finding, chosen in (
+        ("flip", _holder(centres, hunt.flip, hunt.best(hunt.flip, "amin"))),
+        ("own_flip", own),
+    ):
+        chosen = chosen[hunt.flip[chosen].isfinite()]
+        frame, scores = _witnesses(centres, hunt, finding, chosen, hunt.flip_step[chosen])
+        confirmed = hunt.flips(chosen, scores)
+        frames.append(frame[confirmed.cpu().numpy()])
+        chosen = chosen[confirmed]
+        radii.append(
+            torch.full_like(hunt.flip[own], torch.inf).index_put((centres.person[chosen],), hunt.flip[chosen])
+        )
+
+    chosen = _holder(centres, hunt.change, hunt.best(hunt.change, "amax"))
+    frame, scores = _witnesses(centres, hunt, "change", chosen, hunt.change_step[chosen])
+    change = (scores - hunt.actual[own]).abs()
+    frames.append(frame[(change > epsilon).cpu().numpy()])
+    decides = judge.threshold is not None
+    return BallFindings(
+        flip_radius=torch.minimum(*radii) if decides else None,
+        own_flip_radius=radii[1] if decides else None,
+        score_change=change,
+        lipschitz=hunt.slope[own],
+        witnesses=pd.concat(frames, ignore_index=True),
+    )
+
+
+def _holder(centres: Centres, record: Tensor, best: Tensor) -> Tensor:
+    """For each person, the first of their centres that holds their best record."""
+    holders = (record == best[centres.person]).nonzero()[:, 0]
+    first = torch.arange(len(best), device=best.device)
+    return first.scatter_reduce(0, centres.person[holders], holders, "amin", include_self=False)
+
+
+def _witnesses(
+    centres: Centres, hunt: Hunt, finding: str, chosen: Tensor, step: Tensor
+) -> tuple[pd.DataFrame, Tensor]:
+    person, (values, _) = centres.person[chosen], centres.around(chosen, step)
+    scores = hunt.score(chosen, values)
+    numbers = {
+        "_position": person,
+        "_distance": step.norm(dim=1),
+        "_score": hunt.actual[chosen],
+        "_witness_score": scores,
+        **{
+            f"_noise_{name}": centres.noise[name][person, 0] + moved
+            for name, moved in zip(centres.causes.ranked, step.T, strict=True)
+        },
+    }
+    about = pd.DataFrame(
+        {"_finding": finding, **{name: part.cpu().numpy() for name, part in numbers.items()}}
+    )
+    rows = centres.people.take(person).written(values).reset_index(drop=True)
+    return pd.concat([about, rows], axis=1), scores
