@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -35,7 +36,7 @@ class Tally:
 
 
 class Census:
-    """`head_rows` audited rows are held in `head`. With `quick`, reading stops there if all is well."""
+    """`head` holds the graph's columns for `head_rows` rows. With `quick`, reading may stop there."""
 
     def __init__(self, spec: Spec, head_rows: int = 0, quick: bool = False) -> None:
         self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
@@ -76,7 +77,7 @@ class Census:
         return (selection.take(chunk) for chunk in self.survey.replay())
 
     @property
-    def rows(self) -> dict[str, object]:
+    def rows(self) -> dict[str, Any]:
         selection = self._tally.selection
         set_aside = dict(sorted(selection.set_aside.items()))
         return {"read": selection.read, "audited": self._tally.sizes.total(), "set_aside": set_aside}
@@ -94,7 +95,7 @@ class Census:
         return float(sum(self._tally.weights.values()) / self._tally.sizes.total())
 
     @property
-    def cells(self) -> list[dict[str, object]]:
+    def cells(self) -> list[dict[str, Any]]:
         weights, mean = self._tally.weights, self.mean_weight
         return [
             {"levels": self._named(cell), "n": size, "weight": float(weights[cell] / mean)}
@@ -109,8 +110,8 @@ class Census:
 
     @property
     def numeric(self) -> list[str]:
-        schema = self._tally.head[0].schema
-        return [field.name for field in schema if is_number(field.type) or pa.types.is_boolean(field.type)]
+        kinds = {name: self.schema.field(name).type for name in self.survey.columns}
+        return [name for name, kind in kinds.items() if is_number(kind) or pa.types.is_boolean(kind)]
 
     @property
     def head(self) -> pd.DataFrame:
@@ -146,8 +147,9 @@ class Census:
 
     def _add(self, selected: Selected) -> None:
         tally, table, spec = self._tally, selected.chunk.table, self.spec
-        if not tally.head or tally.sizes.total() < self._head_rows:
-            tally.head.append(table if self._head_rows else table.slice(0, 0))
+        self.schema = table.schema
+        if tally.sizes.total() < self._head_rows:
+            tally.head.append(table.select(self._nodes))
         if len(tally.sizes.keys() | set(selected.cells)) > MAX_GROUPS:
             names = " and ".join(f'"{name}"' for name in spec.sensitive)
             raise InputError(
@@ -170,7 +172,7 @@ class Census:
                 levels |= dict.fromkeys(table[name].filter(~missing).unique()[: MAX_LEVELS + 1].to_pylist())
                 if len(levels) > MAX_LEVELS:
                     raise InputError(
-                        f'The column "{name}" has more than {MAX_LEVELS} levels, which is the limit. If it is '
+                        f'The column "{name}" has over {MAX_LEVELS} levels, which is the limit. If it is '
                         "an id, take it out of the graph; otherwise merge its rare levels."
                     )
         if spec.data.id:
@@ -250,8 +252,8 @@ class Census:
                     f"{n:,} of {self._tally.sizes[cell]:,} {' '.join(map(str, self._named(cell).values()))}"
                     for cell, n in Counter({cell: counts[cell] for cell in self.sizes}).most_common(12)
                 )
-                scope = "" if self.complete else f" of the first {self.survey.rows:,}"
-                problem = f'The column "{name}" is missing in {counts.total():,} rows{scope}'
+                scope = f"of {'' if self.complete else 'the first '}{self._tally.sizes.total():,} rows"
+                problem = f'The column "{name}" is missing in {counts.total():,} {scope}'
                 row = self._tally.first_gap[name]
                 advice = f"first in row {row:,}. Set data.missing to set_aside or own_value."
                 raise InputError(f"{problem} ({groups}), {advice}", f"{problem}, {advice}")

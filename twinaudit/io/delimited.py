@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import TextIO
 
@@ -39,7 +39,7 @@ class Delimited:
             )
         head[0] = head[0].removeprefix("\ufeff")
         separators = [options.separator] if options.separator else _SEPARATORS
-        readings = {separator: [_cells(line, separator) for line in head] for separator in separators}
+        readings = {separator: _records(head, separator) for separator in separators}
         self._layout: Layout = find_layout(readings, options, expected)
         self.columns = self._layout.names
 
@@ -48,22 +48,19 @@ class Delimited:
             done = self._layout.skip
             for _ in range(done):
                 file.readline()
-            while lines := file.readlines(CHUNK_CHARACTERS):
-                if done == 0:
-                    lines[0] = lines[0].removeprefix("\ufeff")
-                if (table := self._plain(lines)) is not None:
-                    yield Chunk(table, np.arange(done + 1, done + 1 + len(lines)))
-                    done += len(lines)
+            while text := file.read(CHUNK_CHARACTERS) + file.readline():
+                text = text if done else text.removeprefix("\ufeff")
+                if (table := self._plain(text.encode())) is not None:
+                    yield Chunk(table, np.arange(done + 1, done + 1 + len(table)))
+                    done += len(table)
                 else:
-                    chunk, done = self._irregular(lines, file, done)
+                    chunk, done = self._irregular(io.StringIO(text, newline="").readlines(), file, done)
                     yield chunk
 
-    def _plain(self, lines: list[str]) -> pa.Table | None:
-        """Arrow is ten times as fast as `csv`, but knows no spaces before quotes and no line numbers."""
-        separator, content = self._layout.separator, "".join(lines).encode()
-        if separator == " " or lines[-1].count('"') % 2:
-            return None
-        if b'"' in content and re.search(rb'(?:^|[\r\n%b]) +"' % re.escape(separator.encode()), content):
+    def _plain(self, content: bytes) -> pa.Table | None:
+        """Arrow is far faster than `csv`, but knows no spaces before quotes and no line numbers."""
+        separator, quoted = self._layout.separator, b'"' in content
+        if separator == " " or (quoted and _has_spaced_quote(content, separator)):
             return None
         try:
             table = pyarrow.csv.read_csv(
@@ -76,15 +73,14 @@ class Delimited:
             )
         except pa.ArrowInvalid:
             return None
-        return table if len(table) == len(lines) else None
+        if quoted and (len(lines := content.splitlines()) != len(table) or lines[-1].count(b'"') % 2):
+            return None  # a quote runs over the end of a line
+        return table
 
     def _irregular(self, lines: list[str], rest: TextIO, done: int) -> tuple[Chunk, int]:
         """Read `lines`, and as many more as it takes to close a quote."""
         separator, width = self._layout.separator, len(self.columns)
-        source = chain(lines, rest)
-        reader = csv.reader(
-            (line.strip(" ") for line in source), delimiter=separator, skipinitialspace=True, strict=True
-        )
+        reader = csv.reader(chain(lines, rest), delimiter=separator, skipinitialspace=True, strict=True)
         rows, numbers = [], []
         while reader.line_num < len(lines):
             number = done + reader.line_num + 1
@@ -119,8 +115,21 @@ class Delimited:
         )
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line.strip(" \r\n")], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
-        return []
+def _records(lines: list[str], separator: str) -> list[list[str]]:
+    """The cells of the row that ends on each line."""
+    rows: list[list[str]] = [[] for _ in lines]
+    reader = csv.reader(map(_unpadded, lines), delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # the wrong separator can make one huge cell
+        for cells in reader:
+            rows[reader.line_num - 1] = cells
+    return rows
+
+
+def _unpadded(line: str) -> str:
+    content = line.rstrip("\r\n")
+    return content.strip(" ") + line[len(content) :]
+
+
+def _has_spaced_quote(content: bytes, separator: str) -> bool:
+    pattern = rb'(?:^|[\r\n%b]) +"' % re.escape(separator.encode())
+    return b' "' in content and re.search(pattern, content) is not None

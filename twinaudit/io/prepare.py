@@ -82,8 +82,8 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
     census = Census(spec).count()
     survey, columns = census.survey, census.survey.columns
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
-    leveled = [name for name in columns if survey.profiles[name].is_text or name in unordered]
-    leveled += [name for name in census.head.select_dtypes("bool") if name not in leveled]
+    flags = [field.name for field in census.schema if pa.types.is_boolean(field.type)]
+    leveled = [name for name in columns if survey.profiles[name].is_text or name in (*unordered, *flags)]
     sampler = Sampler(list(census.sizes.values()), spec.seed, leveled, list(census.gaps))
     digest = hashlib.sha256()
 

@@ -1,6 +1,7 @@
 """What one column's cells mean, judged from all of them, and whether that reading is in doubt."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -27,6 +28,7 @@ _DECORATED = r"^[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'’\s\x{a0}\x{202f}]*[%$�
 _DATE = (
     r"^(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]\pL{3}[- ]\d\d(\d\d)?)([T ].*)?$"
 )
+_NOT_NUMBERS = ("decorated", "word", "date", "truth")
 _DATE_ADVICE = "which is a date or time. Turn it into a number, such as an age in years."
 
 
@@ -70,6 +72,20 @@ class Profile:
     @property
     def is_text(self) -> bool:
         return self.reading == "text" or (self.stored is not None and is_text(_values_type(self.stored)))
+
+    @property
+    def holds_dates(self) -> bool:
+        if self.stored is not None and pa.types.is_temporal(self.stored):
+            return True
+        return 2 * self.cells["date"] > self.cells.total()
+
+    @property
+    def misread_numbers(self) -> bool:
+        """Whether some cells keep a column of numbers from being read as numbers."""
+        numbers = sum(self.cells[form] for form in ("whole", "real", "code", "decorated"))
+        numeric_levels = sum(bool(re.fullmatch(r"\W?\W?\d[\d.,]*\W?", level)) for level in self.levels)
+        mostly = 2 * numbers > self.cells.total() or 2 * numeric_levels > len(self.levels)
+        return (mostly or self.said == "number") and any(self.cells[form] for form in _NOT_NUMBERS)
 
     def see(self, cells: pa.Array, rows: Numbers) -> pa.Array:
         """Learn from some cells, and return them as they are read so far."""
@@ -180,52 +196,50 @@ class Profile:
             return self._about(
                 "infinite", "which is not a finite number. Mend it, or list it under data.csv.na."
             )
-        if self.stored is not None and pa.types.is_temporal(self.stored):
-            return self._about("date", _DATE_ADVICE)
-        if not self.is_text or self.said == "category":
+        if self.is_text and self.said == "category":
             return None
-        if 2 * self.cells["date"] > self.cells.total():
+        if self.holds_dates:
             return self._about("date", _DATE_ADVICE)
-        return self._numbers_as_text()
-
-    def _numbers_as_text(self) -> str | None:
-        numbers = sum(self.cells[form] for form in ("whole", "real", "code", "decorated"))
-        numeric_levels = sum(bool(re.fullmatch(r"\W?\W?\d[\d.,]*\W?", level)) for level in self.levels)
-        mostly_numbers = 2 * numbers > self.cells.total() or 2 * numeric_levels > len(self.levels)
-        if not mostly_numbers and self.said != "number":
-            return None
-        if self.cells["decorated"]:
-            if self.decimal == "." and re.fullmatch(r"[-+]?\d*,\d+", self.first["decorated"].value):
-                return self._about(
-                    "decorated",
-                    'where the comma may mark decimals or thousands. Set data.csv.decimal to "," or save '
-                    "plain numbers.",
-                )
-            return self._about(
-                "decorated",
-                "which is not a plain number. Save it without units or thousands separators, or mend "
-                "data.csv.decimal.",
-            )
-        if strays := [form for form in ("word", "date", "truth") if self.cells[form]]:
-            form = min(strays, key=lambda form: self.first[form].row)
-            return self._about(
-                form,
-                "among numbers. If it means missing, list it under data.csv.na; if its row is a second "
-                "header, set data.csv.names and header_row; if the column holds categories, give it an "
-                "order or the kind unordered.",
-            )
-        if self.categories is None and (len(self.levels) > MAX_UNDECLARED_CODES or self.cells["real"]):
+        if self.misread_numbers:
+            return self._stray()
+        only_numbers = self.is_text and not any(self.cells[form] for form in _NOT_NUMBERS)
+        if (
+            only_numbers
+            and self.categories is None
+            and (len(self.levels) > MAX_UNDECLARED_CODES or self.cells["real"])
+        ):
             form = next((form for form in ("code", "real", "whole") if self.cells[form]), "gap")
             return self._about(
-                form,
-                "which may be a code or a number. Set its kind to unordered or continuous under columns.",
+                form, "which may be a code or a number. Set its kind to unordered or continuous."
             )
         return None
+
+    def _stray(self) -> str | None:
+        words = [form for form in _NOT_NUMBERS if self.cells[form]]
+        form = "decorated" if self.cells["decorated"] else min(words, key=lambda form: self.first[form].row)
+        if form != "decorated":
+            advice = (
+                "among numbers. If it means missing, list it under data.csv.na; if its row is a second "
+                "header, set data.csv.names and data.csv.header_row; if the column holds categories, give "
+                "it an order or the kind unordered."
+            )
+        elif self.decimal == "." and re.fullmatch(r"[-+]?\d*,\d+", self.first[form].value):
+            advice = (
+                'where the comma may mark decimals or thousands. Set data.csv.decimal to "," or save plain '
+                "numbers."
+            )
+        else:
+            advice = (
+                "which is not a plain number. Save it without units or thousands separators, or mend "
+                "data.csv.decimal."
+            )
+        return self._about(form, advice)
 
     def _spelt_twice(self) -> str | None:
         spellings: dict[str, str] = {}
         for level, row in self.levels.items():
-            other = spellings.setdefault(" ".join(level.casefold().split()).removesuffix("."), level)
+            words = unicodedata.normalize("NFKC", level).casefold().split()
+            other = spellings.setdefault(" ".join(words).removesuffix("."), level)
             if other != level and not {other, level} <= self.listed:
                 return (
                     f'The column "{self.name}" has "{other:.60}" in row {self.levels[other]:,} and '

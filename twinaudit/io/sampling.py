@@ -32,11 +32,9 @@ class Sampler:
         draws = uniform(torch.tensor(block["_key"].to_numpy()), self._seed, "sample").numpy()
         # Until the end, this column holds the draw.
         block = block.assign(_stands_for=draws)
-        kept = _by_draw([*self._kept, block[draws <= self._cutoffs[block["_cell"]]]])
-        place, quota = kept.groupby("_cell").cumcount() + 1, self._quotas[kept["_cell"]]
-        last = kept[place == quota]
-        self._cutoffs[last["_cell"]] = last["_stands_for"]
-        self._kept = [kept[place <= quota]]
+        self._kept.append(block[draws <= self._cutoffs[block["_cell"]]])
+        if sum(map(len, self._kept)) > 2 * self._quotas.sum():
+            self._trim()
         for name in list(self._examples):
             values = block[name] if name in self._leveled else block[name].isna()
             lowest = block["_stands_for"].groupby(pd.factorize(values)[0]).idxmin()
@@ -48,7 +46,15 @@ class Sampler:
             if len(lowest) > MAX_LEVELS + 1 or len(self._examples[name][0]) > MAX_LEVELS + 1:
                 del self._examples[name]  # too many levels to be in a graph
 
+    def _trim(self) -> None:
+        kept = _by_draw(self._kept)
+        place, quota = kept.groupby("_cell").cumcount() + 1, self._quotas[kept["_cell"]]
+        last = kept[place == quota]
+        self._cutoffs[last["_cell"]] = last["_stands_for"]
+        self._kept = [kept[place <= quota]]
+
     def sample(self) -> pd.DataFrame:
+        self._trim()
         rows = _by_draw([*self._kept, *(rows for found in self._examples.values() for rows in found)])
         rows = rows.drop_duplicates("_row", ignore_index=True)
         drawn = rows["_row"].isin(self._kept[0]["_row"])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -18,6 +18,8 @@ from twinaudit.io.plain_yaml import MAX_CHARACTERS, parse_yaml, plain_copy
 from twinaudit.io.spec import Section, Spec
 
 BUNDLED = ("adult", "compas", "german", "german-age", "law")
+
+AnySection = TypeVar("AnySection", bound=Section)
 
 _SOURCES = ("logistic", "python", "onnx", "column")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)(?::([^{}]*))?\}")
@@ -45,7 +47,7 @@ def load_spec(
         if data is not None and isinstance(table := content.setdefault("data", {}), dict):
             table["path"] = "."
         _take_passed(content, passed)
-        spec = _validated(content)
+        spec = validated(Spec, content)
         for name, scorer in spec.models.items():
             if not scorer.sources and name not in passed:
                 raise InputError(f'models: "{name}" names no scorer. Give it one of {", ".join(_SOURCES)}.')
@@ -148,16 +150,16 @@ def _resolved(path: str, base: str, day: datetime.date) -> str:
     return storage.absolute(_PLACEHOLDER.sub(filled, path), base)
 
 
-def _validated(content: dict[str, Any]) -> Spec:
+def validated(section: type[AnySection], content: dict[str, Any]) -> AnySection:
     try:
-        return Spec.model_validate(content)
+        return section.model_validate(content)
     except ValidationError as failure:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         errors = sorted(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        raise InputError(_sentence(errors[0], content)) from None
+        raise InputError(_sentence(errors[0], section, content)) from None
 
 
-def _sentence(error: ErrorDetails, content: Any) -> str:
+def _sentence(error: ErrorDetails, section: type[Section], content: Any) -> str:
     keys: list[str] = []
     for step in error["loc"]:  # pydantic also lists the branches of unions, which the user never typed
         if isinstance(content, dict) and step in content:
@@ -166,7 +168,7 @@ def _sentence(error: ErrorDetails, content: Any) -> str:
     kind, last = error["type"], error["loc"][-1] if error["loc"] else ""
     if kind == "extra_forbidden":
         keys.pop()
-        problem = f'"{last!s:.60}" is not a key. {suggestion(last, _keys_under(keys))}'
+        problem = f'"{last!s:.60}" is not a key. {suggestion(last, _keys_under(section, keys))}'
     elif kind == "missing":
         problem = f'the key "{last}" is missing. Add it.'
     elif kind == "value_error":
@@ -182,8 +184,7 @@ def _sentence(error: ErrorDetails, content: Any) -> str:
     return f"{'.'.join(key[:60] for key in keys)}: {problem}" if keys else problem
 
 
-def _keys_under(keys: list[str]) -> list[str]:
-    section: type[Section] = Spec
+def _keys_under(section: type[Section], keys: list[str]) -> list[str]:
     steps = iter(keys)
     for key in steps:
         annotation = section.model_fields[key].annotation

@@ -141,10 +141,10 @@ class _RunningSum:
 
     def add(self, values: pa.Array) -> None:
         if not self._signed and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
-            numbers = values.to_numpy(zero_copy_only=False)
+            numbers = values.to_numpy(zero_copy_only=False).astype(float)
             self._signed = bool((numbers < 0).any())
             positive = numbers[(numbers > 0) & (numbers < 1e150)]
-            self._total += float(positive.sum(dtype=float))
+            self._total += float(positive.sum())
             self._positive += len(positive)
 
     def ends_in_its_total(self, last: object) -> bool:

@@ -1,0 +1,140 @@
+"""`init` writes a spec that runs as it stands, and `check` shows how a run would read the table."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from rich.console import Console
+
+from tests.table_cases import loans, saved, spec_for
+from twinaudit.errors import InputError
+from twinaudit.io.dry_run import dry_run
+from twinaudit.io.prepare import prepare
+from twinaudit.io.spec_file import load_spec
+from twinaudit.io.starter import Request, write_starter
+from twinaudit.report.checklist import print_check
+
+
+def started(path, sensitive=("sex",), **options):
+    options = options if "score" in options else {"outcome": "repaid", **options}
+    write_starter(Request(str(path), sensitive, **options), str(path.parent / "audit.yaml"))
+    return load_spec(path.parent / "audit.yaml")
+
+
+def printed(spec):
+    console = Console(width=200)
+    with console.capture() as capture:
+        print_check(dry_run(spec), console)
+    return " ".join(capture.get().split())
+
+
+@pytest.mark.parametrize("name", ["loans.csv", "loans.parquet"])
+def test_the_starter_puts_the_attribute_first_and_leaves_out_what_causes_nothing(tmp_path, name):
+    table = loans(200).assign(
+        line=np.random.default_rng(0).permutation(200),
+        customerId=np.arange(200) // 2 * 1_000_003 + np.arange(200) % 4 // 3,
+        email=[f"p{n}@example.org" for n in range(200)],
+        opened=pd.date_range("2024-01-01", periods=200),
+        country="NL",
+        amount=np.random.default_rng(0).choice(100_000, 200, replace=False),
+        risk=np.linspace(0, 1, 200),
+    )
+    spec = started(saved(table, tmp_path, name), outcome="repaid", score="risk")
+    order = ["sex", "age", "income", "job", "amount"]
+    assert spec.causal_graph.parents == {name: tuple(sorted(order[:n])) for n, name in enumerate(order)}
+    assert (spec.sensitive, spec.data.id, spec.outcome.favourable) == ({"sex": "Male"}, "applicant", ["yes"])
+    assert (spec.columns["income"].kind, spec.columns["job"].kind) == ("continuous", "unordered")
+    assert spec.models["baseline"].logistic == order
+    assert (spec.models["logged"].column, spec.models["logged"].higher_is_better) == ("risk", False)
+    assert f"path: {name}\n" in (tmp_path / "audit.yaml").read_text()
+    assert prepare(spec, str(tmp_path / "prepared")).rows["audited"] == 200
+
+
+@pytest.mark.parametrize(
+    ("column", "levels", "favourable"),
+    [
+        ("repaid", [0, 1], "1"),
+        ("defaulted", [0, 1], "0"),
+        ("defaulted", ["no", "yes"], "no"),
+        ("decision", ["approve", "deny"], "approve"),
+        ("decision", ["Approved", "Not approved"], "Approved"),
+        ("pay", ["<=50K", ">50K"], ">50K"),
+    ],
+)
+def test_the_favourable_outcome_is_guessed_from_its_words(tmp_path, column, levels, favourable):
+    path = saved(loans().drop(columns="repaid").assign(**{column: levels * 30}), tmp_path)
+    assert started(path, outcome=column).outcome.favourable == [favourable]
+
+
+def test_odd_names_and_levels_survive_the_yaml(tmp_path):
+    names = {"sex": "no", "age": "a: b, #c -> d", "income": 'say "x"', "job": "two\nlines"}
+    table = loans().assign(sex=["01"] * 40 + ["1"] * 20, **{"null": [1.5, 2.5] * 30, "x\ny": 1})
+    spec = started(saved(table.rename(columns=names), tmp_path, "{date}.csv"), ["no"])
+    assert spec.graph_columns == [*names.values(), "null"]
+    assert prepare(spec, str(tmp_path / "prepared")).reference == {"no": "01"}
+
+
+def test_gaps_and_a_numeric_attribute_need_no_edit(tmp_path):
+    table = loans(200).assign(risk=[None, *np.linspace(0, 1, 199)])
+    table.loc[5:7, "income"] = None
+    prepared = prepare(started(saved(table, tmp_path), ["age"], score="risk"), str(tmp_path / "prepared"))
+    assert prepared.rows["set_aside"] == {"not kept": 1, "missing income": 3}
+    assert [abs(cell["n"] - 98) < 10 for cell in prepared.cells] == [True, True]
+
+
+def test_bands_name_the_largest_as_reference(tmp_path):
+    spec = started(saved(loans(200), tmp_path), ["age"], bands=[25, 60])
+    assert (spec.sensitive, spec.columns["age"].bands) == ({"age": "over 25 to 60"}, [25, 60])
+
+
+def test_an_ambiguous_file_names_the_flag_and_writes_nothing(tmp_path):
+    table = loans()
+    table.to_csv(path := tmp_path / "loans.csv", index=False, header=False, sep=";", decimal=",")
+    csv = {}
+    for key, value in {"names": list(table.columns), "decimal": ","}.items():
+        with pytest.raises(InputError, match=f"--{key}"):
+            started(path, csv=csv)
+        assert os.listdir(tmp_path) == ["loans.csv"]
+        csv[key] = value
+    assert started(path, csv=csv).columns["income"].kind == "continuous"
+
+
+def test_a_misread_column_is_left_out_only_on_request(tmp_path):
+    path = saved(loans().assign(debt=[*range(59), "?"]), tmp_path)
+    with pytest.raises(InputError, match=r'"debt" has "\?" in row 61'):
+        started(path)
+    assert "debt" not in started(path, leave_out=["debt"]).graph_columns
+
+
+def test_a_spec_is_never_overwritten(tmp_path):
+    (tmp_path / "audit.yaml").write_text("mine")
+    with pytest.raises(InputError, match="already exists"):
+        started(saved(loans(), tmp_path))
+    assert (tmp_path / "audit.yaml").read_text() == "mine"
+
+
+def test_check_shows_rows_groups_kinds_and_graph():
+    text = printed(load_spec("compas"))
+    for line in (
+        "read 7,214 set aside: not kept 1,042 audited 6,172",
+        "race = Caucasian 2,103 reference",
+        "race = Native American 11 under min_group (30), not assessed",
+        "priors_count ordered inferred 0 to 38; if these are codes",
+        "age, race, sex -> juv_fel_count moves",
+        "decile_score column scores 1 to 10; lower is better; threshold 5",
+    ):
+        assert line in text
+
+
+def test_check_runs_the_scorer_and_shows_text_as_text(tmp_path):
+    table = loans().assign(job=["[bold]x[/]", "\x1b[2Jy"] * 30)
+    spec = spec_for(saved(table, tmp_path), models={"m": {"python": "scoring:predict", "folder": tmp_path}})
+    (tmp_path / "scoring.py").write_text("def predict(table):\n    return table.age\n")
+    text = printed(spec)
+    assert f"scores {table.age.min()} to {table.age.max()}; higher is better; no threshold" in text
+    assert "[bold]x[/]" in text
+    assert "\x1b" not in text
+    (tmp_path / "scoring.py").write_text("def predict(table):\n    return table['debt']\n")
+    with pytest.raises(InputError, match='"m" raised KeyError'):
+        dry_run(spec)

@@ -1,0 +1,138 @@
+"""What `twinaudit check` prints: how the table is read, who is in it, the graph and the scorers."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import pandas as pd
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from twinaudit.causal.columns import Column
+from twinaudit.io.dry_run import DryRun
+
+_SHOWN_LEVELS = 6
+
+
+def print_check(found: DryRun, console: Console) -> None:
+    sections = {
+        "Rows": _rows(found),
+        "Groups": _groups(found),
+        "Columns": _columns(found),
+        "Graph": _graph(found),
+        "Scorers": _scorers(found),
+        "Worth a look": _cautions(found),
+    }
+    for title, rows in sections.items():
+        if listed := list(rows):
+            console.print(Text(title, style="bold"))
+            console.print(Padding(_grid(listed), (0, 0, 1, 2), expand=False))
+    console.print(_text(f'"{found.spec.name}" is ready to run.'))
+
+
+def _rows(found: DryRun) -> Iterator[list[str]]:
+    rows = found.census.rows
+    yield ["read", f"{rows['read']:,}"]
+    for reason, count in rows["set_aside"].items():
+        yield [f"set aside: {reason}", f"{count:,}"]
+    yield ["audited", f"{rows['audited']:,}"]
+
+
+def _groups(found: DryRun) -> Iterator[list[str]]:
+    reference = found.census.reference
+    for cell in found.census.cells:
+        notes = ["reference"] if cell["levels"] == reference else []
+        notes += [f"under min_group ({found.spec.min_group}), not assessed"] * (
+            cell["n"] < found.spec.min_group
+        )
+        name = ", ".join(f"{column} = {level}" for column, level in cell["levels"].items())
+        yield [name, f"{cell['n']:,}", "; ".join(notes)]
+
+
+def _columns(found: DryRun) -> Iterator[list[str]]:
+    spec, head, gaps = found.spec, found.census.head, found.census.gaps
+    for name, column in found.columns.items():
+        values, stated = head[name].dropna(), spec.columns.get(name)
+        if name in spec.sensitive:
+            source = "sensitive"
+        elif stated and (stated.kind or stated.order):
+            source = "as stated"
+        else:
+            source = "inferred"
+        held = _held(column, values) + (f"; {gaps[name]:,} missing" if name in gaps else "")
+        if source == "inferred" and column.levels is None and _could_be_codes(column, values):
+            held += "; if these are codes, set kind: unordered"
+        yield [name, column.kind, source, held]
+    if spec.outcome:
+        favourable = found.census.favourable
+        held = f"favourable: {', '.join(map(str, favourable))}" if favourable else ""
+        yield [spec.outcome.column, "outcome", "", held]
+
+
+def _held(column: Column, values: pd.Series) -> str:
+    if column.levels is None:
+        return f"{values.min():g} to {values.max():g}"
+    levels = [str(level) for level in column.levels]
+    more = f" and {len(levels) - _SHOWN_LEVELS} more" if len(levels) > _SHOWN_LEVELS else ""
+    return (" < " if column.kind == "ordered" and len(levels) > 2 else ", ").join(
+        levels[:_SHOWN_LEVELS]
+    ) + more
+
+
+def _could_be_codes(column: Column, values: pd.Series) -> bool:
+    return column.kind == "ordered" and values.nunique() > 2 and bool((values % 1 == 0).all())
+
+
+def _graph(found: DryRun) -> Iterator[list[str]]:
+    spec = found.spec
+    graph = spec.causal_graph
+    moved = graph.descendants(spec.sensitive, held=spec.resolving)
+    for name, parents in graph.parents.items():
+        if parents:
+            state = "moves" if name in moved else "resolving" if name in spec.resolving else "stays"
+            yield [f"{', '.join(parents)} -> {name}", "is set" if name in spec.sensitive else state]
+
+
+def _scorers(found: DryRun) -> Iterator[list[str]]:
+    for name, scorer in found.spec.models.items():
+        if name not in found.scores:
+            yield [name, "logistic", f"to be fitted on {', '.join(scorer.logistic or [])}"]
+            continue
+        low, high = found.scores[name]
+        threshold = 0.5 if scorer.threshold is None and 0 <= low <= high <= 1 else scorer.threshold
+        decision = "no threshold, so no decisions" if threshold is None else f"threshold {threshold:g}"
+        better = "higher" if scorer.higher_is_better else "lower"
+        yield [name, scorer.sources[0], f"scores {low:.3g} to {high:.3g}; {better} is better; {decision}"]
+
+
+def _cautions(found: DryRun) -> Iterator[list[str]]:
+    spec, census = found.spec, found.census
+    if not spec.causal_graph.descendants(spec.sensitive, held=spec.resolving):
+        yield ["The attribute moves no column in this graph, so twins differ in the attribute alone."]
+    placed = {*spec.graph_columns, *spec.unaffected, spec.data.id, spec.data.weight}
+    placed |= {spec.outcome and spec.outcome.column, *(scorer.column for scorer in spec.models.values())}
+    outside = [name for name in census.survey.columns if name not in placed]
+    if outside:
+        yield [f"Outside the graph, so the same for a person and their twin: {', '.join(outside)}."]
+    for name in outside:
+        if census.survey.profiles[name].misread_numbers and (doubt := census.survey.profiles[name].doubt()):
+            yield [f"{doubt} Until then, scorers get it as text."]
+    if spec.limits == type(spec.limits)():
+        yield ["There are no limits, so the audit gives no verdict."]
+
+
+def _grid(rows: Iterable[list[str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    rows = list(rows)
+    for cells in zip(*rows, strict=True):
+        counts = all(re.fullmatch(r"[\d,]+", cell) for cell in cells)
+        grid.add_column(justify="right" if counts else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_text, row))
+    return grid
+
+
+def _text(content: str) -> Text:
+    """A cell of the user's table must not become markup or a terminal's control code."""
+    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", content))
