@@ -56,6 +56,8 @@ def test_the_starter_puts_the_attribute_first_and_leaves_out_what_causes_nothing
     [
         ("repaid", [0, 1], "1"),
         ("defaulted", [0, 1], "0"),
+        ("class", [2, 1, 1], "1"),
+        ("class", [-1, -1, 1], "1"),
         ("defaulted", ["no", "yes"], "no"),
         ("decision", ["approve", "deny"], "approve"),
         ("decision", ["Approved", "Not approved"], "Approved"),
@@ -63,7 +65,7 @@ def test_the_starter_puts_the_attribute_first_and_leaves_out_what_causes_nothing
     ],
 )
 def test_the_favourable_outcome_is_guessed_from_its_words(tmp_path, column, levels, favourable):
-    path = saved(loans().drop(columns="repaid").assign(**{column: levels * 30}), tmp_path)
+    path = saved(loans().drop(columns="repaid").assign(**{column: (levels * 30)[:60]}), tmp_path)
     assert started(path, outcome=column).outcome.favourable == [favourable]
 
 
@@ -120,7 +122,7 @@ def test_check_shows_rows_groups_kinds_and_graph():
         "read 7,214 set aside: not kept 1,042 audited 6,172",
         "race = Caucasian 2,103 reference",
         "race = Native American 11 under min_group (30), not assessed",
-        "priors_count ordered inferred 0 to 38; if these are codes",
+        "juv_fel_count ordered inferred 0 to 20; if these are codes",
         "age, race, sex -> juv_fel_count moves",
         "decile_score column scores 1 to 10; lower is better; threshold 5",
     ):

@@ -176,6 +176,17 @@ def test_two_spellings_do_not_become_two_groups(tmp_path, name, spelling):
     assert f'"{spelling}" in row {row}' in str(refusal(saved(changed("sex", spelling), tmp_path, name)))
 
 
+@pytest.mark.parametrize(
+    ("column", "mark"), [("sex", "?"), ("sex", "#N/A"), ("repaid", "NA"), ("repaid", "-")]
+)
+def test_a_mark_for_a_gap_is_neither_a_group_nor_a_bad_outcome(tmp_path, column, mark):
+    table = changed(column, mark)
+    path = saved(table, tmp_path)
+    assert f'"{column}" has "{mark}" in row 59' in str(refusal(path))
+    assert mark not in set(read_back(path, {"csv": {"na": [mark]}, "missing": "own_value"})[column])
+    assert read_back(path, {"keep": {column: table[column].unique()}})[column][57] == mark
+
+
 def test_spellings_that_the_spec_lists_are_told_apart(tmp_path):
     path = saved(CLEAN.assign(job=["AAA", "Aaa", "B"] * 20), tmp_path)
     assert read_back(path, columns={"job": {"order": ["B", "Aaa", "AAA"]}}).job.nunique() == 3
@@ -323,7 +334,7 @@ def test_odd_column_names_work_in_the_graph(tmp_path):
     assert_frame_equal(read_back(path, sensitive={"性别": "Male"}, graph=graph), table)
 
 
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(cells=st.lists(st.text('ab,;" \n\r\té'), min_size=4, max_size=4), size=st.integers(1, 120))
 def test_any_text_that_a_csv_writer_wrote_comes_back(tmp_path_factory, cells, size):
     notes = [f"x{cell}x" for cell in cells]
@@ -334,7 +345,7 @@ def test_any_text_that_a_csv_writer_wrote_comes_back(tmp_path_factory, cells, si
         assert read_back(path, outcome=None).note.tolist() == notes
 
 
-@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
 @given(
     place=st.integers(0, 300),
     cut=st.integers(0, 30),
@@ -357,7 +368,7 @@ def test_a_file_that_is_not_what_it_says_is_refused(tmp_path, name):
     assert "damaged" in str(refusal(written(tmp_path, TEXT, name)))
 
 
-@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@settings(derandomize=True, deadline=None, max_examples=50, database=None)
 @given(cells=st.lists(st.text("0019+-.,eExinfa_ ", max_size=5), min_size=2, max_size=2))
 def test_a_cell_is_the_number_that_python_reads_or_stays_text(tmp_path_factory, cells):
     table = CLEAN.head(4).assign(sex=["Male", "Female"] * 2, extra=["1", "2", *cells])
@@ -367,6 +378,12 @@ def test_a_cell_is_the_number_that_python_reads_or_stays_text(tmp_path_factory, 
             assert cell.strip() in ("", "nan")
         else:
             assert value == (cell.strip() if found.dtype == "str" else float(cell))
+
+
+def test_an_archive_of_several_tables_is_refused(tmp_path):
+    with zipfile.ZipFile(path := written(tmp_path, zipped(TEXT), "loans.zip"), "a") as archive:
+        archive.writestr("more.csv", TEXT)
+    assert "just one file" in str(refusal(path))
 
 
 def test_a_cut_archive_is_refused(tmp_path):

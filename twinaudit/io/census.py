@@ -244,6 +244,15 @@ class Census:
                 doubt := profile.doubt(as_node=name in values)
             ):
                 raise doubt_error(name, f"{self.table.name}: {doubt}")
+        labels = {
+            name: self.survey.profiles[name].doubt_as_label(typed) for name, typed in spec.sensitive.items()
+        }
+        if spec.outcome and spec.outcome.favourable:
+            profile = self.survey.profiles[spec.outcome.column]
+            labels[profile.name] = profile.doubt_as_label(*spec.outcome.favourable, also=["NA"])
+        for name, doubt in labels.items():
+            if doubt and not isinstance(spec.data.keep.get(name), list):
+                raise doubt_error(name, f"{self.table.name}: {doubt}")
 
     def _refuse_gaps(self) -> None:
         for name in self._nodes if self.spec.data.missing == "stop" else ():

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -30,13 +31,9 @@ class Delimited:
     def __init__(self, url: str, options: Csv, expected: Collection[str]) -> None:
         self._url, self._encoding = url, options.encoding or "utf-8"
         with self._text() as file:
-            head = [file.readline(MAX_LINE) for _ in range(HEAD_ROWS + (options.header_row or 0))]
+            head = [_line(file) for _ in range(HEAD_ROWS + (options.header_row or 0))]
         if any("\0" in line for line in head):
             raise self._undecodable()
-        if any(len(line) == MAX_LINE for line in head):
-            raise InputError(
-                f"a line is over {MAX_LINE:,} characters long, which is the limit. Is this a table?"
-            )
         head[0] = head[0].removeprefix("\ufeff")
         separators = [options.separator] if options.separator else _SEPARATORS
         readings = {separator: _records(head, separator) for separator in separators}
@@ -48,7 +45,8 @@ class Delimited:
             done = self._layout.skip
             for _ in range(done):
                 file.readline()
-            while text := file.read(CHUNK_CHARACTERS) + file.readline():
+            while text := file.read(CHUNK_CHARACTERS):
+                text += _line(file)
                 text = text if done else text.removeprefix("\ufeff")
                 if (table := self._plain(text.encode())) is not None:
                     yield Chunk(table, np.arange(done + 1, done + 1 + len(table)))
@@ -102,8 +100,13 @@ class Delimited:
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         filesystem, path = storage.locate(self._url)
+        compression = infer_compression(path.lower())
+        if compression == "zip":  # fsspec would read the first file and say nothing of the others
+            with storage.reading(self._url) as file, zipfile.ZipFile(file) as archive:
+                if sum(not name.startswith("__MACOSX/") for name in archive.namelist()) != 1:
+                    raise InputError("a zip archive must hold just one file. Unpack it, and give the table.")
         try:
-            with filesystem.open(path, "rb", compression=infer_compression(path.lower())) as file:
+            with filesystem.open(path, "rb", compression=compression) as file:
                 yield io.TextIOWrapper(file, encoding=self._encoding, newline="")
         except UnicodeError:
             raise self._undecodable() from None
@@ -113,6 +116,12 @@ class Delimited:
             f"this is not {self._encoding} text. Set data.csv.encoding (cp1252 and utf-16 are common), "
             "or give the file its true ending, such as .gz, .xlsx or .parquet."
         )
+
+
+def _line(file: TextIO) -> str:
+    if len(line := file.readline(MAX_LINE)) == MAX_LINE:
+        raise InputError(f"a line is over {MAX_LINE:,} characters long, which is the limit. Is this a table?")
+    return line
 
 
 def _records(lines: list[str], separator: str) -> list[list[str]]:

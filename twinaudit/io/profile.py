@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -28,6 +29,7 @@ _DECORATED = r"^[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'’\s\x{a0}\x{202f}]*[%$�
 _DATE = (
     r"^(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]\pL{3}[- ]\d\d(\d\d)?)([T ].*)?$"
 )
+_GAP_MARK = re.compile(r"\?+|-+|\.|n/a|null|\\n|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
 _NOT_NUMBERS = ("decorated", "word", "date", "truth")
 _DATE_ADVICE = "which is a date or time. Turn it into a number, such as an age in years."
 
@@ -86,6 +88,12 @@ class Profile:
         numeric_levels = sum(bool(re.fullmatch(r"\W?\W?\d[\d.,]*\W?", level)) for level in self.levels)
         mostly = 2 * numbers > self.cells.total() or 2 * numeric_levels > len(self.levels)
         return (mostly or self.said == "number") and any(self.cells[form] for form in _NOT_NUMBERS)
+
+    @property
+    def gap_marks(self) -> list[str]:
+        """Levels that people and programs often write for a missing value."""
+        levels = self.levels if self.is_text else {}
+        return [level for level in levels if _GAP_MARK.fullmatch(level)]
 
     def see(self, cells: pa.Array, rows: Numbers) -> pa.Array:
         """Learn from some cells, and return them as they are read so far."""
@@ -212,6 +220,17 @@ class Profile:
             return self._about(
                 form, "which may be a code or a number. Set its kind to unordered or continuous."
             )
+        return None
+
+    def doubt_as_label(self, *meant: object, also: Sequence[str] = ()) -> str | None:
+        """A mark for a gap must not become a group, or count as an unfavourable outcome."""
+        others = [level for level in also if self.is_text and level in self.levels]
+        for level in [*self.gap_marks, *others]:
+            if level not in meant:
+                return (
+                    f'The column "{self.name}" has "{level}" in row {self.levels[level]:,}. If it means '
+                    "missing, list it under data.csv.na; if not, list the column's levels under data.keep."
+                )
         return None
 
     def _stray(self) -> str | None:

@@ -16,10 +16,10 @@ from twinaudit.causal.kinds import infer_column
 from twinaudit.causal.levels import Level, band_index, band_names
 from twinaudit.errors import InputError
 from twinaudit.io import storage
+from twinaudit.io.guesses import could_be_codes, higher_is_likely_better, likely_favourable, looks_like_id
 from twinaudit.io.layout import UNNAMED
 from twinaudit.io.plain_yaml import parse_yaml
 from twinaudit.io.prepare import preflight
-from twinaudit.io.profile import Profile
 from twinaudit.io.selection import gaps, holds_levels
 from twinaudit.io.spec import ColumnSpec, Data
 from twinaudit.io.spec_file import literal_path, load_spec, validated
@@ -31,13 +31,7 @@ HEAD_CELLS = 10_000_000
 MAX_STARTER_GROUPS = 20
 MAX_STARTER_LEVELS = 100
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|ssn)$|^id[\W_]|^index$)|[a-z]I[dD]$")
 _PLAIN = re.compile(r"\w[\w ,.>-]*")
-_GOOD = re.compile(r"good|approv|accept|repaid|paid|hired|admit|grant|pass|^>", re.IGNORECASE)
-_BAD = re.compile(
-    r"bad|default|recid|fraud|delinq|den[yi]|reject|refus|declin|fail|charged|unpaid|^not?[\W_]",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -96,7 +90,8 @@ class _Draft:
         for _ in self.survey.learn():
             pass
         for name in named:
-            if doubt := self.survey.profiles[name].doubt():
+            profile = self.survey.profiles[name]
+            if doubt := profile.doubt() or profile.doubt_as_label(request.favourable):
                 raise InputError(f"{table.name}: {doubt}")
         self.head, self.gappy = self._read()
         self.nodes: list[str] = []
@@ -140,7 +135,7 @@ class _Draft:
             return "most of it is missing"
         if (levels := values.nunique()) == 1:
             return "it is constant"
-        if _looks_like_id(name, values, profile):
+        if looks_like_id(name, values, profile):
             if not self.id and levels == self.survey.rows and not name.startswith(UNNAMED):
                 self.id = name
             return "it looks like an id"
@@ -186,7 +181,7 @@ class _Draft:
             ),
             *(f"# Left out: {_typed(name)}, since {reason}." for name, reason in self.left_out.items()),
             "",
-            "# Inferred kinds: continuous, ordered or unordered. Text can be given an order: [low, mid, high].",
+            "# Inferred kinds: continuous, ordered or unordered. Text can have an order: [low, high].",
             "columns:",
             *(
                 f"  {_typed(name)}: {_typed({'bands': bands})}"
@@ -248,13 +243,14 @@ class _Draft:
             return []
         if self.request.favourable is not None:
             return [f"outcome: {_typed({'column': name, 'favourable': self.request.favourable})}"]
-        levels = sorted(self.head[name].dropna().unique().tolist())
+        counts = self.head[name].value_counts()
+        levels = counts.index[counts > 0].tolist()
         if len(levels) != 2:
             raise InputError(
                 f'--outcome: the column "{name}" has {len(levels):,} levels and not two. Name the good one '
                 "with --favourable, or audit a --score with no outcome."
             )
-        favourable = _likely_favourable(name, levels)
+        favourable = likely_favourable(name, *levels)
         self.guesses.append(f'The favourable "{name}" is "{favourable}". If not, every finding is reversed.')
         outcome = _typed({"column": name, "favourable": favourable})
         return [f"outcome: {outcome}  # GUESS: this level is the good one for the person."]
@@ -263,15 +259,16 @@ class _Draft:
         values = self.head[name]
         column = infer_column(values)
         line = f"  {_typed(name)}: {{kind: {column.kind}}}"
-        if column.kind == "ordered" and column.levels is None and values.nunique() > 2:
-            whole = bool((values.dropna() % 1 == 0).all())
-            return line + "  # GUESS: counts or grades. For codes, say unordered." * whole
-        return line
+        if marks := self.survey.profiles[name].gap_marks:
+            self.guesses.append(f'"{marks[0]}" is a level of "{name}". If it means missing, pass --na.')
+        return line + "  # GUESS: counts or grades. For codes, say unordered." * could_be_codes(
+            column, values
+        )
 
     def _models(self, columns: list[str]) -> list[str]:
         lines = []
         if score := self.request.score:
-            better = not (_BAD.search(score) or "risk" in score.casefold())
+            better = higher_is_likely_better(score)
             self.guesses.append(f'A higher "{score}" is {"better" if better else "worse"} for the person.')
             lines += [
                 "  logged:",
@@ -283,30 +280,6 @@ class _Draft:
             lines += ["  baseline:  # fitted here, as a stand-in", f"    logistic: {_typed(columns)}"]
             lines += ["    gate: false"] if score else []
         return lines
-
-
-def _looks_like_id(name: str, values: pd.Series, profile: Profile) -> bool:
-    distinct = values.nunique()
-    if pd.api.types.is_float_dtype(values) and (values % 1 != 0).any():
-        return False
-    if _ID_NAME.search(name) and 2 * distinct > len(values):
-        return True
-    if distinct < len(values) or profile.misread_numbers:
-        return False
-    if not pd.api.types.is_numeric_dtype(values):
-        return len(values) > 10
-    # Amounts can all differ too, but they do not fill their range.
-    return len(values) > 10 and float(values.max()) - float(values.min()) < 3 * len(values)
-
-
-def _likely_favourable(name: str, levels: list[Level]) -> Level:
-    def leaning(text: object) -> int:
-        return -1 if _BAD.search(str(text)) else int(bool(_GOOD.search(str(text))))
-
-    low, high = levels
-    if leaning(low) != leaning(high):
-        return max(levels, key=leaning)
-    return low if leaning(name) < 0 else high  # "no" sorts before "yes", as 0 does before 1
 
 
 def _typed(value: object) -> str:

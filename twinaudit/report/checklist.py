@@ -11,6 +11,7 @@ from rich.text import Text
 
 from twinaudit.causal.columns import Column
 from twinaudit.io.dry_run import DryRun
+from twinaudit.io.guesses import could_be_codes
 
 _SHOWN_LEVELS = 6
 
@@ -27,7 +28,8 @@ def print_check(found: DryRun, console: Console) -> None:
     for title, rows in sections.items():
         if listed := list(rows):
             console.print(Text(title, style="bold"))
-            console.print(Padding(_grid(listed), (0, 0, 1, 2), expand=False))
+            console.print(Padding(_grid(listed), (0, 0, 0, 2), expand=False))
+            console.print()
     console.print(_text(f'"{found.spec.name}" is ready to run.'))
 
 
@@ -61,7 +63,7 @@ def _columns(found: DryRun) -> Iterator[list[str]]:
         else:
             source = "inferred"
         held = _held(column, values) + (f"; {gaps[name]:,} missing" if name in gaps else "")
-        if source == "inferred" and column.levels is None and _could_be_codes(column, values):
+        if source == "inferred" and could_be_codes(column, values):
             held += "; if these are codes, set kind: unordered"
         yield [name, column.kind, source, held]
     if spec.outcome:
@@ -72,16 +74,12 @@ def _columns(found: DryRun) -> Iterator[list[str]]:
 
 def _held(column: Column, values: pd.Series) -> str:
     if column.levels is None:
-        return f"{values.min():g} to {values.max():g}"
+        return f"{values.min():.8g} to {values.max():.8g}"
     levels = [str(level) for level in column.levels]
     more = f" and {len(levels) - _SHOWN_LEVELS} more" if len(levels) > _SHOWN_LEVELS else ""
     return (" < " if column.kind == "ordered" and len(levels) > 2 else ", ").join(
         levels[:_SHOWN_LEVELS]
     ) + more
-
-
-def _could_be_codes(column: Column, values: pd.Series) -> bool:
-    return column.kind == "ordered" and values.nunique() > 2 and bool((values % 1 == 0).all())
 
 
 def _graph(found: DryRun) -> Iterator[list[str]]:
@@ -110,8 +108,12 @@ def _cautions(found: DryRun) -> Iterator[list[str]]:
     spec, census = found.spec, found.census
     if not spec.causal_graph.descendants(spec.sensitive, held=spec.resolving):
         yield ["The attribute moves no column in this graph, so twins differ in the attribute alone."]
+    for name in spec.graph_columns:
+        for mark in census.survey.profiles[name].gap_marks:
+            yield [f'"{mark}" is a level of "{name}". If it means missing, list it under data.csv.na.']
     placed = {*spec.graph_columns, *spec.unaffected, spec.data.id, spec.data.weight}
-    placed |= {spec.outcome and spec.outcome.column, *(scorer.column for scorer in spec.models.values())}
+    placed |= {scorer.column for scorer in spec.models.values()}
+    placed |= {spec.outcome.column} if spec.outcome else set()
     outside = [name for name in census.survey.columns if name not in placed]
     if outside:
         yield [f"Outside the graph, so the same for a person and their twin: {', '.join(outside)}."]

@@ -1,0 +1,53 @@
+"""Time and memory of checking and preparing a long table: python benchmarks/reading.py [ROWS]"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+
+def write(folder: str, rows: int) -> None:
+    random = np.random.default_rng(0)
+    flags = {name: random.integers(0, 2, rows) for name in ("s", "y")}
+    table = pa.table(flags | {name: random.normal(size=rows) for name in ("x1", "x2", "x3")})
+    pyarrow.csv.write_csv(table, f"{folder}/table.csv")
+    pyarrow.parquet.write_table(table, f"{folder}/table.parquet")
+
+
+def measure(folder: str, form: str) -> None:
+    from twinaudit.io.prepare import preflight, prepare
+    from twinaudit.io.spec_file import load_spec
+
+    content = {"version": 1, "name": "reading", "sensitive": {"s": 0}, "graph": ["s -> x1 -> x2 -> x3"]}
+    spec = load_spec(content, data=f"{folder}/table.{form}", passed=["scorer"])
+    start = time.perf_counter()
+    preflight(spec)
+    checked = time.perf_counter()
+    prepared = prepare(spec, f"{folder}/{form}")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    print(
+        f"{form}: {prepared.rows['audited']:,} rows, first check {checked - start:.1f} s, "
+        f"prepare {time.perf_counter() - checked:.1f} s, peak {peak:.0f} MiB"
+    )
+
+
+def main() -> None:
+    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000
+    with tempfile.TemporaryDirectory() as folder:
+        # A process for each step, so that each peak is its own.
+        for step, argument in ((write, rows), (measure, "csv"), (measure, "parquet")):
+            process = multiprocessing.get_context("spawn").Process(target=step, args=(folder, argument))
+            process.start()
+            process.join()
+            if process.exitcode:
+                sys.exit(process.exitcode)
+
+
+if __name__ == "__main__":
+    main()
