@@ -12,10 +12,15 @@ from twinaudit.causal.mixture import Mixture
 COMPONENTS = 4
 _HIDDEN = 24
 _BATCH = 512
-import os, json
+_STEPS = 400  # up to 5,000 rows; more rows get up to four times as many
+_RATE = 0.025
 
-H = dict(steps=400, lr=0.02, hid=1.0, out=10.0, skip=0.3, shape=10.0, init=0.7, sc=2.0, b2=0.99, l1=0.0)
-H.update(json.loads(os.environ.get("H", "{}")))
+# Precisions of the normal priors on weights. The location's skip is nearly free, so that a plain
+# difference between groups is not shrunk away; the shape of the noise needs evidence to vary.
+_HIDDEN_PRIOR, _OUTPUT_PRIOR = 0.4, 18.0
+_LOCATION_PRIOR, _SCALE_PRIOR, _SHAPE_PRIOR, _CHOICE_PRIOR = 0.3, 2.0, 12.0, 1.0
+# Group lassos, which switch off all that an idle feature feeds, and any output that needs no curve.
+_FEATURE_LASSO, _OUTPUT_LASSO = 18.0, 6.0
 
 # From the members' outputs and the numbers of a batch's rows to log-likelihoods, members by rows.
 Likelihood = Callable[[Tensor, Tensor], Tensor]
@@ -101,15 +106,7 @@ def fit_choices(
     def likelihood(outputs: Tensor, rows: Tensor) -> Tensor:
         return outputs.log_softmax(1).gather(1, chosen[rows].expand(len(outputs), 1, -1))[:, 0]
 
-    return _train(
-        features,
-        weights,
-        uses,
-        start,
-        features.new_full((size, 2), 1.0) * features.new_tensor([1.0, H["out"]]),
-        likelihood,
-        rng,
-    )
+    return _train(features, weights, uses, start, features.new_full((size,), _CHOICE_PRIOR), likelihood, rng)
 
 
 def _log_sum(terms: Tensor) -> Tensor:
@@ -134,12 +131,7 @@ def _linear_start(features: Tensor, axis: Tensor, weights: Tensor, uses: Tensor)
         -0.7, 0.7, COMPONENTS, device=start.device
     )
     start[:, 2 + 2 * COMPONENTS :, -1] = -0.15
-    prior = [
-        [H["skip"], H["out"]],
-        [H["sc"], H.get("sco", H["out"])],
-        *[[H["shape"], H.get("sho", H["shape"])]] * (3 * COMPONENTS),
-    ]
-    return start, features.new_tensor(prior)
+    return start, features.new_tensor([_LOCATION_PRIOR, _SCALE_PRIOR, *[_SHAPE_PRIOR] * (3 * COMPONENTS)])
 
 
 def _train(
@@ -154,50 +146,46 @@ def _train(
     """Maximise each member's weighted likelihood under a prior, which matters less as rows grow.
 
     `weights` is members by rows and averages 1. `uses` is members by features, 0 where a member
-    must ignore one. `prior` has, for each output, the precision of its skip and of its output layer.
+    must ignore one. `start` is the skip to begin with, and `prior` the precision of each of its outputs.
     """
     device, (rows, width), (members, outputs, _) = features.device, features.shape, start.shape
-    features, weights, uses, prior = features.float(), weights.float(), uses.float()[:, None], prior.float()
-    active = features.square().sum(1).mean().sqrt()
-    hidden = (
-        torch.randn(members, _HIDDEN, width, generator=rng, device="cpu").to(device)
-        * H["init"]
-        * 1.5
-        / active
+    features, weights, uses, prior = (
+        features.float(),
+        weights.float(),
+        uses.float()[:, None],
+        prior.float()[:, None],
     )
-    output = torch.randn(members, outputs, _HIDDEN, generator=rng, device="cpu").to(device) * 0.01
-    parts = [part.requires_grad_() for part in (hidden * uses, output, start.float())]
-    slopes = (torch.arange(width, device=device) < width - 1) + 0.01
-    pulls = [H["hid"] / rows, prior[:, 1:] / rows, prior[:, :1] * slopes / rows]
-    steps = round(H["steps"] * min(max(rows / 5000, 1) ** 0.5, 4))
-    optimiser = torch.optim.Adam(parts, betas=(0.9, H["b2"]), fused=True)
-    with torch.enable_grad():
-        for step, batch in enumerate(_batches(rows, steps, rng, device)):
-            optimiser.param_groups[0]["lr"] = (
-                H["lr"] * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2
-            )
+    hidden = torch.randn(members, _HIDDEN, width, generator=rng, device="cpu").to(device) * uses
+    output = torch.randn(members, outputs, _HIDDEN, generator=rng, device="cpu").to(device)
+    hidden *= 0.6 / features.square().sum(1).mean().sqrt()
+    parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.float())]
+    slopes = (torch.arange(width, device=device) < width - 1) + 0.01  # intercepts are all but free
+    shaping = (prior > _CHOICE_PRIOR) * slopes  # the skip into a mixture's scale and shape
+    steps = round(_STEPS * min(max(rows / 5000, 1) ** 0.5, 4))
+    optimiser = torch.optim.Adam(parts, betas=(0.9, 0.99), fused=True)
+    for step, batch in enumerate(_batches(rows, steps, rng, device)):
+        with torch.enable_grad():
             fit = likelihood(Members(*parts)(features[batch]), batch)
             gradients = torch.autograd.grad(fit, parts, weights[:, batch] / -len(batch))
-            with torch.no_grad():
-                hidden, output, skip = parts
-                ramp = min(1, step / (H.get("ramp", 0.3) * steps))
-                hn, on, sn = (
-                    hidden.norm(dim=1, keepdim=True),
-                    output.norm(dim=2, keepdim=True),
-                    skip[:, 1:].norm(dim=1, keepdim=True),
-                )
-                f = lambda n: 1 / (n + 0.01) if not H.get("ard") else 1 / (n * n + H["ard"])
-                extra = [
-                    H.get("gl", 0) * slopes * f(hn),
-                    H["l1"] * f(on),
-                    H.get("gs", 0) * slopes * f(sn) * (torch.arange(outputs)[:, None] > 0),
-                ]
-                for part, gradient, pull, mask, more in zip(
-                    parts, gradients, pulls, (uses, 1, uses), extra, strict=True
-                ):
-                    part.grad = (gradient + (pull + ramp * more / rows) * part) * mask
-            optimiser.step()
+        with torch.no_grad():
+            # The lassos come in gradually, so that a feature has time to show its use.
+            ramp, (hidden, output, skip) = min(1, 5 * step / steps), parts
+            pulls = (
+                _HIDDEN_PRIOR + ramp * _FEATURE_LASSO * slopes / _length(hidden, 1),
+                _OUTPUT_PRIOR + ramp * _OUTPUT_LASSO / _length(output, 2),
+                prior * slopes + ramp * _FEATURE_LASSO * shaping / _length(skip * shaping, 1),
+            )
+            for part, gradient, pull, mask in zip(parts, gradients, pulls, (uses, 1, uses), strict=True):
+                part.grad = gradient.addcmul(pull, part, value=1 / rows) * mask
+        optimiser.param_groups[0]["lr"] = (
+            _RATE * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2
+        )
+        optimiser.step()
     return Members(*(part.detach().cpu() for part in parts))
+
+
+def _length(weights: Tensor, axis: int) -> Tensor:
+    return weights.square().sum(axis, keepdim=True).sqrt() + 0.01
 
 
 def _batches(rows: int, steps: int, rng: torch.Generator, device: torch.device) -> list[Tensor]:

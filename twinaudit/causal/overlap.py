@@ -36,7 +36,8 @@ class Overlap:
         apart = KDTree(points).query(points, k=2)[0][:, 1]
         return cls(parents, tree, max(float(np.quantile(apart, 0.99)), 0.5))
 
-    def extrapolated(self, twins: Values, like: Tensor) -> Tensor:
+    def extrapolated(self, twins: Values) -> Tensor:
+        like = next(iter(twins.values()))
         points = design(self.parents, twins, like).cpu().numpy()
         nearest = self.tree.query(points, distance_upper_bound=self.reach * (1 + 1e-9))[0]
         return torch.tensor(np.isinf(nearest), device=like.device)

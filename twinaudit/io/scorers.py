@@ -30,7 +30,10 @@ class Parcel:
     sha256: str
 
 
-def pack_scorers(spec: Spec, passed: Mapping[str, object] | None = None) -> dict[str, Parcel]:
+Parcels = Mapping[str, Parcel]
+
+
+def pack_scorers(spec: Spec, passed: Mapping[str, object] | None = None) -> Parcels:
     """Logistic and logged scorers need no parcel: the audit fits them."""
     parcels = {}
     for name, entry in spec.models.items():

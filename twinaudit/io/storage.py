@@ -111,6 +111,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:24]
 
 
+def content_hash(content: object) -> str:
+    """SHA-256 of a text, or of other plain data as JSON."""
+    return hashlib.sha256((content if isinstance(content, str) else json.dumps(content)).encode()).hexdigest()
+
+
 def file_hash(url: str) -> str:
     """SHA-256 of a file or, for a folder, of its files' names and hashes."""
     filesystem, path = locate(url)

@@ -1,0 +1,126 @@
+"""The audit flow: which task waits for which."""
+
+import datetime
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from prefect import flow, get_run_logger
+from prefect.client.schemas import State
+from prefect.runtime import flow_run
+
+from twinaudit.errors import InputError
+from twinaudit.flows.cluster import check_workers, task_runner
+from twinaudit.flows.request import Request
+from twinaudit.flows.stages import Progress, Stages
+from twinaudit.flows.watch import announce, progress_artifact
+from twinaudit.io import run_folder, storage
+from twinaudit.io.prepare import check_used
+from twinaudit.io.scorers import Parcels
+from twinaudit.tasks import fitting, metric, reporting, scoring, stress, twins
+from twinaudit.tasks.job import PAIR_BLOCKS, Job
+from twinaudit.tasks.step import disk_errors
+
+# A caller in this process has checked its request already, and may hold a table or scorers that must
+# stay out of Prefect's database. So it hands them over here, and not as parameters.
+HANDED: ContextVar[tuple[Request, Progress] | None] = ContextVar("HANDED", default=None)
+
+
+def _run_name() -> str:
+    name = str(flow_run.parameters["spec"]).rpartition("/")[2]
+    return f"audit {name} {flow_run.parameters.get('date') or _scheduled_day()}"
+
+
+def _scheduled_day() -> datetime.date:
+    day: datetime.date = flow_run.scheduled_start_time.date()
+    return day
+
+
+@flow(name="twinaudit", flow_run_name=_run_name, persist_result=False)
+def audit_flow(
+    spec: str,
+    out: str | None = None,
+    data: str | None = None,
+    date: datetime.date | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    no_cache: bool = False,
+    gate: bool = False,
+) -> State[Any]:
+    """Audit a model for causal fairness. The parameters mean what the flags of `twinaudit run` do."""
+    request, progress = HANDED.get() or (None, None)
+    if request is None:
+        options: dict[str, Any] = {
+            "scheduler": scheduler,
+            "device": device,
+            "no_cache": no_cache,
+            "gate": gate,
+        }
+        try:
+            request = Request.of(spec, out=out, data=data, day=date or _scheduled_day(), **options)
+        except InputError as error:
+            raise InputError(error.redacted or str(error)) from None
+    job = request.job
+    try:
+        with disk_errors(job.folder), task_runner(workers, scheduler) as runner:
+            marker = storage.write_bytes(f"{job.scratch}/marker", b"")
+            must_see = {f"the folder {storage.parent(job.folder)}": marker, "the data": job.spec.data.path}
+            job.device = check_workers(runner.client, must_see, job.device)
+            get_run_logger().info("Computing on %s.", job.device)
+            stages = Stages(runner, job, progress_artifact(progress))
+            _run(stages, job, request.parcels)
+            get_run_logger().info("Ran %d tasks and reused the output of %d.", stages.done, stages.reused)
+    finally:
+        if progress is None:  # a caller in this process cleans up, after reading any failure from there
+            storage.remove(job.scratch)
+    return announce(job.folder)
+
+
+def _run(stages: Stages, job: Job, parcels: Parcels) -> None:
+    stages.submit(fitting.prepare_table, job.columns)
+    stages.finish()
+    check_used(job.spec, job.prepared)
+    _submit_findings(stages, job, parcels)
+    stages.finish()
+    stages.submit(reporting.write_report, f"{job.folder}/{run_folder.REPORT}")
+    stages.finish()
+    if run_folder.read_report(job.folder)["record"]["run"] != job.token:
+        run_folder.check_free(job.folder)  # another run got there first
+
+
+def _submit_findings(stages: Stages, job: Job, parcels: Parcels) -> None:
+    submit = stages.submit
+    scorers = [
+        submit(scoring.ready_scorer, job.scorer(name), model=name, parcels=parcels)
+        for name in job.spec.models
+    ]
+    fits = [submit(fitting.fit_column, job.fit(name), column=name) for name in job.parents]
+    refits = [submit(fitting.refit_column, job.refits(name), column=name) for name in job.parents]
+    methods = [
+        submit(fitting.fit_method, job.comparator(name), fits, method=name) for name in job.comparators
+    ]
+
+    pairs = [submit(metric.write_pairs, job.pairs(block), fits, block=block) for block in range(PAIR_BLOCKS)]
+    net = submit(metric.train_metric_net, job.metric_net, pairs, gpu=True)
+    diagnostics = submit(fitting.diagnose_twins, job.diagnostics, [*fits, *refits])
+    ready = [*fits, *scorers]
+    results = [
+        submit(stress.score_replicates, job.replicates, [*ready, *refits], gpu=True, parcels=parcels),
+        submit(stress.score_alternatives, job.alternatives, [*ready, *refits, diagnostics], parcels=parcels),
+        submit(metric.search_balls, job.balls, ready, gpu=True, parcels=parcels),
+        submit(metric.find_comparable, job.comparable, [*ready, net], parcels=parcels),
+    ]
+    if "ot" in job.spec.methods:
+        results.append(submit(stress.score_matches, job.matches, ready, parcels=parcels))
+
+    for block in job.blocks:
+        moved: dict[str, str] = {}
+        for name in job.moved:
+            after = [job.fit(name), *(moved[parent] for parent in job.parents[name] if parent in moved)]
+            moved[name] = submit(
+                twins.transport_column, job.transported(name, block), after, column=name, block=block
+            )
+        submit(twins.write_twins, job.twins(block), moved.values(), block=block)
+        after = [*ready, *methods, *moved.values()]
+        results.append(submit(scoring.score_block, job.tally(block), after, block=block, parcels=parcels))
+    submit(reporting.measure, job.findings, [*results, diagnostics, net], gpu=True)

@@ -1,0 +1,75 @@
+"""Everything that can be checked before a server or a cluster starts."""
+
+import datetime
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit.causal.people import pick_device
+from twinaudit.errors import InputError
+from twinaudit.io import run_folder, storage
+from twinaudit.io.prepare import preflight
+from twinaudit.io.scorers import Parcels, pack_scorers
+from twinaudit.io.spec_file import load_spec
+from twinaudit.tasks.job import Job
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    parcels: Parcels
+
+    @classmethod
+    def of(
+        cls,
+        spec: Location | Mapping[str, Any],
+        *,
+        out: Location | None = None,
+        data: Location | pd.DataFrame | None = None,
+        models: Mapping[str, object] | None = None,
+        day: datetime.date | None = None,
+        scheduler: str | None = None,
+        device: str = "auto",
+        no_cache: bool = False,
+        gate: bool = False,
+    ) -> "Request":
+        day = day or datetime.date.today()
+        path = "table" if isinstance(data, pd.DataFrame) else None if data is None else os.fspath(data)
+        loaded = load_spec(spec, data=path, day=day, passed=models or ())
+        if gate and not (
+            loaded.limits.model_dump(exclude_none=True) and any(m.gate for m in loaded.models.values())
+        ):
+            raise InputError("A gate needs limits, and a model that they apply to. Add `limits` to the spec.")
+        if device != "auto" and not (scheduler and device == "cuda"):  # a cluster's cards are checked on it
+            pick_device(device)
+        job = Job(loaded, run_folder.choose_folder(out, loaded.name), device, not no_cache, day)
+        run_folder.check_free(job.folder)
+        try:
+            if isinstance(data, pd.DataFrame):
+                _hand_over(job, data)
+            preflight(job.spec)
+            parcels = pack_scorers(job.spec, models)
+            job.data_hash = storage.file_hash(job.spec.data.path)
+        except BaseException:
+            storage.remove(job.scratch)
+            raise
+        job.scorer_hashes = {name: parcel.sha256 for name, parcel in parcels.items()}
+        return cls(job, parcels)
+
+
+def _hand_over(job: Job, table: pd.DataFrame) -> None:
+    """Tasks get paths, never tables. The index is no part of a person, so it stays behind."""
+    try:
+        path = storage.write_frame(f"{job.scratch}/table.parquet", table.rename(columns=str))
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"The table has a repeated column name, or a column of mixed types: {error.args[-1]}"
+        ) from None
+    job.spec = job.spec.model_copy(update={"data": job.spec.data.model_copy(update={"path": path})})
+    job.table_in_memory = True

@@ -1,0 +1,119 @@
+"""Start and stop the local Dask cluster and Prefect server. Both listen on loopback only."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from twinaudit.errors import InputError
+
+_START_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Service:
+    """A process that is starting. Its address can be asked for later, so that several start at once."""
+
+    process: subprocess.Popen[bytes]
+    folder: Path
+
+    def address(self) -> str:
+        for _ in self._waiting():
+            if (self.folder / "address").exists():
+                break
+        return (self.folder / "address").read_text()
+
+    def healthy_address(self) -> str:
+        address = self.address()
+        with httpx.Client(trust_env=False) as client:
+            for _ in self._waiting():
+                with suppress(httpx.TransportError):
+                    if client.get(f"{address}/health").is_success:
+                        break
+        return address
+
+    def _waiting(self) -> Iterator[None]:
+        deadline = time.monotonic() + _START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            yield
+            time.sleep(0.05)
+        log = (self.folder / "log").read_text(errors="replace")
+        raise RuntimeError(f"A local service did not start. Its log ends:\n{log[-2000:]}")
+
+
+@contextmanager
+def _tethered(kind: str, argument: int, environment: Mapping[str, str]) -> Iterator[Service]:
+    folder = Path(tempfile.mkdtemp(prefix="twinaudit-"))
+    # With our own path, workers can import whatever the caller's scorers were imported from.
+    inherited = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "TMPDIR": str(folder),
+    }
+    with (folder / "log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "twinaudit.flows.tether", kind, str(folder), str(argument)],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env=inherited
+            | {name: value.replace("{folder}", str(folder)) for name, value in environment.items()},
+            start_new_session=True,  # Ctrl-C is for us; we then stop it in good order
+        )
+    try:
+        yield Service(process, folder)
+    finally:
+        _stop(process)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = psutil.Process(process.pid).children(recursive=True)
+    with suppress(subprocess.TimeoutExpired):
+        process.communicate(timeout=10)  # closes its input
+    process.kill()
+    process.wait()
+    deadline = time.monotonic() + 3
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
+            member.kill()
+
+
+@contextmanager
+def local_cluster(workers: int | None) -> Iterator[Service]:
+    from dask.system import CPU_COUNT
+
+    if workers is not None and workers < 1:
+        raise InputError("The number of workers must be at least 1.")
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    # Dask's default trims the heap after almost every large array, which makes tensor code much slower.
+    heap = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+    with _tethered("cluster", workers or min(CPU_COUNT, 8), one_thread | heap) as service:
+        yield service
+
+
+@contextmanager
+def local_server(port: int = 0, lasting: bool = False) -> Iterator[Service]:
+    """A `lasting` server has the UI and the scheduler, and keeps its runs in Prefect's own database."""
+    passing = {
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///{folder}/prefect.db",
+        "PREFECT_API_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///{folder}/prefect.db",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_UI_ENABLED": "false",
+        "PREFECT__SERVER_EPHEMERAL": "1",
+    }
+    with _tethered("server", port, {} if lasting else passing) as service:
+        yield service

@@ -1,0 +1,82 @@
+"""Individual fairness, by group: what the search finds in people's PCP balls."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import People
+from twinaudit.fairness.census import BOOKKEEPING, Census, within
+from twinaudit.fairness.intervals import Estimate
+from twinaudit.fairness.measures import Measure
+from twinaudit.fairness.scoring import Scorer
+from twinaudit.fairness.tally import Tallier, under
+from twinaudit.metric.search import BallFindings, search_ball
+
+_CURVE = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # in radii
+_EFFORT = 300_000  # people × settings × columns², as each column adds a probe through all the others
+_FEWEST, _MOST = 500, 5000
+
+
+def search_groups(
+    sample: People, census: Census, causes: Causes, scorers: dict[str, Scorer], radius: float, epsilon: float
+) -> tuple[list[Measure], list[dict[str, Any]], pd.DataFrame]:
+    """Measures, curves and witnesses. Each person's ball is searched around one random draw of their noise."""
+    settings = [causes.setting(cell["levels"]) for cell in census.cells]
+    affordable = _EFFORT // (len(settings) * max(len(causes.fitted), 1) ** 2)
+    people = census.sample(sample, min(max(affordable, _FEWEST), _MOST))
+    found = search_ball(causes, people, scorers, settings, radius, epsilon)
+    tallier, measures, summary = Tallier(people, len(census.cells), causes.seed), [], []
+    for model, balls in found.items():
+        tally = tallier.totals(_flags(balls, radius, epsilon))
+        for group in census.groups:
+            totals, members = under(tally, "", group.cells), within(people, group.cells)
+            shares, n = {name: total / totals["weight"] for name, total in totals.items()}, int(members.sum())
+            for name in ("unfair_share", "epsilon_share"):
+                if name in shares:
+                    estimate = Estimate.of(shares[name][0], shares[name][1:], "share", n)
+                    measures.append(Measure(model, group.levels, "transport", name, estimate, n))
+            slopes = balls.lipschitz[members].quantile(balls.lipschitz.new_tensor([0.5, 0.95, 1.0])).tolist()
+            row = {
+                "model": model,
+                "group": group.levels,
+                "n": n,
+                "lipschitz": dict(zip(("median", "p95", "max"), slopes, strict=True)),
+            }
+            if "unfair_share" in shares:
+                row["radii"] = [step * radius for step in _CURVE]
+                row |= {
+                    name: [float(shares[f"{name}/{step}"][0]) for step in _CURVE]
+                    for name in ("any", "own_group")
+                }
+                row |= {name: float(shares[name][0]) for name in ("by_twin", "near_threshold", "near_twin")}
+            summary.append(row)
+    return (
+        measures,
+        summary,
+        pd.concat([_witnesses(model, balls, scorers[model]) for model, balls in found.items()]),
+    )
+
+
+def _flags(balls: BallFindings, radius: float, epsilon: float) -> dict[str, torch.Tensor]:
+    flags = {"weight": torch.ones_like(balls.score_change), "epsilon_share": balls.score_change > epsilon}
+    if balls.flip_radius is not None and balls.own_flip_radius is not None:
+        unfair, by_twin, near = (
+            balls.flip_radius <= radius,
+            balls.flip_radius == 0,
+            balls.own_flip_radius <= radius,
+        )
+        # Three parts of the unfair share: the twin flips; else a small step does; else only both together.
+        flags |= {"unfair_share": unfair, "by_twin": by_twin, "near_threshold": near & ~by_twin}
+        flags["near_twin"] = unfair & ~by_twin & ~near
+        for name, radii in (("any", balls.flip_radius), ("own_group", balls.own_flip_radius)):
+            flags |= {f"{name}/{step}": radii <= step * radius for step in _CURVE}
+    return flags
+
+
+def _witnesses(model: str, balls: BallFindings, scorer: Scorer) -> pd.DataFrame:
+    hidden = ["_position", *(name for name in BOOKKEEPING if name != "_row")]
+    frame = balls.witnesses.drop(columns=hidden, errors="ignore")
+    in_own_units = {name: scorer.scale.sign * frame[name] for name in ("_score", "_witness_score")}
+    return frame.assign(_model=model, **in_own_units)

@@ -1,0 +1,100 @@
+"""A run in the terminal: its progress, then a short table of findings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from twinaudit.fairness.verdict import worst
+
+_SHOWN = ("selection_rate", "impact_ratio", "cdp", "flip_rate")
+_COLOURS = {"breach": "bold red", "inconclusive": "yellow", "pass": "green"}
+
+
+def finding_rows(report: Mapping[str, Any]) -> list[dict[str, str]]:
+    """One row per model and group, as text."""
+    found = {
+        (m["model"], str(m["group"]), m["measure"]): m
+        for m in report["measures"]
+        if m["method"] in (None, "transport")
+    }
+    rows = []
+    for model in report["models"]:
+        for group in (group for group in report["groups"] if group["group"]):
+            own = (
+                c["status"] for c in report["checks"] if (c["model"], c["group"]) == (model, group["group"])
+            )
+            name = ", ".join(map(str, group["group"].values())) + " (reference)" * group["reference"]
+            row = {"model": model, "group": name, "n": f"{group['n']:,}"}
+            row |= {measure: _figure(found.get((model, str(group["group"]), measure))) for measure in _SHOWN}
+            rows.append(row | {"status": (worst(own) or "") if group["assessed"] else "not assessed"})
+    return rows
+
+
+def _figure(measure: Mapping[str, Any] | None) -> str:
+    if measure is None:
+        return ""
+    if measure["value"] is None:
+        return "undefined"
+    form = ",.0f" if abs(measure["value"]) >= 100 else ".2f" if measure["measure"] != "cdp" else ".3f"
+    if measure["method"] is None or measure["low"] is None:
+        return format(measure["value"], form)
+    return f"{measure['value']:{form}} ± {(measure['high'] - measure['low']) / 2:{form}}"
+
+
+def print_findings(console: Console, report: Mapping[str, Any], page: str) -> None:
+    rows, counts = finding_rows(report), report["rows"]
+    aside = ", ".join(f"{count:,} {reason}" for reason, count in counts["set_aside"].items())
+    audited = f"{report['name']}: {counts['audited']:,} of {counts['read']:,} rows audited"
+    console.print(Text(f"{audited} on {report['record']['device']}" + f" (set aside: {aside})" * bool(aside)))
+    table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
+    for heading in ("group", "n", "selected", "impact", "cdp", "flip rate", ""):
+        table.add_column(
+            heading,
+            justify="left" if heading in ("group", "") else "right",
+            no_wrap=heading != "group",
+            overflow="fold",
+        )
+    for name, model in report["models"].items():
+        estimated = " (twin scores estimated)" * model["twin_scores_are_estimates"]
+        verdict = (model["verdict"] or "") + " (no gate)" * (not model["gate"])
+        table.add_row(Text(name + estimated, "bold"), *[""] * 5, Text(verdict, _COLOURS.get(verdict, "")))
+        for row in (row for row in rows if row["model"] == name):
+            cells = (Text(row[key]) for key in ("n", *_SHOWN))
+            table.add_row(
+                Text(f"  {row['group']}"), *cells, Text(row["status"], _COLOURS.get(row["status"], "dim"))
+            )
+    console.print(table)
+    for warning in report["warnings"]:
+        console.print(Text(warning, "yellow"))
+    verdict = report["verdict"] or "none, as no limit applies"
+    console.print(Text.assemble("Verdict: ", (verdict, _COLOURS.get(verdict, ""))))
+    console.print(Text(f"Report: {page}"), soft_wrap=True)
+
+
+class ProgressBars:
+    """A bar per audit on a terminal; a line now and then in a log."""
+
+    def __init__(self, console: Console, names: Mapping[str, str]) -> None:
+        columns = [
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+        ]
+        latest = TextColumn("{task.fields[latest]}", markup=False, style="dim")
+        self.bars = Progress(
+            *columns, latest, console=console, transient=True, disable=not console.is_terminal
+        )
+        self._tasks = {
+            key: self.bars.add_task(name, total=None, latest="starting") for key, name in names.items()
+        }
+        self._console, self._names = console, names
+
+    def update(self, key: str, done: int, total: int, latest: str) -> None:
+        self.bars.update(self._tasks[key], completed=done, total=total if total > 1 else None, latest=latest)
+        if not self._console.is_terminal and (done == total or done % 10 == 0):
+            self._console.print(Text(f"{self._names[key]}: {done} of {total} tasks done ({latest})"))
