@@ -1,7 +1,6 @@
 """The audit flow: which task waits for which."""
 
 import datetime
-from contextvars import ContextVar
 from typing import Any, Literal
 
 from prefect import flow, get_run_logger
@@ -10,8 +9,8 @@ from prefect.runtime import flow_run
 
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
-from twinaudit.flows.request import Request
-from twinaudit.flows.stages import Progress, Stages
+from twinaudit.flows.request import Request, handed
+from twinaudit.flows.stages import Stages
 from twinaudit.flows.watch import announce, progress_artifact
 from twinaudit.io import run_folder, storage
 from twinaudit.io.prepare import check_used
@@ -19,10 +18,6 @@ from twinaudit.io.scorers import Parcels
 from twinaudit.tasks import fitting, metric, reporting, scoring, stress, twins
 from twinaudit.tasks.job import PAIR_BLOCKS, Job
 from twinaudit.tasks.step import disk_errors
-
-# A caller in this process has checked its request already, and may hold a table or scorers that must
-# stay out of Prefect's database. So it hands them over here, and not as parameters.
-HANDED: ContextVar[tuple[Request, Progress] | None] = ContextVar("HANDED", default=None)
 
 
 def _run_name() -> str:
@@ -48,7 +43,7 @@ def audit_flow(
     gate: bool = False,
 ) -> State[Any]:
     """Audit a model for causal fairness. The parameters mean what the flags of `twinaudit run` do."""
-    request, progress = HANDED.get() or (None, None)
+    request, progress = handed() or (None, None)
     if request is None:
         options: dict[str, Any] = {
             "scheduler": scheduler,
@@ -68,7 +63,7 @@ def audit_flow(
             job.device = check_workers(runner.client, must_see, job.device)
             get_run_logger().info("Computing on %s.", job.device)
             stages = Stages(runner, job, progress_artifact(progress))
-            _run(stages, job, request.parcels)
+            run_stages(stages, job, request.parcels)
             get_run_logger().info("Ran %d tasks and reused the output of %d.", stages.done, stages.reused)
     finally:
         if progress is None:  # a caller in this process cleans up, after reading any failure from there
@@ -76,7 +71,7 @@ def audit_flow(
     return announce(job.folder)
 
 
-def _run(stages: Stages, job: Job, parcels: Parcels) -> None:
+def run_stages(stages: Stages, job: Job, parcels: Parcels) -> None:
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()
     check_used(job.spec, job.prepared)

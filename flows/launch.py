@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from twinaudit.errors import InputError
-from twinaudit.flows.request import Location, Request
+from twinaudit.flows.request import Location, Request, handing
 from twinaudit.flows.session import session
 from twinaudit.io import storage
 from twinaudit.io.run_folder import Report
@@ -72,16 +72,15 @@ def run_requests(
 
 
 def _run(request: Request, scheduler: str, watch: Watcher) -> Report | Exception:
-    from twinaudit.flows.audit import HANDED, audit_flow
+    from twinaudit.flows.audit import audit_flow
 
-    job, handed = request.job, HANDED.set((request, partial(watch, request)))
+    job = request.job
     parameters: dict[str, Any] = {"device": job.device, "no_cache": job.cache == job.scratch}
     try:
-        audit_flow(job.spec.name, out=job.folder, date=job.day, scheduler=scheduler, **parameters)
+        with handing(request, partial(watch, request)):
+            audit_flow(job.spec.name, out=job.folder, date=job.day, scheduler=scheduler, **parameters)
         return Report(job.folder)
     except InputError as error:
         return InputError(storage.read_bytes(job.failure).decode()) if storage.exists(job.failure) else error
     except Exception as error:
         return error
-    finally:
-        HANDED.reset(handed)

@@ -2,7 +2,9 @@
 
 import datetime
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,7 @@ from twinaudit.io.spec_file import load_spec
 from twinaudit.tasks.job import Job
 
 Location = str | os.PathLike[str]
+Progress = Callable[[int, int, str], None]  # tasks done, tasks in all, and the latest one's name
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Request:
         run_folder.check_free(job.folder)
         try:
             if isinstance(data, pd.DataFrame):
-                _hand_over(job, data)
+                _store_table(job, data)
             preflight(job.spec)
             parcels = pack_scorers(job.spec, models)
             job.data_hash = storage.file_hash(job.spec.data.path)
@@ -63,7 +66,24 @@ class Request:
         return cls(job, parcels)
 
 
-def _hand_over(job: Job, table: pd.DataFrame) -> None:
+_HANDED: ContextVar[tuple[Request, Progress] | None] = ContextVar("handed", default=None)
+
+
+@contextmanager
+def handing(request: Request, progress: Progress) -> Iterator[None]:
+    """Give the flow a checked request, whose table and scorers must not become parameters in Prefect's database."""
+    token = _HANDED.set((request, progress))
+    try:
+        yield
+    finally:
+        _HANDED.reset(token)
+
+
+def handed() -> tuple[Request, Progress] | None:
+    return _HANDED.get()
+
+
+def _store_table(job: Job, table: pd.DataFrame) -> None:
     """Tasks get paths, never tables. The index is no part of a person, so it stays behind."""
     try:
         path = storage.write_frame(f"{job.scratch}/table.parquet", table.rename(columns=str))

@@ -1,7 +1,7 @@
 """Submit tasks by the file that they write. A file that is there already costs no task."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import dask
@@ -10,9 +10,8 @@ from prefect import Task
 from prefect_dask import DaskTaskRunner
 
 from twinaudit.flows.cluster import WORKER_PATIENCE, has_gpu_workers, workers_of
+from twinaudit.flows.request import Progress
 from twinaudit.io import storage
-
-Progress = Callable[[int, int, str], None]  # tasks done, tasks in all, and the latest one's name
 
 
 class Stages:
@@ -49,23 +48,18 @@ class Stages:
 
     def finish(self) -> None:
         """Wait for everything submitted. The first failure cancels the rest, and is raised."""
-        staffed = time.monotonic()
+        staffed = checked = time.monotonic()
         try:
             while self._running:
-                try:
-                    ended = distributed.wait(
-                        list(self._running), timeout=5, return_when="FIRST_COMPLETED"
-                    ).done
-                except TimeoutError:
-                    staffed = self._still_staffed(staffed)
-                    continue
                 # In the order of submission: a task whose upstream failed ends too, but has no error to tell.
-                for wrapped in [wrapped for wrapped in self._running if wrapped in ended]:
+                for wrapped in [wrapped for wrapped in self._running if wrapped.done()]:
                     future, name = self._running.pop(wrapped)
                     future.result()
                     self.done += 1
                     self._progress(self.done, self.done + len(self._running), name)
-                staffed = time.monotonic()
+                time.sleep(0.05)
+                if time.monotonic() - checked > 5:
+                    staffed, checked = self._still_staffed(staffed), time.monotonic()
         finally:
             if self._running:
                 self._runner.client.cancel(list(self._running))

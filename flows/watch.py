@@ -14,7 +14,7 @@ from prefect.client.schemas import State
 from prefect.events import emit_event
 from prefect.states import Completed
 
-from twinaudit.flows.stages import Progress
+from twinaudit.flows.request import Progress
 from twinaudit.io import run_folder
 from twinaudit.report.terminal import finding_rows
 

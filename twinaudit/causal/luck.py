@@ -36,6 +36,11 @@ def uniform(keys: Tensor, *parts: object) -> Tensor:
     return (_shifted(state ^ _shifted(state, 31), 12).double() + 0.5) / 2**52
 
 
+def keys_for_draw(keys: Tensor, draw: int) -> Tensor:
+    """Keys whose draw 0 is this draw, so that several draws can be taken as one batch."""
+    return keys ^ seed_of("draw", int(draw)) if draw else keys
+
+
 def _shifted(state: Tensor, bits: int) -> Tensor:
     return (state >> bits) & ((1 << (64 - bits)) - 1)
 
@@ -51,4 +56,4 @@ class Luck:
     def __call__(self, column: str, part: int = 0) -> Tensor:
         if self.draw is None:
             return torch.full_like(self.keys, 0.5, dtype=torch.float64)
-        return uniform(self.keys, self.seed, column, part, int(self.draw))
+        return uniform(keys_for_draw(self.keys, self.draw), self.seed, column, part)

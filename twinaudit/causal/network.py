@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from twinaudit.causal.mixture import Mixture
 
@@ -79,6 +81,9 @@ def fit_intervals(
     features: Tensor, low: Tensor, high: Tensor, weights: Tensor, uses: Tensor, rng: torch.Generator
 ) -> Members:
     """Mixtures for an ordered column, by the probability of its values' intervals."""
+    if features.shape[1] == 1:  # with no parents, the axis is standard normal by construction
+        shapes = ((1, 1), (2 + 3 * COMPONENTS, 1), (2 + 3 * COMPONENTS, 1))
+        return Members(*(torch.zeros(len(weights), *shape, device="cpu") for shape in shapes))
     middle = torch.special.ndtri((torch.special.ndtr(low) + torch.special.ndtr(high)) / 2)
     # Float32 cannot take the difference across a sliver, whose probability is a density in any case.
     ends = torch.stack([torch.minimum(low, middle - 0.005), torch.maximum(high, middle + 0.005)]).float()
@@ -162,7 +167,7 @@ def _train(
     slopes = (torch.arange(width, device=device) < width - 1) + 0.01  # intercepts are all but free
     shaping = (prior > _CHOICE_PRIOR) * slopes  # the skip into a mixture's scale and shape
     steps = round(_STEPS * min(max(rows / 5000, 1) ** 0.5, 4))
-    optimiser = torch.optim.Adam(parts, betas=(0.9, 0.99), fused=True)
+    update = _adam(parts)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():
             fit = likelihood(Members(*parts)(features[batch]), batch)
@@ -175,13 +180,23 @@ def _train(
                 _OUTPUT_PRIOR + ramp * _OUTPUT_LASSO / _length(output, 2),
                 prior * slopes + ramp * _FEATURE_LASSO * shaping / _length(skip * shaping, 1),
             )
-            for part, gradient, pull, mask in zip(parts, gradients, pulls, (uses, 1, uses), strict=True):
-                part.grad = gradient.addcmul(pull, part, value=1 / rows) * mask
-        optimiser.param_groups[0]["lr"] = (
-            _RATE * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2
-        )
-        optimiser.step()
+            terms = zip(parts, gradients, pulls, (uses, 1, uses), strict=True)
+            rate = _RATE * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2
+            update(
+                [gradient.addcmul(pull, part, value=1 / rows) * mask for part, gradient, pull, mask in terms],
+                rate,
+            )
     return Members(*(part.detach().cpu() for part in parts))
+
+
+def _adam(parts: list[Tensor]) -> Callable[[list[Tensor], float], None]:
+    """Torch's functional Adam: its optimiser classes take longer to import than a fit takes."""
+    means, squares = ([torch.zeros_like(part) for part in parts] for _ in range(2))
+    counts = [part.new_zeros(()) for part in parts]
+    settings: dict[str, Any] = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0.0, "fused": True}
+    return lambda gradients, rate: adam(
+        parts, gradients, means, squares, [], counts, lr=rate, amsgrad=False, maximize=False, **settings
+    )
 
 
 def _length(weights: Tensor, axis: int) -> Tensor:

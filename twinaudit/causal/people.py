@@ -1,7 +1,7 @@
 """Rows of a table together with their codes, random keys and weights."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Column
-from twinaudit.causal.luck import row_keys
+from twinaudit.causal.luck import keys_for_draw, row_keys
 from twinaudit.causal.mechanisms import Values, same
 from twinaudit.errors import InputError, suggestion
 
@@ -73,6 +73,11 @@ class People:
         values = {name: codes[rows] for name, codes in self.values.items()}
         table = self.table.iloc[rows.cpu().numpy()]
         return People(table, self.columns, values, self.keys[rows], self.weights[rows])
+
+    def once_per(self, draws: Sequence[int]) -> "People":
+        """Everyone, again for each draw. Draw 0 of the result is those draws."""
+        repeated = self.take(torch.arange(len(self), device=self.keys.device).repeat(len(draws)))
+        return replace(repeated, keys=torch.cat([keys_for_draw(self.keys, draw) for draw in draws]))
 
     def written(self, values: Values) -> pd.DataFrame:
         """The table with these codes in place of its own. A cell that did not change is untouched."""

@@ -1,6 +1,7 @@
 """Score people beside their twins. Every quantity is taken within a draw, then averaged over draws."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,11 +13,39 @@ from twinaudit.fairness.census import outcomes_of
 from twinaudit.fairness.scoring import Scorer
 
 Quantities = dict[str, Tensor]  # one number per person
-TwinMaker = Callable[[int | None], Values]  # from a draw to the twins' codes
+TwinMaker = Callable[["Batch"], Values]
 
 Watch = Callable[[int, Tensor], None]
 
 DENSITY_BINS = 50
+_BATCH_ROWS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Several draws of the same people as one table, since a call to a scorer has a cost of its own."""
+
+    people: People
+    draws: Sequence[int | None]
+
+    @property
+    def draw(self) -> int | None:
+        """The draw of `people` that stands for them all."""
+        return None if self.draws[0] is None else 0
+
+    def joined(self, each: Callable[[int | None], Values]) -> Values:
+        parts = [each(draw) for draw in self.draws]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def batches(people: People, draws: int) -> Iterator[Batch]:
+    """With no draws, the central twins."""
+    if not draws:
+        yield Batch(people, [None])
+    size = max(_BATCH_ROWS // max(len(people), 1), 1)
+    for first in range(0, draws, size):
+        numbers = range(first, min(first + size, draws))
+        yield Batch(people.once_per(numbers), numbers)
 
 
 def draws_for(rows: int) -> int:
@@ -62,27 +91,26 @@ def compare(
     people: People,
     actual: Sequence[Tensor],
     twins: TwinMaker,
-    draws: Sequence[int | None],
+    draws: int,
     steps: Sequence[Sequence[str]] = (),
     watch: Watch | None = None,
 ) -> list[Quantities]:
     """For each scorer, how each person's score and decision change when they become their twin.
 
     `steps` splits the change: the columns take their twin values one set after another. `watch`
-    is shown each scorer's twin scores, draw by draw.
+    is shown each scorer's twin scores, as draws by people.
     """
     totals: list[Quantities] = [{} for _ in scorers]
-    for draw in draws:
-        values = twins(draw)
-        for index, (scorer, before, total) in enumerate(zip(scorers, actual, totals, strict=True)):
-            after = scorer.score(people, values, draw)
-            found = _changes(scorer, people, before, after) | _steps(
-                scorer, people, before, after, values, steps, draw
-            )
-            total |= {name: total.get(name, 0.0) + part / len(draws) for name, part in found.items()}
+    for batch in batches(people, draws):
+        values, shape = twins(batch), (len(batch.draws), len(people))
+        for index, (scorer, own, total) in enumerate(zip(scorers, actual, totals, strict=True)):
+            before, after = own.repeat(shape[0]), scorer.score(batch.people, values, batch.draw)
+            found = _changes(scorer, batch.people, before, after)
+            found |= _steps(scorer, batch.people, before, after, values, steps, batch.draw)
+            total |= {name: total.get(name, 0.0) + part.view(shape).sum(0) for name, part in found.items()}
             if watch:
-                watch(index, after)
-    return totals
+                watch(index, after.view(shape))
+    return [{name: part / max(draws, 1) for name, part in total.items()} for total in totals]
 
 
 def _changes(scorer: Scorer, people: People, before: Tensor, after: Tensor) -> Quantities:

@@ -4,9 +4,9 @@ Names in a tally run `scorer/actual/quantity` and `scorer/method/contrast/quanti
 and contrasts by number, so that users' own names never have to be parsed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -76,21 +76,21 @@ class Survey:
                     )
         return tally
 
-    def transported(self, contrast: int, twins: TwinMaker) -> tuple[Tally, list[Quantities]]:
+    def transported(
+        self, contrast: int, twins: Callable[[int | None], Values]
+    ) -> tuple[Tally, list[Quantities]]:
         """The audit's own twins, which `twins` gives for the moved people, with the split and densities."""
         to, moved = self.census.contrasts[contrast], self.census.moved(self.people, contrast)
-        draws = self._draws(self.causes, contrast)
-        on_moved = Tallier(self.people.take(moved), len(self.census.cells), self.causes.seed, 0)
+        draws, on_moved = self._draws(self.causes, contrast), self.tallier.only(moved)
         tally: Tally = {}
 
         def watch(index: int, scores: Tensor) -> None:
             name = f"{index}/shape/{contrast}/twin"
-            counts = on_moved.histogram(
-                density_bins(self.scorers[index], scores), DENSITY_BINS, 1 / len(draws)
-            )
-            tally[name] = tally[name] + counts if name in tally else counts
+            for bins in density_bins(self.scorers[index], scores):
+                tally[name] = tally.get(name, 0.0) + on_moved.histogram(bins, DENSITY_BINS, 1 / max(draws, 1))
 
-        found = self._compare(moved, twins, draws, steps=steps_of(self.causes, list(to)), watch=watch)
+        steps = steps_of(self.causes, list(to))
+        found = self._compare(contrast, lambda batch: batch.joined(twins), draws, steps, watch)
         released = replace(self.causes, resolving=())
         if set(released.graph.descendants(to)) & set(self.causes.resolving):
             tally |= self.under(released, contrast, "released")
@@ -98,11 +98,9 @@ class Survey:
 
     def under(self, causes: Causes, contrast: int, label: str) -> Tally:
         """The twins that other mechanisms would give."""
-        moved = self.census.moved(self.people, contrast)
-        twins = partial(
-            causes.twins, self.people.take(moved), causes.setting(self.census.contrasts[contrast])
-        )
-        return self._totals(self._compare(moved, twins, self._draws(causes, contrast)), label, contrast)
+        do, draws = causes.setting(self.census.contrasts[contrast]), self._draws(causes, contrast)
+        found = self._compare(contrast, lambda batch: causes.twins(batch.people, do, batch.draw), draws)
+        return self._totals(found, label, contrast)
 
     def with_scorers(self, scorers: Sequence[Scorer]) -> "Survey":
         """For scorers that give the people themselves the same scores, and differ only on twins."""
@@ -112,33 +110,28 @@ class Survey:
 
     def naive(self, contrast: int) -> Tally:
         """Only the attribute changes."""
-        moved = self.census.moved(self.people, contrast)
-        values = intervened(
-            self.people.take(moved).values, self.causes.setting(self.census.contrasts[contrast])
-        )
-        return self._totals(
-            self._compare(moved, lambda _: values, self._draws(None, contrast)), "naive", contrast
-        )
+        do, draws = self.causes.setting(self.census.contrasts[contrast]), self._draws(None, contrast)
+        found = self._compare(contrast, lambda batch: intervened(batch.people.values, do), draws)
+        return self._totals(found, "naive", contrast)
 
     def matched(self, contrast: int, twins: Sequence[Values], label: str) -> Tally:
         """Twins that were found some other way, one set per draw."""
-        moved = self.census.moved(self.people, contrast)
-        return self._totals(
-            self._compare(moved, lambda draw: twins[draw or 0], range(len(twins))), label, contrast
-        )
+        found = self._compare(contrast, lambda batch: batch.joined(lambda draw: twins[draw or 0]), len(twins))
+        return self._totals(found, label, contrast)
 
-    def _draws(self, causes: Causes | None, contrast: int) -> Sequence[int | None]:
+    def _draws(self, causes: Causes | None, contrast: int) -> int:
         random = causes is not None and comparison.is_random(causes, self.census.contrasts[contrast])
-        return range(self.draws) if random or any(scorer.random for scorer in self.scorers) else [None]
+        return self.draws if random or any(scorer.random for scorer in self.scorers) else 0
 
     def _compare(
         self,
-        moved: Tensor,
+        contrast: int,
         twins: TwinMaker,
-        draws: Sequence[int | None],
+        draws: int,
         steps: Sequence[Sequence[str]] = (),
         watch: comparison.Watch | None = None,
     ) -> list[Quantities]:
+        moved = self.census.moved(self.people, contrast)
         actual = [scores[moved] for scores in self.scores]
         found = comparison.compare(self.scorers, self.people.take(moved), actual, twins, draws, steps, watch)
         return [comparison.spread_out(quantities, moved) for quantities in found]

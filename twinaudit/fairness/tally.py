@@ -5,6 +5,7 @@ and a resample gives each bucket a random weight: a Bayesian bootstrap at the co
 """
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -42,6 +43,11 @@ class Tallier:
         self._cells, self._cell, self._weights = cells, cells_of(people), people.weights
         self._slot = self._cell * _BUCKETS + _buckets(people, seed)
         self._resampled = _bucket_weights(seed, people.keys.device)[: 1 + resamples].T
+
+    def only(self, rows: Tensor) -> "Tallier":
+        part = copy(self)
+        part._cell, part._weights, part._slot = self._cell[rows], self._weights[rows], self._slot[rows]
+        return part
 
     def totals(self, quantities: Mapping[str, Tensor], prefix: str = "") -> Tally:
         return {

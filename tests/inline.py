@@ -1,0 +1,46 @@
+"""Run the flow's own tasks one after another in this process, which spares most tests a cluster."""
+
+import json
+import time
+from pathlib import Path
+
+from twinaudit.flows.audit import run_stages
+from twinaudit.flows.request import Request
+from twinaudit.io import storage
+
+
+class InlineStages:
+    def __init__(self, job):
+        self.job, self.seconds = job, {}
+
+    def submit(self, task, target, after=(), gpu=False, **parameters):
+        if not storage.exists(target):
+            start = time.process_time()
+            task.fn.__wrapped__(self.job, target, **parameters)
+            self.seconds[task.task_run_name.format(**parameters)] = time.process_time() - start
+        return target
+
+    def finish(self):
+        pass
+
+
+class Run:
+    def __init__(self, folder, seconds):
+        self.folder, self.seconds, self.ran = Path(folder), seconds, set(seconds)
+        self.report = json.loads((self.folder / "report.json").read_text())
+
+    def measure(self, model, group, name, method="transport"):
+        wanted = (model, group, name)
+        found = [m for m in self.report["measures"] if (m["model"], m["group"], m["measure"]) == wanted]
+        (one,) = [m for m in found if m["method"] in (None, method)]
+        return one
+
+
+def audit_inline(spec, out, **options):
+    request = Request.of(spec, out=out, device="cpu", **options)
+    stages = InlineStages(request.job)
+    try:
+        run_stages(stages, request.job, request.parcels)
+    finally:
+        storage.remove(request.job.scratch)
+    return Run(request.job.folder, stages.seconds)
