@@ -1,6 +1,7 @@
 """`init` writes a spec that runs as it stands, and `check` shows how a run would read the table."""
 
 import os
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from rich.console import Console
 
 from tests.table_cases import loans, saved, spec_for
+from twinaudit.cli import main
 from twinaudit.errors import InputError
 from twinaudit.io.dry_run import dry_run
 from twinaudit.io.prepare import prepare
@@ -140,3 +142,25 @@ def test_check_runs_the_scorer_and_shows_text_as_text(tmp_path):
     (tmp_path / "scoring.py").write_text("def predict(table):\n    return table['debt']\n")
     with pytest.raises(InputError, match='"m" raised KeyError'):
         dry_run(spec)
+
+
+def command(monkeypatch, *words):
+    monkeypatch.setattr(sys, "argv", ["twinaudit", *words])
+    with pytest.raises(SystemExit) as ended:
+        main()
+    return ended.value.code
+
+
+def test_init_then_check_from_the_command_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    table = loans(200)
+    table.loc[3, "income"] = -999
+    table.to_csv("loans.data", index=False, header=False, sep=" ")
+    init = ["init", "loans.data", "--sensitive", "age", "--outcome", "repaid"]
+    assert command(monkeypatch, *init) == 2
+    assert "List its 6 columns under --names" in capsys.readouterr().err
+    assert command(monkeypatch, *init, "--names", ",".join(table), "--bands", "25,60", "--na", "-999.0") == 0
+    assert "twinaudit check audit.yaml" in capsys.readouterr().out
+    assert command(monkeypatch, "check", "audit.yaml", "--date", "2025-06-30") == 0
+    assert "set aside: missing income 1 audited 199" in " ".join(capsys.readouterr().out.split())
+    assert command(monkeypatch, "check", "audit.yaml", "--data", "absent.csv") == 2

@@ -1,5 +1,6 @@
 """The `twinaudit` command. Commands import what they need when called, so that `--help` is instant."""
 
+import datetime
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,6 +10,8 @@ from twinaudit import __version__
 from twinaudit.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from twinaudit.io.run_folder import Report
 
 CRASHED, BAD_INPUT, BREACH, INCONCLUSIVE = 1, 2, 3, 4
@@ -84,6 +87,108 @@ def run(
     return min((code for code in codes if code), default=0)
 
 
+@app.command
+def init(
+    table: str,
+    /,
+    *,
+    sensitive: list[str],
+    outcome: str | None = None,
+    favourable: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    score: str | None = None,
+    out: str = "audit.yaml",
+    bands: str | None = None,
+    leave_out: list[str] | None = None,
+    names: str | None = None,
+    header_row: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    na: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None,
+    sheet: str | None = None,
+) -> None:
+    """Write a first spec for your own table.
+
+    Parameters
+    ----------
+    table
+        A CSV, Excel or Parquet file, with a row for each person.
+    sensitive
+        The sensitive column. Repeat the flag for several.
+    outcome
+        The column of what really happened. A logistic model is fitted to it and audited.
+    favourable
+        The outcome that is good for the person. By default it is guessed.
+    score
+        A column of your model's scores, to audit.
+    out
+        The spec to write.
+    bands
+        Edges that cut a sensitive number into groups, as 25,60.
+    leave_out
+        A column to keep out of the graph. Repeat the flag for several.
+    names
+        Every column's name, as age,sex,income, for a file with no header.
+    header_row
+        The row of the header, from 1.
+    separator
+        One character, or tab or space.
+    decimal
+        The decimal mark, if it is a comma.
+    encoding
+        The file's encoding, if it is not utf-8.
+    na
+        A cell that means missing. Repeat the flag for several.
+    sheet
+        The sheet of a workbook.
+    """
+    from twinaudit.io.starter import Request, write_starter
+    from twinaudit.report.checklist import print_starter
+
+    csv = {
+        "names": names and [name.strip() for name in names.split(",")],
+        "header_row": header_row,
+        "separator": separator,
+        "decimal": decimal,
+        "encoding": encoding,
+        "na": na,
+        "sheet": sheet,
+    }
+    given: dict[str, object] = {key: value for key, value in csv.items() if value is not None}
+    edges = bands.split(",") if bands else []
+    request = Request(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
+    print_starter(out, write_starter(request, out), _console())
+
+
+@app.command
+def check(spec: str, /, *, data: str | None = None, date: datetime.date | None = None) -> None:
+    """Try a spec, its table and its scorers, without fitting anything.
+
+    Parameters
+    ----------
+    spec
+        A YAML file, or a bundled audit.
+    data
+        A table to check in place of the spec's.
+    date
+        The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
+    """
+    from twinaudit.io.spec_file import load_spec
+
+    loaded = load_spec(spec, data=data, day=date)  # a mistake here need not wait for torch
+
+    from twinaudit.io.dry_run import dry_run
+    from twinaudit.report.checklist import print_check
+
+    print_check(dry_run(loaded), _console())
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else 140)
+
+
 def _tell(result: "Report | Exception", gate: bool) -> int:
     """Show how an audit ended, and return its exit code."""
     from rich.console import Console
@@ -104,7 +209,7 @@ def _tell(result: "Report | Exception", gate: bool) -> int:
 
 def main() -> None:
     try:
-        sys.exit(app(exit_on_error=False))
+        sys.exit(app(sys.argv[1:], exit_on_error=False))
     except CycloptsError:  # it has been shown already
         sys.exit(BAD_INPUT)
     except InputError as error:

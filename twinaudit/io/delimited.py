@@ -16,7 +16,7 @@ from fsspec.utils import infer_compression
 
 from twinaudit.errors import InputError
 from twinaudit.io import storage
-from twinaudit.io.layout import HEAD_ROWS, Chunk, Layout, find_layout, text_chunk
+from twinaudit.io.layout import HEAD_ROWS, Chunk, Layout, chunk_size, find_layout, text_chunk
 from twinaudit.io.spec import Csv
 
 CHUNK_CHARACTERS = 4_000_000
@@ -45,7 +45,7 @@ class Delimited:
             done = self._layout.skip
             for _ in range(done):
                 file.readline()
-            while text := file.read(CHUNK_CHARACTERS):
+            while text := file.read(chunk_size(CHUNK_CHARACTERS, self.columns)):
                 text += _line(file)
                 text = text if done else text.removeprefix("\ufeff")
                 if (table := self._plain(text.encode())) is not None:

@@ -35,6 +35,11 @@ class Layout:
     skip: int  # rows before the first row of data
 
 
+def chunk_size(usual: int, columns: Sequence[str]) -> int:
+    """Each column of each chunk has a fixed cost, so a wide table gets larger chunks."""
+    return usual * min(1 + len(columns) // 50, 8)
+
+
 def text_chunk(rows: Rows, numbers: Sequence[int], names: list[str]) -> Chunk:
     columns = zip(*rows, strict=True) if rows else [()] * len(names)
     table = pa.table([pa.array(cells, pa.string()) for cells in columns], names=names)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from twinaudit.errors import InputError
 from twinaudit.io import storage
-from twinaudit.io.layout import Chunk, checked_names
+from twinaudit.io.layout import Chunk, checked_names, chunk_size
 
 CHUNK_CELLS = 1_000_000
 
@@ -41,7 +41,7 @@ class Parquet:
         self.dtypes = _pandas_dtypes(self._schema)
 
     def chunks(self) -> Iterator[Chunk]:
-        done, rows = 0, max(CHUNK_CELLS // len(self.columns), 1)
+        done, rows = 0, max(chunk_size(CHUNK_CELLS, self.columns) // len(self.columns), 1)
         for path in self._files:
             with self._filesystem.open(path, "rb") as file:
                 reader = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)

@@ -84,10 +84,12 @@ class Profile:
     @property
     def misread_numbers(self) -> bool:
         """Whether some cells keep a column of numbers from being read as numbers."""
+        if not any(self.cells[form] for form in _NOT_NUMBERS):
+            return False
         numbers = sum(self.cells[form] for form in ("whole", "real", "code", "decorated"))
         numeric_levels = sum(bool(re.fullmatch(r"\W?\W?\d[\d.,]*\W?", level)) for level in self.levels)
         mostly = 2 * numbers > self.cells.total() or 2 * numeric_levels > len(self.levels)
-        return (mostly or self.said == "number") and any(self.cells[form] for form in _NOT_NUMBERS)
+        return mostly or self.said == "number"
 
     @property
     def gap_marks(self) -> list[str]:

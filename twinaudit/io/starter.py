@@ -41,7 +41,7 @@ class Request:
     outcome: str | None = None
     favourable: str | None = None
     score: str | None = None
-    bands: Sequence[float] = ()
+    bands: Sequence[float | str] = ()
     leave_out: Sequence[str] = ()
     csv: dict[str, object] = field(default_factory=dict)
 
@@ -209,8 +209,8 @@ class _Draft:
         only = len(self.sizes) == 1
         if pd.api.types.is_numeric_dtype(sizes.index) and (many or (only and self.request.bands)):
             median = sizes.index[int(np.searchsorted(sizes.cumsum(), sizes.sum() / 2))]
-            bands = list(self.request.bands) or [float(min(median, sizes.index[-2]))]
-            validated(ColumnSpec, {"bands": bands})
+            edges = list(self.request.bands) or [float(min(median, sizes.index[-2]))]
+            bands = validated(ColumnSpec, {"bands": edges}).bands or []
             if not self.request.bands:
                 self.guesses.append(f'"{name}" is cut into two groups at its median, {bands[0]:g}.')
             sizes = sizes.groupby(np.array(band_names(bands))[band_index(sizes.index, bands)]).sum()

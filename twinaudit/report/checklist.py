@@ -1,6 +1,7 @@
-"""What `twinaudit check` prints: how the table is read, who is in it, the graph and the scorers."""
+"""What `init` and `check` print: how the table is read, who is in it, the graph and the scorers."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 
 import pandas as pd
@@ -14,6 +15,16 @@ from twinaudit.io.dry_run import DryRun
 from twinaudit.io.guesses import could_be_codes
 
 _SHOWN_LEVELS = 6
+
+
+def print_starter(spec: str, guesses: list[str], console: Console) -> None:
+    lines = [
+        f"Wrote {spec}. Review these guesses in it:",
+        *(f"  - {guess}" for guess in guesses),
+        f"Then: twinaudit check {shlex.quote(spec)} && twinaudit run {shlex.quote(spec)}",
+    ]
+    for line in lines:
+        console.print(_text(line), soft_wrap=True)
 
 
 def print_check(found: DryRun, console: Console) -> None:
