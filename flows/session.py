@@ -72,7 +72,9 @@ def _check_reachable(url: str) -> None:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Prefect's and Dask's logs still reach the Prefect UI, but not the terminal."""
-    import distributed  # noqa: F401  (adds its handler)
+    # Each adds its handler when imported.
+    import distributed  # noqa: F401
+    import prefect.main  # noqa: F401
 
     def is_ours(record: logging.LogRecord) -> bool:
         return not record.name.startswith(("prefect", "distributed", "tornado", "asyncio", "httpx"))
