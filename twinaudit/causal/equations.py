@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
 
+import pandas as pd
 import torch
 from scipy import stats
 from torch import Tensor
@@ -13,7 +14,7 @@ from torch import Tensor
 from twinaudit.causal.columns import Column, Continuous, Unordered
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.levels import Level
-from twinaudit.causal.luck import Luck
+from twinaudit.causal.luck import Luck, uniform
 from twinaudit.causal.mechanisms import Mechanism, Values
 from twinaudit.causal.model import Causes
 from twinaudit.errors import InputError, suggestion
@@ -149,6 +150,29 @@ def _parents(name: str, equation: Equation, columns: Mapping[str, Column]) -> li
                 f'The equation of "{name}" takes "{parent}", not a column. {suggestion(parent, columns)}'
             )
     return parents
+
+
+def drawn_table(causes: Causes, rows: int) -> pd.DataFrame:
+    """New people from the equations, with every sensitive level equally likely."""
+    keys, table = torch.arange(rows, device="cpu"), {}
+    values = causes.random_levels(keys, "sample")
+    for name, mechanism in causes.mechanisms.items():
+        if not isinstance(mechanism, Written):
+            raise InputError("Only a model made from equations can sample; a fitted one has its table.")
+        values[name] = mechanism.from_noise(
+            mechanism.drawn(uniform(keys, causes.seed, "sample", name)), values
+        )
+    for name, column in causes.columns.items():
+        codes = values[name].numpy()
+        table[name] = codes if column.levels is None else pd.Index(column.levels)[codes.astype(int)]
+    return pd.DataFrame(table)
+
+
+def supplied_causes(name: str) -> Causes:
+    if name not in SUPPLIED:
+        raise InputError(f'There are no supplied equations named "{name}". {suggestion(name, SUPPLIED)}')
+    sensitive, equations = SUPPLIED[name]
+    return written_causes(equations, {sensitive: [0, 1]})
 
 
 # Each has one sensitive column with the levels 0 and 1.

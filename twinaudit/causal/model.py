@@ -17,7 +17,7 @@ from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.graph import Edges, Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level
-from twinaudit.causal.luck import Luck
+from twinaudit.causal.luck import Luck, uniform
 from twinaudit.causal.mechanisms import Kept, Mechanism, Values
 from twinaudit.causal.people import Device, People, pick_device, require_columns
 from twinaudit.errors import InputError, suggestion
@@ -69,6 +69,14 @@ class Causes:
                 raise InputError(f'"{name}" is not a sensitive column. {suggestion(name, self.sensitive)}')
             codes[name] = float(column.code(level))
         return codes
+
+    def random_levels(self, keys: Tensor, *parts: object) -> dict[str, Tensor]:
+        """Each sensitive column at one of its levels, all equally likely."""
+        return {
+            name: (uniform(keys, self.seed, *parts, name) * len(column.levels)).floor()
+            for name in self.sensitive
+            if isinstance(column := self.columns[name], Unordered)
+        }
 
     def twins(self, people: People, do: Setting, draw: int | None = None) -> dict[str, Tensor]:
         """The same people, with the same luck, in another group."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Ranked, Unordered
+from twinaudit.causal.columns import Column, Ranked
 from twinaudit.causal.luck import uniform
 from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.model import Causes, Setting, intervened
@@ -13,15 +13,6 @@ def directions(keys: Tensor, width: int, *parts: object) -> Tensor:
     """Rows by `width` normal numbers, which point in a uniformly random direction."""
     normal: Tensor = torch.special.ndtri(torch.stack([uniform(keys, *parts, k) for k in range(width)], dim=1))
     return normal
-
-
-def random_levels(causes: Causes, keys: Tensor, *parts: object) -> dict[str, Tensor]:
-    """Each sensitive column at one of its levels, all equally likely."""
-    return {
-        name: (uniform(keys, *parts, name) * len(column.levels)).floor()
-        for name in causes.sensitive
-        if isinstance(column := causes.columns[name], Unordered)
-    }
 
 
 def nudged(causes: Causes, noise: Values, step: Tensor) -> dict[str, Tensor]:

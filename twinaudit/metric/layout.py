@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from scipy import stats
 from torch import Tensor
 
 from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked
@@ -14,6 +15,7 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.mechanisms import Kept, Values, design
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import require_columns
+from twinaudit.causal.warp import Warp
 from twinaudit.errors import InputError
 from twinaudit.metric.ball import snapped
 
@@ -58,11 +60,10 @@ class Layout:
         for table in tables:
             require_columns(table, parents)
         rows = pd.concat([table[list(parents)] for table in tables], ignore_index=True)
-        columns = infer_columns(rows, list(parents), sensitive, stated)
-        for name, column in columns.items():
-            if isinstance(column, Continuous) and column.warp.tail:
-                # Pulling in the tails would bend an additive equation, and the losses are robust anyway.
-                columns[name] = replace(column, warp=replace(column.warp, tail=0.0))
+        # The examples say what a step in a number is worth, so counts and heaps need no cells here.
+        numbers = {name: {"kind": "continuous"} for name in rows.select_dtypes("number")}
+        described = infer_columns(rows, list(parents), sensitive, {**numbers, **stated})
+        columns = {name: _unwarped(column, rows[name]) for name, column in described.items()}
         ranked = [name for name, column in columns.items() if isinstance(column, Ranked)]
         varying = {name: parents[name] for name in ranked if rows[name].nunique() > 1}
         if not varying:
@@ -111,3 +112,12 @@ class Layout:
             tuple(state["by_value"]),
             state["relaxed"],
         )
+
+
+def _unwarped(column: Column, values: pd.Series) -> Column:
+    """A warp would bend an additive equation, so only a very skewed amount keeps its logarithm."""
+    if not isinstance(column, Continuous):
+        return column
+    if column.warp.shape == "log" and stats.skew(values.dropna().to_numpy(float)) > 1.5:
+        return replace(column, whole=False)
+    return replace(column, whole=False, warp=Warp(centre=column.centre, spread=column.spread))

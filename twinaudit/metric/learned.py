@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal import archive
-from twinaudit.causal.luck import generator
 from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.mixture import between
 from twinaudit.causal.model import Causes
@@ -36,7 +35,7 @@ class Learned:
         """`sides` are the anchors and their partners, and `target` is partners by anchors."""
         inputs = torch.stack([layout.inputs(values) for values in sides], dim=2)
         examples = Examples(form, inputs[None], target.float()[None], unit)
-        return cls(layout, train(examples, generator(seed, "metric net")))
+        return cls(layout, train(examples, [seed]))
 
     def coordinates(self, values: Values, *, central: bool = True) -> Tensor:
         """Rows by coordinates. A valid ordered value stands for the middle of its noise, if `central`."""
@@ -87,7 +86,7 @@ def train_on_pairs(
     examples = Examples(
         "distances", inputs[None], distances(seen).float()[None, None], radius, noise.float()[None]
     )
-    net = Learned(layout, train_on_noise(examples, generator(causes.seed, "metric net")))
+    net = Learned(layout, train_on_noise(examples, [causes.seed]))
     left, right = (net.coordinates(read_side(causes, unseen, side, device), central=False) for side in _SIDES)
     counts = {"pairs": len(pairs), "held_out": len(unseen), "radius": radius}
     return net, {**counts, **accuracy_of((left - right).norm(dim=1), distances(unseen), radius)}

@@ -12,7 +12,6 @@ from twinaudit.causal.people import People
 from twinaudit.metric.learned import Learned
 
 _CANDIDATES = 8
-_EXACT_UP_TO = 6  # coordinates; in more, an exact k-d tree visits most of its points
 
 Positions = npt.NDArray[np.intp]
 
@@ -51,7 +50,8 @@ def _retrieve(pool: Floats, wanted: Floats) -> Positions:
     # Discrete tables repeat rows, and copies of one row must not crowd out the other candidates.
     distinct, first = np.unique(pool, axis=0, return_index=True)
     ranks = list(range(1, min(_CANDIDATES, len(distinct)) + 1))
-    _, nearest = KDTree(distinct).query(wanted, ranks, eps=0 if pool.shape[1] <= _EXACT_UP_TO else 1)
+    # With many coordinates an exact query visits most of the tree, so it may settle for nearly nearest.
+    _, nearest = KDTree(distinct).query(wanted, ranks, eps=max(0, pool.shape[1] - 5) / 5)
     return np.asarray(first[nearest])
 
 

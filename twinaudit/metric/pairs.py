@@ -11,7 +11,7 @@ from twinaudit.causal.luck import uniform
 from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import Device, People
-from twinaudit.metric.ball import decode_relaxed, directions, nudged, random_levels
+from twinaudit.metric.ball import decode_relaxed, directions, nudged
 
 _FARTHEST = 5  # radii
 _HELD_OUT = 0.2
@@ -34,14 +34,14 @@ class Triplets:
 def make_triplets(causes: Causes, people: People, radius: float) -> Triplets:
     """Partners lie at a radius uniform in (0, Δ) and in (Δ, 5Δ); every side gets random levels."""
     noise, keys, seed = causes.encode(people, draw=0), people.keys, causes.seed
-    anchor = decode_relaxed(causes, noise, people.values, random_levels(causes, keys, seed, "anchor"))
+    anchor = decode_relaxed(causes, noise, people.values, causes.random_levels(keys, "anchor"))
     # A gap has the central rank, 0, so a value that only one side has counts in full.
     partners, coordinates = [], [causes.coordinates(noise) * _present(causes, anchor)]
     for side, low, high in (("near", 0, radius), ("far", radius, _FARTHEST * radius)):
         direction = directions(keys, len(causes.ranked), seed, side, "direction") * _present(causes, anchor)
         length = low + (high - low) * uniform(keys, seed, side, "length")
         moved = nudged(causes, noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
-        partner = decode_relaxed(causes, moved, people.values, random_levels(causes, keys, seed, side))
+        partner = decode_relaxed(causes, moved, people.values, causes.random_levels(keys, side))
         coordinates.append(causes.coordinates(moved) * _present(causes, partner))
         partners.append(partner)
     return Triplets((anchor, partners[0], partners[1]), torch.stack(coordinates))

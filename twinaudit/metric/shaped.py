@@ -1,10 +1,12 @@
 """The graph-shaped net: one small network per column, which sees that column and its parents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from twinaudit.causal.luck import generator
 
 _UNITS = 24
 _BENDS = 24
@@ -27,16 +29,19 @@ class Shaped:
     origin: Tensor  # coordinates, 1, 1
 
     @classmethod
-    def start(cls, inputs: Tensor, rng: torch.Generator) -> "Shaped":
-        """A net whose coordinates are the least-squares residuals of the columns."""
+    def start(cls, inputs: Tensor, seeds: Sequence[int]) -> "Shaped":
+        """One net per seed, whose coordinates are the least-squares residuals of the columns."""
         count, width, device = len(inputs), inputs.shape[1] - 1, inputs.device
         own, features = inputs[:, :1].double(), (inputs[:, 1:] * ~inputs[:, :1].isnan()).double()
         ridge = torch.eye(width, device=device, dtype=torch.float64)
         slopes = torch.linalg.solve(features @ features.mT + ridge, features @ own.nan_to_num().mT).mT
         active = inputs[:, 1:].square().sum(1, keepdim=True).mean(2, keepdim=True)
 
+        rngs = [generator(seed, "metric net") for seed in seeds]
+
         def random(*shape: int) -> Tensor:
-            return torch.randn(count, *shape, generator=rng, device="cpu").to(device)
+            drawn = [torch.randn(count // len(rngs), *shape, generator=rng, device="cpu") for rng in rngs]
+            return torch.cat(drawn).to(device)
 
         return cls(
             hidden=random(_UNITS, width) / active.sqrt(),
@@ -61,7 +66,7 @@ class Shaped:
 
     def _forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         own, features = inputs[:, :1].nan_to_num(), inputs[:, 1:]
-        units = torch.cat([torch.nn.functional.silu(self.hidden.bmm(features)), features], dim=1)
+        units = self.units(inputs)
         location, log_scale = torch.cat([self.location, self.log_scale], dim=1).bmm(units).split(1, dim=1)
         scale = log_scale.clamp(-6, 6).exp() / self.spread
         rank = (own - location) * scale
@@ -71,9 +76,12 @@ class Shaped:
 
     def residual(self, inputs: Tensor) -> Tensor:
         """x − location(parents): the noise, if it is additive."""
-        own, features = inputs[:, :1], inputs[:, 1:]
-        units = torch.cat([torch.nn.functional.silu(self.hidden.bmm(features)), features], dim=1)
-        return (own.nan_to_num() - self.location.bmm(units)).masked_fill(own.isnan(), 0.0)[:, 0]
+        own = inputs[:, :1]
+        return (own.nan_to_num() - self.location.bmm(self.units(inputs))).masked_fill(own.isnan(), 0.0)[:, 0]
+
+    def units(self, inputs: Tensor) -> Tensor:
+        """What the location and the log scale are linear in."""
+        return torch.cat([torch.nn.functional.silu(self.hidden.bmm(inputs[:, 1:])), inputs[:, 1:]], dim=1)
 
     @property
     def trained(self) -> list[Tensor]:

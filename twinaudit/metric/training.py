@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss, softplus
 
+from twinaudit.causal.luck import generator
 from twinaudit.metric.shaped import Shaped
 from twinaudit.metric.soap import Soap
 
@@ -25,6 +26,7 @@ _STAGES = {
 }
 _BATCH = 256  # pairs
 _ROWS = 0.03  # how much the rows' own spread counts beside the pairs' differences
+_RIDGE = 1e-4
 _PENALTY = 1e-4
 _SHARPNESS = (3.0, 20.0)
 
@@ -62,26 +64,27 @@ def differences(embedded: Tensor) -> Tensor:
     return embedded[:, :, 1:] - embedded[:, :, :1]
 
 
-def train(examples: Examples, rng: torch.Generator) -> Shaped:
+def train(examples: Examples, seeds: Sequence[int]) -> Shaped:
     """One net per entry of the examples' first axis, stacked.
 
     A loss on distances alone has a trap: it can switch off a column that it finds hard. So each
     coordinate first learns by itself to agree across close pairs, and only then from the targets.
     """
-    net = Shaped.start(examples.inputs.flatten(0, 1).flatten(2), rng)
-    _descend(net, [net.hidden, net.location], _additive_loss, examples, "additive", rng)
+    net = Shaped.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
+    _descend(net, [net.hidden, net.location], _additive_loss, examples, "additive")
+    net = _solved(net, examples)
     spread = examples.through(net.residual).square().mean((2, 3)).sqrt()
     net = replace(net, spread=spread.view(-1, 1, 1) + 1e-4)
-    _descend(net, net.trained, _flow_loss, examples, "flow", rng)
-    net = _scaled(net, examples)
-    _descend(net, net.trained, _target_loss, examples, examples.form, rng)
-    return _centred(net, examples)
+    _descend(net, net.trained, _flow_loss, examples, "flow")
+    net = _calibrated(_balanced(net, examples), examples)
+    _descend(net, net.trained, _target_loss, examples, examples.form)
+    return _centred(_calibrated(net, examples) if examples.form == "triplets" else net, examples)
 
 
-def train_on_noise(examples: Examples, rng: torch.Generator) -> Shaped:
+def train_on_noise(examples: Examples, seeds: Sequence[int]) -> Shaped:
     """For examples that also know their rows' noise, which says what each coordinate should be."""
-    net = Shaped.start(examples.inputs.flatten(0, 1).flatten(2), rng)
-    _descend(net, net.trained, _noise_loss, examples, "noise", rng)
+    net = Shaped.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
+    _descend(net, net.trained, _noise_loss, examples, "noise")
     return net
 
 
@@ -128,18 +131,37 @@ def _additive_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
     return ((apart + 1e-12).log() + _ROWS * (residual.square().mean((2, 3)) + 1e-12).log()).sum()
 
 
-def _scaled(net: Shaped, examples: Examples) -> Shaped:
-    """Start with every coordinate counting alike, and the distances at about their right size."""
-    apart = differences(examples.through(net))
-    moves = (apart.abs() * examples.closeness[:, None]).mean((2, 3), keepdim=True)
+def _solved(net: Shaped, examples: Examples) -> Shaped:
+    """Finish the additive stage by least squares, which is more exact than any number of steps."""
+    inputs = examples.inputs.flatten(0, 1).flatten(2)
+    terms = torch.cat([net.residual(inputs)[:, None], net.units(inputs)], dim=1).double()
+    terms = terms.masked_fill(inputs[:, :1].isnan(), torch.nan).unflatten(2, examples.inputs.shape[3:])
+    closeness = examples.closeness.repeat_interleave(examples.inputs.shape[1], dim=0)[:, None]
+    moments = 0.0
+    for part, weight in ((differences(terms) * closeness, 1.0), (terms, _ROWS)):
+        part = part.flatten(2).nan_to_num()
+        moment = part @ part.mT
+        moments = moments + weight * moment / (moment[:, :1, :1] + 1e-12)
+    ridge = _RIDGE * torch.eye(terms.shape[1] - 1, device=terms.device, dtype=terms.dtype)
+    more = torch.linalg.solve(moments[:, 1:, 1:] + ridge, moments[:, 1:, :1])
+    return replace(net, location=net.location + more.mT.float())
+
+
+def _balanced(net: Shaped, examples: Examples) -> Shaped:
+    """Start with every coordinate counting alike."""
+    moves = (differences(examples.through(net)).abs() * examples.closeness[:, None]).mean((2, 3))
     gain = 1 / torch.maximum(moves, 0.02 * moves.amax(1, keepdim=True) + 1e-9)
-    lengths = (apart * gain).norm(dim=1).flatten(1)
+    return replace(net, gain=net.gain * gain.view(-1, 1, 1))
+
+
+def _calibrated(net: Shaped, examples: Examples) -> Shaped:
+    """Rescale to the distances' own size, or so that the radius best divides near from far."""
+    lengths, target = differences(examples.through(net)).norm(dim=1).flatten(1), examples.target.flatten(1)
     if examples.form == "distances":
-        size = examples.target.flatten(1).mean(1) / (lengths.mean(1) + 1e-9)
+        size = target.mean(1) / (lengths.mean(1) + 1e-9)
     else:
-        size = examples.unit / (threshold(lengths, examples.target.flatten(1)) + 1e-9)
-    gain = gain * size[:, None, None, None]
-    return replace(net, gain=gain.view(-1, 1, 1))
+        size = examples.unit / (threshold(lengths, target) + 1e-9)
+    return replace(net, gain=(net.gain.view(len(size), -1) * size[:, None]).view(-1, 1, 1))
 
 
 def threshold(lengths: Tensor, near: Tensor) -> Tensor:
@@ -182,12 +204,11 @@ def _descend(
     loss: Callable[[Shaped, Examples, float], Tensor],
     examples: Examples,
     stage: str,
-    rng: torch.Generator,
 ) -> None:
     steps, rate = _STAGES[stage]
     optimisers = [Soap(part.requires_grad_()) for part in parts]
     with torch.enable_grad():
-        for step, batch in zip(range(steps), batches(examples, _BATCH, rng), strict=False):
+        for step, batch in zip(range(steps), batches(examples, _BATCH), strict=False):
             gradients = torch.autograd.grad(loss(net, batch, step / steps), parts)
             now = rate * min(1, (step + 1) / 30) * (1 - step / steps)
             for optimiser, gradient in zip(optimisers, gradients, strict=True):
@@ -196,10 +217,11 @@ def _descend(
         part.requires_grad_(False)
 
 
-def batches(examples: Examples, pairs: int, rng: torch.Generator) -> Iterator[Examples]:
+def batches(examples: Examples, pairs: int) -> Iterator[Examples]:
     """Shuffled passes without end, in batches of about this many pairs."""
     _, partners, count = examples.target.shape
     per_pass = math.ceil(count * partners / pairs)
+    rng = generator("batches")
     while True:
         shuffled = examples.take(
             torch.randperm(count, generator=rng, device="cpu").to(examples.target.device)

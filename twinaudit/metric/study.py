@@ -1,0 +1,141 @@
+"""The paper's experiment: how well a net learns the causal fair metric from 10,000 pairs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.equations import Equation, drawn_table, supplied_causes, written_causes
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.luck import generator
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import Device, People
+from twinaudit.metric.accuracy import accuracy_of
+from twinaudit.metric.baseline import Options, train_plain
+from twinaudit.metric.layout import Layout
+from twinaudit.metric.pairs import held_out, make_triplets
+from twinaudit.metric.training import Examples, Form, differences, threshold, train
+
+ANCHORS = 5000  # each has two pairs
+
+# The paper's small graphs, and which level of each text column counts as 1. Sex is sensitive.
+_GRAPHS = {
+    "adult": [
+        "sex, age, us_native -> married, education_num, hours_per_week",
+        "married -> education_num, hours_per_week",
+        "education_num -> hours_per_week",
+    ],
+    "compas": ["age, sex -> race, priors_count", "race -> priors_count"],
+}
+_ONES = {"sex": "Male", "us_native": "yes", "married": "yes", "race": "Caucasian"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    data: str
+    radius: float
+    form: Form
+    paper: Options | None = None  # None for the graph-shaped net
+
+    def labels(self) -> dict[str, Any]:
+        options = asdict(self.paper) if self.paper else dict.fromkeys(asdict(Options()))
+        net = "paper" if self.paper else "graph"
+        return {"data": self.data, "radius": self.radius, "form": self.form, "net": net, **options}
+
+
+def run_cell(
+    cell: Cell, seeds: Sequence[int], table: pd.DataFrame | None, device: Device
+) -> list[dict[str, Any]]:
+    """One result per seed, whatever seeds train beside it. `table` is the bundled one, for real data."""
+    causes, rows = (supplied_causes(cell.data), None) if table is None else additive_world(cell.data, table)
+    made = [_examples(cell, replace(causes, seed=seed), rows, device) for seed in seeds]
+    seen, unseen, truth = (torch.cat(parts) for parts in zip(*made, strict=True))
+    seen_truth, unseen_truth = truth.split([seen.shape[-1], unseen.shape[-1]], dim=2)
+    learning, testing = (
+        Examples(
+            cell.form,
+            inputs,
+            (known if cell.form == "distances" else known <= cell.radius).float(),
+            cell.radius,
+        )
+        for inputs, known in ((seen, seen_truth), (unseen, unseen_truth))
+    )
+    norm_terms: Sequence[float | None] = [None] * len(seeds)
+    if cell.paper:
+        plain = train_plain(learning, len(causes.ranked), cell.paper, seeds)
+        fitted, found = (plain.lengths(plain.embed(examples)) for examples in (learning, testing))
+        norm_terms = plain.norm_term().tolist()
+        if cell.form == "triplets":
+            found = (
+                found * cell.radius / threshold(fitted.flatten(1), learning.target.flatten(1))[:, None, None]
+            )
+    else:
+        found = differences(testing.through(train(learning, seeds))).norm(dim=1)
+    return [
+        {
+            **cell.labels(),
+            "seed": seed,
+            **accuracy_of(estimate, distance, cell.radius),
+            "ordered": float((estimate[0] < estimate[1]).double().mean()),
+            "norm_term": norm_term,
+        }
+        for seed, estimate, distance, norm_term in zip(seeds, found, unseen_truth, norm_terms, strict=True)
+    ]
+
+
+def _examples(cell: Cell, causes: Causes, rows: pd.DataFrame | None, device: Device) -> tuple[Tensor, ...]:
+    """The inputs of the training and held-out anchors, then the true distances of both, in that order."""
+    if rows is None:
+        table = drawn_table(causes, ANCHORS)
+    else:
+        order = torch.randperm(len(rows), generator=generator(causes.seed, "anchors"), device="cpu")
+        table = rows.iloc[order[:ANCHORS].numpy()]
+    people = People.read(table, causes.columns, device)
+    triplets, test = make_triplets(causes, people, cell.radius), held_out(people.keys, causes.seed)
+    tables = [people.written(side) for side in triplets.sides]
+    # A net gets what `MetricNet.fit` gets: the training tables and the graph, but no equation.
+    seen = [side[~test.cpu().numpy()] for side in tables]
+    layout = Layout.inferred(seen, causes.graph.edges, causes.sensitive, {})
+    if cell.paper:
+        raw = torch.stack([torch.stack(list(side.values())) for side in triplets.sides], dim=1)
+        spread, centre = torch.std_mean(raw[..., ~test], dim=(1, 2), keepdim=True)
+        inputs = ((raw - centre) / spread).float()[None]
+    else:
+        sides = [People.read(side, layout.columns, device).values for side in tables]
+        inputs = torch.stack([layout.inputs(side) for side in sides], dim=2)
+    distance = torch.cat([triplets.distance[:, ~test], triplets.distance[:, test]], dim=1)
+    return inputs[None, ..., ~test], inputs[None, ..., test], distance[None]
+
+
+def additive_world(name: str, table: pd.DataFrame) -> tuple[Causes, pd.DataFrame]:
+    """Every column as a real number: a quadratic in its parents, plus noise of standard deviation 1."""
+    graph = Graph.parse(_GRAPHS[name])
+    rows = table[graph.columns].dropna()
+    rows = rows.assign(
+        **{column: rows[column] == one for column, one in _ONES.items() if column in rows}
+    ).astype(float)
+    equations = {
+        column: _quadratic(rows, column, graph.parents) for column in graph.columns if column != "sex"
+    }
+    return written_causes(equations, {"sex": [0.0, 1.0]}), rows
+
+
+def _quadratic(rows: pd.DataFrame, name: str, parents: Mapping[str, Sequence[str]]) -> Equation:
+    def terms(*values: Tensor) -> Tensor:
+        factors = [torch.ones_like(values[0]), *values]
+        return torch.stack([one * other for one, other in combinations_with_replacement(factors, 2)], dim=1)
+
+    if not parents[name]:
+        return Equation(float(rows[name].mean()), scale=float(rows[name].std()))
+    seen = terms(*(torch.tensor(rows[parent].to_numpy(), device="cpu") for parent in parents[name]))
+    slopes = np.linalg.lstsq(seen.numpy(), rows[name].to_numpy())[0]
+    return Equation(
+        lambda *values: terms(*values) @ values[0].new_tensor(slopes),
+        scale=float(np.std(rows[name] - seen.numpy() @ slopes)),
+        parents=parents[name],
+    )
