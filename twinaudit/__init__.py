@@ -4,17 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from twinaudit.causal.model import CausalModel
+    from twinaudit.causal.equations import Equation
+    from twinaudit.causal.public import CausalModel
     from twinaudit.errors import InputError
     from twinaudit.flows.launch import audit
     from twinaudit.metric.net import MetricNet
 
 __version__ = "0.1.0"
-__all__ = ["CausalModel", "InputError", "MetricNet", "audit"]
+__all__ = ["CausalModel", "Equation", "InputError", "MetricNet", "audit"]
 
 # Loaded on first use, so that `--help` needs no torch and the mathematics needs no Prefect.
 _HOMES = {
-    "CausalModel": "causal.model",
+    "CausalModel": "causal.public",
+    "Equation": "causal.equations",
     "InputError": "errors",
     "MetricNet": "metric.net",
     "audit": "flows.launch",

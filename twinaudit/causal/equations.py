@@ -79,8 +79,8 @@ class Written(Mechanism):
             )
             for part, term in (("location", self.equation.location), ("scale", self.equation.scale))
         )
-        if (scale <= 0).any():
-            raise self._fault("has a scale that is not above 0, so its noise cannot be told from its value")
+        if (scale == 0).any():
+            raise self._fault("has a scale of 0, so its noise cannot be told from its value")
         return location, scale
 
     def _finite(self, result: Any, like: Tensor, problem: str) -> Tensor:

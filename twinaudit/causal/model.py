@@ -2,24 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from twinaudit.causal import archive
-from twinaudit.causal.columns import Column, Floats, Unordered
+from twinaudit.causal.columns import Column, Continuous, Ranked, Unordered
 from twinaudit.causal.fitting import fit_mechanism
-from twinaudit.causal.graph import Edges, Graph
-from twinaudit.causal.kinds import infer_columns
+from twinaudit.causal.graph import Graph
 from twinaudit.causal.levels import Level
 from twinaudit.causal.luck import Luck, uniform
 from twinaudit.causal.mechanisms import Kept, Mechanism, Values
-from twinaudit.causal.people import Device, People, pick_device, require_columns
+from twinaudit.causal.people import People
 from twinaudit.errors import InputError, suggestion
 
 Setting = Mapping[str, Tensor | float]  # codes that columns are set to, for everyone or row by row
@@ -85,6 +79,25 @@ class Causes:
             values[name] = mechanisms[name].transport(people.values, values, luck)
         return values
 
+    def counterfactual(
+        self, people: People, do: Setting, shifts: Values, nudges: Values, draw: int | None = None
+    ) -> dict[str, Tensor]:
+        """Hard interventions on any columns, with amounts added to others' values or to their noise."""
+        values, luck, mechanisms = intervened(people.values, do), self.luck(people, draw), self.mechanisms
+        for name, mechanism in mechanisms.items():
+            if name in do:
+                continue
+            observed = people.values[name]
+            values[name] = mechanism.transport(people.values, values, luck)
+            if name in nudges:
+                noise = _nudged(mechanism.to_noise(observed, people.values, luck), nudges[name])
+                moved = mechanism.unless_unmoved(mechanism.from_noise(noise, values), observed)
+                values[name] = torch.where(nudges[name] != 0, moved, values[name])
+            if name in shifts:
+                moved = snapped(mechanism.column, values[name] + shifts[name])
+                values[name] = torch.where(shifts[name] != 0, moved, values[name])
+        return values
+
     def encode(self, people: People, draw: int | None = None) -> dict[str, Tensor]:
         values, luck = people.values, self.luck(people, draw)
         return {
@@ -110,6 +123,24 @@ class Causes:
             )
         return torch.stack([noise[name][:, 0] for name in self.ranked], dim=1)
 
+    def nudged(self, noise: Values, step: Tensor) -> dict[str, Tensor]:
+        """Add `step`, rows by ranked columns, to the coordinates that the metric sees."""
+        return {
+            **noise,
+            **{name: _nudged(noise[name], by) for name, by in zip(self.ranked, step.T, strict=True)},
+        }
+
+    def noise_range(self, name: str, values: Values, inside: float = 1e-12) -> tuple[Tensor, Tensor]:
+        """The least and the greatest coordinate that give each value, `inside` its cell by that share."""
+        mechanism, value = self.mechanisms[name], values[name]
+        half = 0.5 if isinstance(mechanism.column, Continuous) and mechanism.column.whole else 0.0
+        keys = torch.zeros_like(value, dtype=torch.long)
+        low, high = (
+            mechanism.to_noise(end, values, _Edge(keys, draw=0, share=share))[:, 0]
+            for end, share in ((value - half, inside), (value + half, 1 - inside))
+        )
+        return low, high
+
     def to_bytes(self) -> bytes:
         settings = {"sensitive": self.sensitive, "resolving": self.resolving, "seed": self.seed}
         return archive.pack(self.fitted, self.columns.values(), settings)
@@ -120,6 +151,27 @@ class Causes:
         return cls(
             columns, tuple(settings["sensitive"]), fitted, tuple(settings["resolving"]), settings["seed"]
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Edge(Luck):
+    """Luck that puts everyone at one place in their interval."""
+
+    share: float
+
+    def __call__(self, column: str, part: int = 0) -> Tensor:
+        return torch.full_like(self.keys, self.share, dtype=torch.float64)
+
+
+def _nudged(noise: Tensor, amount: Tensor) -> Tensor:
+    return torch.cat([noise[:, :1] + amount[:, None], noise[:, 1:]], dim=1)
+
+
+def snapped(column: Column, relaxed: Tensor) -> Tensor:
+    """The valid value that each relaxed one stands for. A gap stays a gap."""
+    if not isinstance(column, Ranked):
+        return relaxed
+    return torch.where(relaxed.isnan(), relaxed, column.snap(relaxed))
 
 
 def intervened(values: Values, do: Setting) -> dict[str, Tensor]:
@@ -136,101 +188,3 @@ def fit_causes(
 
 def names_of(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
-
-
-def require_same_length(*tables: pd.DataFrame) -> None:
-    if len({len(table) for table in tables}) > 1:
-        lengths = " and ".join(f"{len(table):,}" for table in tables)
-        raise InputError(f"Distances go row by row, but the tables have {lengths} rows.")
-
-
-class CausalModel:
-    """How each column of a table follows from its causes. Make one with `fit` or `load`."""
-
-    def __init__(self, causes: Causes, device: Device = "cpu") -> None:
-        self._causes, self._device = causes, pick_device(device)
-
-    @classmethod
-    def fit(
-        cls,
-        table: pd.DataFrame,
-        graph: Edges,
-        sensitive: str | Iterable[str],
-        *,
-        seed: int = 0,
-        resolving: str | Iterable[str] = (),
-        columns: Mapping[str, Mapping[str, Any]] | None = None,
-        missing: str = "stop",
-        weight: str | None = None,
-        device: Device = "auto",
-    ) -> "CausalModel":
-        """Fit every column of `graph`. The keyword arguments mean what they do in a spec."""
-        sensitive, resolving, chosen = names_of(sensitive), names_of(resolving), pick_device(device)
-        parsed = Graph.parse(graph, also=sensitive)
-        require_columns(table, [*parsed.columns, *([weight] if weight else [])])
-        for name in resolving:
-            if name not in parsed.columns or name in sensitive:
-                raise InputError(f'The resolving column "{name}" must be in the graph, and not be sensitive.')
-        _check_rows(table, parsed.columns, sensitive, missing)
-        weights = _weights(table[weight]) if weight else None
-        described = infer_columns(table, parsed.columns, sensitive, columns or {}, weights)
-        people = People.read(table, described, chosen, weights=weights)
-        return cls(fit_causes(people, parsed, sensitive, resolving, seed), chosen)
-
-    def twins(self, table: pd.DataFrame, to: Mapping[str, Level], *, draw: int | None = None) -> pd.DataFrame:
-        """Everyone, had their sensitive columns been `to`: the central twins, or one random `draw`."""
-        people = self._read(table)
-        return people.written(self._causes.twins(people, self._causes.setting(to), draw))
-
-    def distance(self, left: pd.DataFrame, right: pd.DataFrame) -> Floats:
-        """The causal fair metric, row by row: the distance between the rows' central noise."""
-        require_same_length(left, right)
-        one, other = (
-            self._causes.coordinates(self._causes.encode(self._read(rows))) for rows in (left, right)
-        )
-        return np.asarray((one - other).norm(dim=1).cpu())
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file."""
-        Path(path).write_bytes(self._causes.to_bytes())
-
-    @classmethod
-    def load(cls, path: str | PathLike[str], *, device: Device = "auto") -> "CausalModel":
-        try:
-            return cls(Causes.from_bytes(Path(path).read_bytes()), device)
-        except (FileNotFoundError, IsADirectoryError):
-            raise InputError(f"There is no saved model file at {path}.") from None
-
-    def _read(self, table: pd.DataFrame) -> People:
-        return People.read(table, self._causes.columns, self._device)
-
-
-def _check_rows(table: pd.DataFrame, names: list[str], sensitive: tuple[str, ...], missing: str) -> None:
-    if missing not in ("stop", "own_value"):
-        raise InputError(
-            'missing is "stop" or "own_value" here. To set rows aside, drop them before fitting.'
-        )
-    if not sensitive:
-        raise InputError("Name at least one sensitive column.")
-    if table.empty:
-        raise InputError("The table has no rows.")
-    for name in names:
-        gaps = table[name].isna()
-        if gaps.any() and name in sensitive:
-            raise InputError(f'The sensitive column "{name}" is missing in {gaps.sum():,} rows. Drop them.')
-        if gaps.any() and missing == "stop":
-            counts = table.loc[gaps.to_numpy(), list(sensitive)].astype(str).value_counts()
-            groups = "; ".join(
-                f"{', '.join(levels)}: {count:,}" for levels, count in zip(counts.index, counts, strict=True)
-            )
-            raise InputError(
-                f'The column "{name}" is missing in {gaps.sum():,} rows ({groups}). '
-                'Drop them, or pass missing="own_value".'
-            )
-
-
-def _weights(values: pd.Series) -> pd.Series:
-    weights = pd.to_numeric(values, errors="coerce").astype(float)
-    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
-        raise InputError(f'The weights in "{values.name}" must be numbers, none negative and not all zero.')
-    return weights

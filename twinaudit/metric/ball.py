@@ -3,24 +3,15 @@
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Ranked
 from twinaudit.causal.luck import uniform
 from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import Causes, Setting, intervened
+from twinaudit.causal.model import Causes, Setting, intervened, snapped
 
 
 def directions(keys: Tensor, width: int, *parts: object) -> Tensor:
     """Rows by `width` normal numbers, which point in a uniformly random direction."""
     normal: Tensor = torch.special.ndtri(torch.stack([uniform(keys, *parts, k) for k in range(width)], dim=1))
     return normal
-
-
-def nudged(causes: Causes, noise: Values, step: Tensor) -> dict[str, Tensor]:
-    """Add `step`, rows by ranked columns, to the coordinates that the metric sees."""
-    moved = dict(noise)
-    for place, name in enumerate(causes.ranked):
-        moved[name] = torch.cat([noise[name][:, :1] + step[:, place, None], noise[name][:, 1:]], dim=1)
-    return moved
 
 
 def decode_relaxed(causes: Causes, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
@@ -31,10 +22,3 @@ def decode_relaxed(causes: Causes, noise: Values, observed: Values, do: Setting)
         value = relaxed[name] = mechanism.relaxed(noise[name], valid)
         valid[name] = snapped(mechanism.column, value)
     return relaxed
-
-
-def snapped(column: Column, relaxed: Tensor) -> Tensor:
-    """The valid value that each relaxed one stands for. A gap stays a gap."""
-    if not isinstance(column, Ranked):
-        return relaxed
-    return torch.where(relaxed.isnan(), relaxed, column.snap(relaxed))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss, normalize
 
 from twinaudit.causal.luck import generator
-from twinaudit.metric.training import Examples, batches, differences
+from twinaudit.metric.examples import Examples, batches, differences
 
 _WIDTH = 100
 _BATCH = 1000  # pairs
@@ -63,7 +63,7 @@ class Plain:
             if layer:  # PReLU, in a form whose gradient is three times as fast on a CPU
                 units = torch.lerp(units.relu(), units, self.slopes[layer - 1][:, None, None])
             units = torch.baddbmm(bias, weight, units)
-        return units.unflatten(2, examples.inputs.shape[3:])
+        return units.view(len(units), -1, *examples.inputs.shape[3:])
 
     def lengths(self, embedded: Tensor) -> Tensor:
         if self.power is None:

@@ -11,22 +11,11 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Ordered
-from twinaudit.causal.luck import Luck
 from twinaudit.causal.mechanisms import Values, same
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import People
 
 _INSIDE = 1e-6  # of a cell's probability: enough for rounding never to leave the cell
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Edge(Luck):
-    """Luck that puts everyone at one place in their interval."""
-
-    share: float
-
-    def __call__(self, column: str, part: int = 0) -> Tensor:
-        return torch.full_like(self.keys, self.share, dtype=torch.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +76,10 @@ class Centres:
             mechanism = mechanisms[name]
             if not isinstance(mechanism.column, Ordered) or not len(rows := step[:, place].nonzero()[:, 0]):
                 continue
-            parents = {parent.name: values[parent.name][rows] for parent in mechanism.parents}
-            low, high = (
-                mechanism.to_noise(values[name][rows], parents, _Edge(rows, draw=0, share=share))[:, 0]
-                for share in (_INSIDE, 1 - _INSIDE)
-            )
+            seen = {
+                column.name: values[column.name][rows] for column in (mechanism.column, *mechanism.parents)
+            }
+            low, high = self.causes.noise_range(name, seen, _INSIDE)
             start, taken = self.noise[name][self.person[centres[rows]], 0], step[rows, place]
             needed = start.clamp(low, high) - start
             step[rows, place] = torch.where(needed.abs() < taken.abs(), needed, taken)

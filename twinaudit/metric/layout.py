@@ -13,11 +13,10 @@ from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked
 from twinaudit.causal.graph import MAX_COLUMNS, Edges, Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.mechanisms import Kept, Values, design
-from twinaudit.causal.model import Causes
+from twinaudit.causal.model import Causes, snapped
 from twinaudit.causal.people import require_columns
 from twinaudit.causal.warp import Warp
 from twinaudit.errors import InputError
-from twinaudit.metric.ball import snapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ class Layout:
             require_columns(table, parents)
         rows = pd.concat([table[list(parents)] for table in tables], ignore_index=True)
         # The examples say what a step in a number is worth, so counts and heaps need no cells here.
-        numbers = {name: {"kind": "continuous"} for name in rows.select_dtypes("number")}
+        numbers = {str(name): {"kind": "continuous"} for name in rows.select_dtypes("number")}
         described = infer_columns(rows, list(parents), sensitive, {**numbers, **stated})
         columns = {name: _unwarped(column, rows[name]) for name, column in described.items()}
         ranked = [name for name, column in columns.items() if isinstance(column, Ranked)]

@@ -14,10 +14,11 @@ from twinaudit.causal.mixture import between
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import Device
 from twinaudit.metric.accuracy import accuracy_of
+from twinaudit.metric.examples import Examples, Form
 from twinaudit.metric.layout import Layout
 from twinaudit.metric.pairs import held_out, read_noise, read_side
 from twinaudit.metric.shaped import Shaped
-from twinaudit.metric.training import Examples, Form, train, train_on_noise
+from twinaudit.metric.training import train, train_on_noise
 
 _SIDES = ("left", "right")
 _BEYOND = 8.0  # no value of a table lies this far out on an axis

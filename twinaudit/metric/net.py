@@ -14,12 +14,13 @@ import torch
 
 from twinaudit.causal.columns import Floats
 from twinaudit.causal.graph import Edges
-from twinaudit.causal.model import names_of, require_same_length
+from twinaudit.causal.model import names_of
 from twinaudit.causal.people import Device, People, pick_device
+from twinaudit.causal.public import require_same_length
 from twinaudit.errors import InputError
+from twinaudit.metric.examples import Form
 from twinaudit.metric.layout import Layout
 from twinaudit.metric.learned import Learned
-from twinaudit.metric.training import Form
 
 
 class MetricNet:

@@ -11,7 +11,7 @@ from twinaudit.causal.luck import uniform
 from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import Device, People
-from twinaudit.metric.ball import decode_relaxed, directions, nudged
+from twinaudit.metric.ball import decode_relaxed, directions
 
 _FARTHEST = 5  # radii
 _HELD_OUT = 0.2
@@ -40,7 +40,7 @@ def make_triplets(causes: Causes, people: People, radius: float) -> Triplets:
     for side, low, high in (("near", 0, radius), ("far", radius, _FARTHEST * radius)):
         direction = directions(keys, len(causes.ranked), seed, side, "direction") * _present(causes, anchor)
         length = low + (high - low) * uniform(keys, seed, side, "length")
-        moved = nudged(causes, noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
+        moved = causes.nudged(noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
         partner = decode_relaxed(causes, moved, people.values, causes.random_levels(keys, side))
         coordinates.append(causes.coordinates(moved) * _present(causes, partner))
         partners.append(partner)

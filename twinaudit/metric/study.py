@@ -17,9 +17,10 @@ from twinaudit.causal.model import Causes
 from twinaudit.causal.people import Device, People
 from twinaudit.metric.accuracy import accuracy_of
 from twinaudit.metric.baseline import Options, train_plain
+from twinaudit.metric.examples import Examples, Form, differences, threshold
 from twinaudit.metric.layout import Layout
 from twinaudit.metric.pairs import held_out, make_triplets
-from twinaudit.metric.training import Examples, Form, differences, threshold, train
+from twinaudit.metric.training import train
 
 ANCHORS = 5000  # each has two pairs
 

@@ -1,0 +1,66 @@
+"""What a metric net learns from: anchors, their partners, and what is known of each pair."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.luck import generator
+
+Form = Literal["distances", "labels", "triplets"]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Each example is an anchor with one or two partners. Every net has examples of its own."""
+
+    form: Form
+    inputs: Tensor  # nets, coordinates, inputs, sides, examples; the first side is the anchor
+    target: Tensor  # nets, partners, examples: the distance, or 1 for the near or closer one and else 0
+    unit: float  # the size of the distances that matter: the radius, where there is one
+    noise: Tensor | None = None  # nets, coordinates, sides, examples
+
+    def take(self, rows: Tensor | slice) -> "Examples":
+        inputs, target = (part[..., rows].contiguous() for part in (self.inputs, self.target))
+        return Examples(
+            self.form, inputs, target, self.unit, None if self.noise is None else self.noise[..., rows]
+        )
+
+    def through(self, embed: Callable[[Tensor], Tensor]) -> Tensor:
+        """Nets by coordinates by sides by examples."""
+        nets, coordinates, _, sides, _ = self.inputs.shape
+        return embed(self.inputs.flatten(0, 1).flatten(2)).view(nets, coordinates, sides, -1)
+
+    @property
+    def closeness(self) -> Tensor:
+        """How far a pair can be trusted to have equal noise."""
+        if self.form == "distances":
+            return self.unit / (self.target + self.unit / 2)
+        return 0.1 + self.target
+
+
+def differences(embedded: Tensor) -> Tensor:
+    return embedded[:, :, 1:] - embedded[:, :, :1]
+
+
+def threshold(lengths: Tensor, near: Tensor) -> Tensor:
+    """For each row, the length that best tells near pairs from far ones."""
+    ordered, order = lengths.sort(dim=1)
+    right = (2 * near.gather(1, order) - 1).cumsum(1)
+    return ordered.gather(1, right.argmax(1, keepdim=True))[:, 0]
+
+
+def batches(examples: Examples, pairs: int) -> Iterator[Examples]:
+    """Shuffled passes without end, in batches of about this many pairs."""
+    _, partners, count = examples.target.shape
+    per_pass = math.ceil(count * partners / pairs)
+    rng = generator("batches")
+    while True:
+        shuffled = examples.take(
+            torch.randperm(count, generator=rng, device="cpu").to(examples.target.device)
+        )
+        for part in range(per_pass):
+            yield shuffled.take(slice(part * count // per_pass, (part + 1) * count // per_pass))
