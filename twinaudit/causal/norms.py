@@ -47,7 +47,7 @@ class Norm:
         return length
 
     def within(self, keys: Tensor, *parts: object) -> Tensor:
-        """A uniform point of the unit ball per key: a direction from the density exp(−‖δ‖ᵖ), then a length."""
+        """A uniform point of the unit ball per key: a direction with density exp(−‖δ‖ᵖ), then a length."""
         width = len(self.root)
         shares = torch.stack([uniform(keys, *parts, place) for place in range(width)], dim=1)
         signed = 2 * shares - 1
