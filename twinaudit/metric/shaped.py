@@ -26,7 +26,7 @@ class Shaped:
     bend_out: Tensor  # coordinates, 1, bends
     spread: Tensor  # coordinates, 1, 1: of x − location, so that r is about standard
     gain: Tensor  # coordinates, 1, 1
-    origin: Tensor  # coordinates, 1, 1
+    origin: Tensor  # coordinates, 1, 1: subtracted before the gain
 
     @classmethod
     def start(cls, inputs: Tensor, seeds: Sequence[int]) -> "Shaped":
@@ -71,7 +71,7 @@ class Shaped:
         scale = log_scale.clamp(-6, 6).exp() / self.spread
         rank = (own - location) * scale
         bends = self.bend_in.bmm(torch.cat([rank, own, features], dim=1)).tanh()
-        found = self.gain * (rank + self.bend_out.bmm(bends)) - self.origin
+        found = self.gain * (rank + self.bend_out.bmm(bends) - self.origin)
         return found.masked_fill(inputs[:, :1].isnan(), 0.0)[:, 0], scale, bends
 
     def residual(self, inputs: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """The paper's experiment: how well a net learns the causal fair metric from 10,000 pairs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import combinations_with_replacement
-from typing import Any
+from itertools import combinations_with_replacement, product
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,24 @@ from twinaudit.causal.graph import Graph
 from twinaudit.causal.luck import generator
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import Device, People
+from twinaudit.errors import InputError, suggestion
 from twinaudit.metric.accuracy import accuracy_of
 from twinaudit.metric.baseline import Options, train_plain
 from twinaudit.metric.examples import Examples, Form, differences, threshold
 from twinaudit.metric.layout import Layout
 from twinaudit.metric.pairs import held_out, make_triplets
+from twinaudit.metric.published import ACCURACY, DATA, FORMS
 from twinaudit.metric.training import train
 
 ANCHORS = 5000  # each has two pairs
+NETS = ("graph", "paper")
+
+# The paper's Tables 2, 3 and 4.
+_ABLATIONS = {
+    "embedding": [Options(embedding="half", metric="unknown"), Options(embedding="full", metric="unknown")],
+    "decorrelation": [Options(decorrelation="pearson"), Options(decorrelation="xi")],
+    "depth": [Options(depth=14)],
+}
 
 # The paper's small graphs, and which level of each text column counts as 1. Sex is sensitive.
 _GRAPHS = {
@@ -43,10 +54,42 @@ class Cell:
     form: Form
     paper: Options | None = None  # None for the graph-shaped net
 
-    def labels(self) -> dict[str, Any]:
-        options = asdict(self.paper) if self.paper else dict.fromkeys(asdict(Options()))
-        net = "paper" if self.paper else "graph"
-        return {"data": self.data, "radius": self.radius, "form": self.form, "net": net, **options}
+    @property
+    def net(self) -> str:
+        """Its name in the results, with any option that is not the paper's default."""
+        if self.paper is None:
+            return "graph"
+        changed = [
+            f"{key} {value}" for key, value in asdict(self.paper).items() if value != getattr(Options, key)
+        ]
+        return ", ".join(["paper", *changed])
+
+
+def grid(
+    data: Sequence[str],
+    radii: Sequence[float],
+    forms: Sequence[str],
+    nets: Sequence[str],
+    ablations: Sequence[str],
+) -> list[Cell]:
+    """An ablation is compared with the paper's net, so it brings that along."""
+    for what, chosen, known in (
+        ("data set", data, DATA),
+        ("form", forms, FORMS),
+        ("net", nets, NETS),
+        ("ablation", ablations, _ABLATIONS),
+    ):
+        for name in chosen:
+            if name not in known:
+                raise InputError(f'The study has no {what} named "{name}". {suggestion(name, known)}')
+    if not all(0 < radius < math.inf for radius in radii):
+        raise InputError("Every radius must be a number above 0.")
+    variants: list[Options | None] = [None if net == "graph" else Options() for net in nets]
+    variants += [options for name in ablations for options in (Options(), *_ABLATIONS[name])]
+    cells = [Cell(*labels) for labels in product(data, radii, cast(Sequence[Form], forms), variants)]
+    if not cells:
+        raise InputError("The study needs at least one data set, radius, form and net.")
+    return list(dict.fromkeys(cells))
 
 
 def run_cell(
@@ -79,11 +122,15 @@ def run_cell(
         found = differences(testing.through(train(learning, seeds))).norm(dim=1)
     return [
         {
-            **cell.labels(),
+            "data": cell.data,
+            "radius": cell.radius,
+            "form": cell.form,
+            "net": cell.net,
             "seed": seed,
             **accuracy_of(estimate, distance, cell.radius),
             "ordered": float((estimate[0] < estimate[1]).double().mean()),
             "norm_term": norm_term,
+            "published": ACCURACY.get((cell.data, cell.radius, cell.form)),
         }
         for seed, estimate, distance, norm_term in zip(seeds, found, unseen_truth, norm_terms, strict=True)
     ]

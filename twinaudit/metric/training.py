@@ -36,9 +36,9 @@ def train(examples: Examples, seeds: Sequence[int]) -> Shaped:
     spread = examples.through(net.residual).square().mean((2, 3)).sqrt()
     net = replace(net, spread=spread.view(-1, 1, 1) + 1e-4)
     _descend(net, net.trained, flow_loss, examples, "flow")
-    net = _calibrated(_balanced(net, examples), examples)
+    net = _calibrated(_balanced(_centred(net, examples), examples), examples)
     _descend(net, net.trained, target_loss, examples, examples.form)
-    return _centred(_calibrated(net, examples) if examples.form == "triplets" else net, examples)
+    return _calibrated(net, examples) if examples.form == "triplets" else net
 
 
 def train_on_noise(examples: Examples, seeds: Sequence[int]) -> Shaped:
@@ -84,6 +84,7 @@ def _calibrated(net: Shaped, examples: Examples) -> Shaped:
 
 
 def _centred(net: Shaped, examples: Examples) -> Shaped:
+    """Put the origin, where a gap lies, among the values. The gain must still be 1."""
     inputs = examples.inputs.flatten(0, 1).flatten(2)
     present = (~inputs[:, 0].isnan()).sum(1).clamp(min=1)
     return replace(net, origin=(net(inputs).sum(1) / present)[:, None, None])

@@ -1,0 +1,140 @@
+"""Every stage of the mathematics stays on the device of its inputs, and a GPU agrees with the CPU."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.worlds import WORLDS, simulate
+from twinaudit import CausalModel, InputError, MetricNet
+from twinaudit.causal.people import People
+from twinaudit.metric import baseline, training
+from twinaudit.metric.baseline import Options
+from twinaudit.metric.learned import train_on_pairs
+from twinaudit.metric.neighbours import comparable_people
+from twinaudit.metric.pairs import make_pairs
+from twinaudit.metric.search import search_ball
+from twinaudit.metric.study import Cell, run_cell
+
+needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def every_kind_of_column():
+    table, rng = simulate(WORLDS["discrete"], 300)[0], np.random.default_rng(0)
+    pay = np.where(rng.random(300) < 0.2, np.nan, rng.normal(table.x1))
+    return table.assign(job=rng.choice(list("xyz"), 300), pay=pay, debt=rng.normal(table.x1))
+
+
+TABLE = every_kind_of_column()
+GRAPH = ["s -> x1, job", "x1, job -> pay, debt"]
+
+
+class Scorer:
+    threshold = 3.0
+
+    def score(self, people, values, draw):
+        return values["x1"] / 2 + values["pay"].nan_to_num() / 2 + values["debt"] / 10
+
+    def decide(self, scores):
+        return scores >= self.threshold
+
+
+def fit(device):
+    return CausalModel.fit(TABLE, GRAPH, "s", missing="own_value", resolving="debt", device=device)
+
+
+@pytest.fixture(scope="module")
+def causes():
+    return fit("cpu")._causes
+
+
+@pytest.fixture(autouse=True)
+def briefly(monkeypatch):
+    monkeypatch.setattr(baseline, "_EPOCHS", 1)
+    monkeypatch.setattr(training, "_STAGES", dict.fromkeys(training._STAGES, (8, 0.003)))
+
+
+def fitting(causes, device):
+    return fit(device).embed(TABLE).drop(columns="s")
+
+
+def transport(causes, device):
+    model = CausalModel(causes, device)
+    return [model.twins(TABLE, {"s": "b"}, draw=draw)[["x1", "pay"]] for draw in (None, 1)]
+
+
+def theory(causes, device):
+    model, norm = CausalModel.from_equations("loan", device=device), np.eye(6) + 0.5
+    table = model.sample(20)
+    rows = model.intervene(model.sample_ball(table, 1, norm=norm), shift={"age": 0.1}, noise={"income": 0.1})
+    return [model.distance(table, rows, norm=norm), model.in_ball(table, rows, 1, norm=norm)]
+
+
+def audits_net(causes, device):
+    people = People.read(TABLE, causes.columns, device)
+    net, _ = train_on_pairs(causes, make_pairs(causes, people, 0.1), 0.1, device)
+    return comparable_people(causes, net, people, people.values["x1"] > 2, people.values["s"].long()).distance
+
+
+def users_net(causes, device):
+    left, right, third = TABLE[:100], TABLE[100:200], TABLE[200:]
+    apart = CausalModel(causes).distance(left, right)
+    return [
+        MetricNet.fit(left, right, graph=GRAPH, sensitive="s", device=device, **given).distance(left, right)
+        for given in ({"distance": apart}, {"near": apart < 2, "radius": 2}, {"farther": third})
+    ]
+
+
+def study(causes, device):
+    nets = (None, Options(metric="unknown", decorrelation="xi"))
+    return [run_cell(Cell("lin", 0.1, "triplets", net), [0, 1], None, device)[1]["mae"] for net in nets]
+
+
+def search(causes, device):
+    people = People.read(TABLE[:100], causes.columns, device)
+    found = search_ball(causes, people, {"": Scorer()}, [{"s": 0.0}, {"s": 1.0}], 0.1, 0.05)[""]
+    return torch.stack([found.flip_radius.clamp(max=1), found.score_change, found.lipschitz]).cpu().numpy()
+
+
+# Training is in float32, whose rounding differs between devices and grows from step to step.
+STAGES = {
+    fitting: 0.05,
+    transport: 1e-6,
+    theory: 1e-6,
+    audits_net: 0.05,
+    users_net: 0.1,
+    study: 0.05,
+    search: 1e-6,
+}
+
+
+def numbers(result):
+    return np.nan_to_num(np.array(result, dtype=float))
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_no_tensor_is_left_on_the_default_device(stage, causes):
+    """With "meta" as the default, a tensor made without a device has no data, so using it fails."""
+    expected = numbers(stage(causes, "cpu"))
+    with torch.device("meta"):
+        found = stage(causes, "cpu")
+    np.testing.assert_allclose(numbers(found), expected, atol=1e-9)
+
+
+def test_a_stray_tensor_would_be_caught(causes, monkeypatch):
+    monkeypatch.setattr(
+        Scorer, "score", lambda self, people, values, draw: values["x1"] + torch.ones(len(people))
+    )
+    with torch.device("meta"), pytest.raises(RuntimeError, match="device"):
+        search(causes, "cpu")
+
+
+@needs_card
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_gpu_agrees_with_the_cpu(stage, causes):
+    assert np.abs(numbers(stage(causes, "cuda")) - numbers(stage(causes, "cpu"))).mean() < STAGES[stage]
+
+
+def test_asking_for_a_missing_gpu_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match="no GPU"):
+        CausalModel.from_equations("lin", device="cuda")

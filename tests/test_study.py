@@ -1,0 +1,146 @@
+"""The study's parts against independent references, its hardest cells, and resuming."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+from sklearn import metrics
+
+from tests.inline import InlineStages
+from twinaudit import InputError
+from twinaudit.flows.study import plan, run_stages
+from twinaudit.metric import baseline, published, training
+from twinaudit.metric.accuracy import accuracy_of
+from twinaudit.metric.baseline import Options, Plain, off_diagonal, paper_loss, pearson, soft_xi
+from twinaudit.metric.examples import Examples
+from twinaudit.metric.study import Cell, additive_world, run_cell
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    monkeypatch.setattr(baseline, "_EPOCHS", 1)
+    monkeypatch.setattr(training, "_STAGES", dict.fromkeys(training._STAGES, (10, 0.003)))
+
+
+@pytest.mark.parametrize(
+    ("data", "form", "floor"),
+    [("loan", "distances", 0.96), ("nlm", "labels", 0.92), ("nlm", "triplets", 0.85)],
+)
+def test_the_hardest_cells_clear_their_floor(data, form, floor):
+    (result,) = run_cell(Cell(data, 0.05, form), [7], None, "cpu")
+    assert result["accuracy"] >= floor > result["published"]
+
+
+def test_the_published_table_has_the_published_means():
+    table = pd.Series(published.ACCURACY).groupby(level=2).agg(["mean", "min"]).round(3)
+    assert table.to_numpy().tolist() == [[0.911, 0.751], [0.814, 0.762], [0.647, 0.563]]
+
+
+def test_the_figures_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0, 0.3, 500)
+    estimate = truth + rng.normal(0.02, 0.05, 500)
+    near, said = truth <= 0.1, estimate <= 0.1
+    _, fp, fn, _ = metrics.confusion_matrix(near, said, normalize="all").ravel()
+    assert accuracy_of(torch.tensor(estimate), torch.tensor(truth), 0.1) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(near, said),
+            "mcc": metrics.matthews_corrcoef(near, said),
+            "fn": fn,
+            "fp": fp,
+            "mae": metrics.mean_absolute_error(truth, estimate),
+            "rmse": metrics.root_mean_squared_error(truth, estimate),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("form", "target", "expected"),
+    [
+        ("distances", [[0.1], [2.2]], (0.2**2 / 2 + 1.5) / 2),
+        ("labels", [[1.0], [0.0]], (0.3 + 0.3) / 2),
+        ("triplets", [[1.0], [0.0]], 0.1),
+    ],
+)
+def test_the_papers_losses_by_hand(form, target, expected):
+    batch = Examples(form, torch.zeros(0), torch.tensor([target]), unit=0.5)
+    assert paper_loss(batch, torch.tensor([[[0.3], [0.2]]])).item() == pytest.approx(expected)
+
+
+def parabola():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    return np.stack([x, x**2 + rng.normal(0, 0.3, 200)])
+
+
+def test_the_dependence_measures_are_pearsons_and_chatterjees():
+    x, y = rows = parabola()
+    np.testing.assert_allclose(pearson(torch.tensor(rows)[None])[0], np.corrcoef(rows))
+    xi = soft_xi(torch.tensor(rows)[None], softness=1e-7)[0]
+    assert [xi[0, 1], xi[1, 0]] == pytest.approx(
+        [stats.chatterjeexi(*pair).statistic for pair in ((x, y), (y, x))]
+    )
+
+
+@pytest.mark.parametrize("dependence", [pearson, soft_xi])
+def test_the_decorrelation_term_has_a_gradient_that_lowers_it(dependence):
+    rows = torch.tensor(parabola().cumsum(0))[None].requires_grad_()
+    before = off_diagonal(dependence(rows))
+    (gradient,) = torch.autograd.grad(before, rows)
+    assert off_diagonal(dependence(rows - gradient / gradient.norm())) < before - 0.005
+
+
+def test_the_norm_term_by_hand():
+    weights = [torch.tensor([[[3.0, 0.0], [0.0, 1.0]]]), torch.tensor([[[3.0, 4.0]]])]
+    net = Plain(weights, [], [torch.tensor([-2.0])], None)
+    expected = (2 * 3 * 5) ** 2 * ((4 / 3) ** (2 / 3) + (7 / 5) ** (2 / 3)) ** 1.5
+    assert net.norm_term().item() == pytest.approx(expected)
+
+
+def test_real_columns_get_standardised_additive_noise():
+    causes, rows = additive_world("compas", pd.read_csv("data/compas.csv"))
+    values = {name: torch.tensor(column.encode(rows[name])) for name, column in causes.columns.items()}
+    noise = causes.mechanisms["priors_count"].to_noise(values["priors_count"], values, None)[:, 0].numpy()
+    assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=1e-6)
+    assert rows[["age", "sex", "race"]].corrwith(pd.Series(noise)).abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("paper", [None, Options()])
+def test_a_seed_does_not_depend_on_those_that_train_beside_it(briefly, paper):
+    cell = Cell("nlm", 0.1, "distances", paper)
+    (other, together), (alone,) = (run_cell(cell, seeds, None, "cpu") for seeds in ([0, 1], [1]))
+    assert together["mae"] == pytest.approx(alone["mae"], rel=0.01)
+    assert other["mae"] != pytest.approx(alone["mae"], rel=0.001)
+
+
+def test_a_study_with_its_ablations_resumes_where_it_stopped(briefly, tmp_path):
+    def run(seeds, **choices):
+        study = plan(
+            str(tmp_path), seeds, {"data": ["compas"], "radii": [0.1], "forms": ["labels"], **choices}, "cpu"
+        )
+        run_stages(stages := InlineStages(study), study)
+        return list(stages.seconds), pd.read_parquet(study.results)
+
+    _, first = run(1, ablations=["embedding", "decorrelation", "depth"])
+    assert first.net.nunique() == first.mae.nunique() == 7
+    assert first.norm_term.notna().tolist() == (first.net != "graph").tolist()
+    ran, second = run(3, nets=["graph"])
+    assert ran == ["train graph on compas, labels, radius 0.1, seeds [1, 2]", "gather the results"]
+    assert second.seed.tolist() == [0, 1, 2]
+    assert second.mae[0] == first.mae[0]
+    assert (tmp_path / "study.html").read_text().count("<img") == 6
+
+
+@pytest.mark.parametrize(
+    ("seeds", "choices", "message"),
+    [
+        (0, {}, "one seed"),
+        (1, {"data": ["compass"]}, 'Did you mean "compas"'),
+        (1, {"radii": [0]}, "above 0"),
+        (1, {"nets": []}, "at least one"),
+    ],
+)
+def test_mistakes_are_named(seeds, choices, message):
+    with pytest.raises(InputError, match=message):
+        plan("unused", seeds, choices, "cpu")
