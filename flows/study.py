@@ -19,7 +19,7 @@ from twinaudit.report.study import summary
 from twinaudit.tasks.step import disk_errors
 from twinaudit.tasks.study import Study, gather_results, train_cell
 
-_DEFAULTS = {"data": DATA, "radii": RADII, "forms": FORMS, "nets": NETS, "ablations": ()}
+_DEFAULTS: dict[str, Any] = {"data": DATA, "radii": RADII, "forms": FORMS, "nets": NETS, "ablations": ()}
 _TOGETHER = 8  # seeds that train as one batched model
 
 

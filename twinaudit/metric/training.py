@@ -35,7 +35,7 @@ def train(examples: Examples, seeds: Sequence[int]) -> Shaped:
     net = _solved(net, examples)
     spread = examples.through(net.residual).square().mean((2, 3)).sqrt()
     net = replace(net, spread=spread.view(-1, 1, 1) + 1e-4)
-    _descend(net, net.trained, flow_loss, examples, "flow")
+    _descend(net, net.trained, flow_loss, _with_a_density(examples), "flow")
     net = _calibrated(_balanced(_centred(net, examples), examples), examples)
     _descend(net, net.trained, target_loss, examples, examples.form)
     return _calibrated(net, examples) if examples.form == "triplets" else net
@@ -64,6 +64,15 @@ def _solved(net: Shaped, examples: Examples) -> Shaped:
     ridge = _RIDGE * torch.eye(terms.shape[1] - 1, device=terms.device, dtype=terms.dtype)
     more = torch.linalg.solve(moments[:, 1:, 1:] + ridge, moments[:, 1:, :1])
     return replace(net, location=net.location + more.mT.float())
+
+
+def _with_a_density(examples: Examples) -> Examples:
+    """Hide the columns that mostly repeat values: a net could be steep at each and anything in between."""
+    inputs = examples.inputs.clone()
+    own = inputs[:, :, 0].flatten(2).sort(dim=2).values
+    repeats = (own.diff(dim=2) == 0).sum(2) > 0.75 * (~own.isnan()).sum(2)
+    inputs[:, :, 0].masked_fill_(repeats[:, :, None, None], torch.nan)
+    return replace(examples, inputs=inputs)
 
 
 def _balanced(net: Shaped, examples: Examples) -> Shaped:
