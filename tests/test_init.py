@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
+from tests.inline import audit_inline
 from tests.table_cases import loans, saved, spec_for
 from twinaudit.cli import main
 from twinaudit.errors import InputError
@@ -164,3 +165,14 @@ def test_init_then_check_from_the_command_line(tmp_path, monkeypatch, capsys):
     assert command(monkeypatch, "check", "audit.yaml", "--date", "2025-06-30") == 0
     assert "set aside: missing income 1 audited 199" in " ".join(capsys.readouterr().out.split())
     assert command(monkeypatch, "check", "audit.yaml", "--data", "absent.csv") == 2
+
+
+def test_a_starter_runs_as_it_stands(tmp_path):
+    table = loans(300).astype({"sex": "category", "job": "category", "income": "float32"}).drop(columns="age")
+    table["insured"] = pd.array([True, False, None] * 100, dtype="boolean")
+    started(saved(table, tmp_path, "loans.parquet"))
+    run = audit_inline(str(tmp_path / "audit.yaml"), str(tmp_path / "run"))
+    assert run.measure("baseline", {"sex": "Female"}, "cdp")["n"] == (table.sex == "Female").sum()
+    twins = pd.read_parquet(run.folder / "twins")
+    assert set(twins.sex) == {"Male"}
+    assert twins.dtypes.drop("_row").to_dict() == table.dtypes.to_dict()
