@@ -183,11 +183,11 @@ class Ordered(Ranked):
     shares: Floats  # the share of the table below each of them, then 1
 
     def interval(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        cuts, position = self._cuts(codes), self._position(codes)
+        cuts, position = self.cuts(codes), self.position(codes)
         return cuts[position], cuts[position + 1]
 
     def at(self, axis: Tensor) -> Tensor:
-        return axis.new_tensor(self.grid)[torch.searchsorted(self._cuts(axis)[1:-1], axis.contiguous())]
+        return axis.new_tensor(self.grid)[torch.searchsorted(self.cuts(axis)[1:-1], axis.contiguous())]
 
     def relax(self, axis: Tensor) -> Tensor:
         return interpolate(torch.special.ndtr(axis), axis.new_tensor(self.shares), self._edges(axis))
@@ -198,10 +198,10 @@ class Ordered(Ranked):
         return axis
 
     def snap(self, relaxed: Tensor) -> Tensor:
-        return relaxed.new_tensor(self.grid)[self._position(relaxed)]
+        return relaxed.new_tensor(self.grid)[self.position(relaxed)]
 
     def cell(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        edges, position = self._edges(codes), self._position(codes)
+        edges, position = self._edges(codes), self.position(codes)
         return edges[position], edges[position + 1]
 
     def _features(self, codes: Tensor) -> Tensor:
@@ -210,9 +210,9 @@ class Ordered(Ranked):
             return scaled[:, None]
         # The rank tells apart the small values of a skewed count; the value keeps a linear effect linear.
         middles = codes.new_tensor((self.shares[:-1] + self.shares[1:]) / 2)
-        return torch.stack([scaled, torch.special.ndtri(middles)[self._position(codes)]], dim=1)
+        return torch.stack([scaled, torch.special.ndtri(middles)[self.position(codes)]], dim=1)
 
-    def _cuts(self, like: Tensor) -> Tensor:
+    def cuts(self, like: Tensor) -> Tensor:
         cuts: Tensor = torch.special.ndtri(like.new_tensor(self.shares))
         return cuts.clamp(-_AXIS_END, _AXIS_END)
 
@@ -221,7 +221,7 @@ class Ordered(Ranked):
         padded = np.concatenate([self.grid[:1] - steps[0], self.grid, self.grid[-1:] + steps[-1]])
         return like.new_tensor((padded[:-1] + padded[1:]) / 2)
 
-    def _position(self, codes: Tensor) -> Tensor:
+    def position(self, codes: Tensor) -> Tensor:
         return torch.searchsorted(self._edges(codes)[1:-1], codes.contiguous())
 
 

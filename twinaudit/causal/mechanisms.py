@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Continuous, Ranked, Unordered
-from twinaudit.causal.luck import Luck
+from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked, Unordered
+from twinaudit.causal.luck import Luck, uniform
 from twinaudit.causal.mixture import between
 from twinaudit.causal.network import Members, pooled_mixture
 
@@ -25,11 +25,11 @@ def design(parents: tuple[Column, ...], values: Values, like: Tensor) -> Tensor:
     return torch.cat([*(parent.features(values[parent.name]) for parent in parents), ones], dim=1)
 
 
-def _in_chunks(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+def _in_chunks(function: Callable[..., Tensor], *tensors: Tensor, cost: int = 1) -> Tensor:
     """Small enough to stay in a processor's cache, or in a card's memory."""
     if not len(tensors[0]):
         return function(*(tensor.new_ones(1, *tensor.shape[1:]) for tensor in tensors))[:0]
-    size = 4096 if tensors[0].device.type == "cpu" else 2**20
+    size = max((4096 if tensors[0].is_cpu else 2**20) // cost, 1)
     return torch.cat([function(*chunk) for chunk in zip(*(t.split(size) for t in tensors), strict=True)])
 
 
@@ -95,6 +95,11 @@ class Ranks(Mechanism):
     members: Members
 
     def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        if isinstance(self.column, Ordered) and (table := self._cut_table(self.column, value, parents)):
+            cuts, first = table
+            below = first + self.column.position(value)
+            return between(cuts[below], cuts[below + 1], luck(self.column.name))[:, None]
+
         def noise(features: Tensor, low: Tensor, high: Tensor, share: Tensor) -> Tensor:
             mixture = pooled_mixture(self.members(features))
             if isinstance(self.column, Continuous):
@@ -105,10 +110,44 @@ class Ranks(Mechanism):
         return _in_chunks(noise, features, *self.column.interval(value), luck(self.column.name))[:, None]
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
-        return self.column.at(self._axis(noise, parents))
+        if not isinstance(self.column, Ordered) or not (
+            table := self._cut_table(self.column, noise, parents)
+        ):
+            return self.column.at(self._axis(noise, parents))
+        (cuts, first), last = table, len(self.column.grid) - 1
+        position = torch.zeros_like(first)
+        for power in reversed(range(last.bit_length())):  # a binary search in each row's own cuts
+            tried = (position + 2**power).clamp(max=last)
+            position = torch.where(cuts[first + tried] < noise[:, 0], tried, position)
+        return noise.new_tensor(self.column.grid)[position]
 
     def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
         return self.column.relax(self._axis(noise, parents))
+
+    def _cut_table(self, column: Ordered, like: Tensor, parents: Values) -> tuple[Tensor, Tensor] | None:
+        """The noise at which each value begins, per combination of parents, and where each row's entries start.
+
+        Discrete parents repeat, so this is often far less work than solving for every row.
+        """
+        if not len(like) or any(isinstance(parent, Continuous) for parent in self.parents):
+            return None
+        key = torch.zeros(len(like), dtype=torch.int64, device=like.device)
+        for parent in self.parents:
+            key = uniform(key ^ parents[parent.name].contiguous().view(torch.int64)).view(torch.int64)
+        distinct, combination = key.unique(return_inverse=True)
+        ends = column.cuts(like)
+        if len(distinct) * (len(ends) + 1) > 12 * len(like):
+            return None
+        example = torch.zeros_like(distinct).scatter_(
+            0, combination, torch.arange(len(key), device=key.device)
+        )
+
+        def cuts(features: Tensor) -> Tensor:
+            inner = pooled_mixture(self.members(features)).noise_at(ends[1:-1])
+            return torch.cat([inner[:, :1].clamp(max=0) - 40, inner, inner[:, -1:].clamp(min=0) + 40], dim=1)
+
+        features = design(self.parents, {p.name: parents[p.name][example] for p in self.parents}, example)
+        return _in_chunks(cuts, features, cost=len(ends) // 4 + 1).flatten(), combination * len(ends)
 
     def _axis(self, noise: Tensor, parents: Values) -> Tensor:
         def axis(features: Tensor, rank: Tensor) -> Tensor:

@@ -22,6 +22,13 @@ class Mixture:
         """Φ⁻¹(F(axis))."""
         return self._noise((axis - self.mean) * self.precision)
 
+    def noise_at(self, points: Tensor) -> Tensor:
+        """Every row's noise at the same points of the axis, as rows by points."""
+        each = Mixture(
+            *(part.repeat_interleave(len(points), 1) for part in (self.weight, self.mean, self.precision))
+        )
+        return each.to_noise(points.repeat(self.mean.shape[1])).view(-1, len(points))
+
     def from_noise(self, noise: Tensor) -> Tensor:
         """F⁻¹(Φ(noise)), by Newton's method, kept inside a bracket that every step narrows."""
         quantiles = self.mean + noise / self.precision  # the answer lies among the components' own
