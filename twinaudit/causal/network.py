@@ -19,10 +19,8 @@ _RATE = 0.025
 
 # Precisions of the normal priors on weights. The location's skip is nearly free, so that a plain
 # difference between groups is not shrunk away; the shape of the noise needs evidence to vary.
-_HIDDEN_PRIOR, _OUTPUT_PRIOR = 0.4, 18.0
+_HIDDEN_PRIOR, _OUTPUT_PRIOR = 0.4, 8.0
 _LOCATION_PRIOR, _SCALE_PRIOR, _SHAPE_PRIOR, _CHOICE_PRIOR = 0.3, 2.0, 12.0, 1.0
-# Group lassos, which switch off all that an idle feature feeds, and any output that needs no curve.
-_FEATURE_LASSO, _OUTPUT_LASSO = 18.0, 6.0
 
 # From the members' outputs and the numbers of a batch's rows to log-likelihoods, members by rows.
 Likelihood = Callable[[Tensor, Tensor], Tensor]
@@ -160,12 +158,10 @@ def _train(
         uses.float()[:, None],
         prior.float()[:, None],
     )
-    hidden = torch.randn(members, _HIDDEN, width, generator=rng, device="cpu").to(device) * uses
+    hidden = _first_units(members, width, rng).to(device) * uses
     output = torch.randn(members, outputs, _HIDDEN, generator=rng, device="cpu").to(device)
-    hidden *= 0.6 / features.square().sum(1).mean().sqrt()
     parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.float())]
-    slopes = (torch.arange(width, device=device) < width - 1) + 0.01  # intercepts are all but free
-    shaping = (prior > _CHOICE_PRIOR) * slopes  # the skip into a mixture's scale and shape
+    pulls = _priors(prior, width)
     steps = round(_STEPS * min(max(rows / 5000, 1) ** 0.5, 4))
     update = _adam(parts)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
@@ -173,20 +169,46 @@ def _train(
             fit = likelihood(Members(*parts)(features[batch]), batch)
             gradients = torch.autograd.grad(fit, parts, weights[:, batch] / -len(batch))
         with torch.no_grad():
-            # The lassos come in gradually, so that a feature has time to show its use.
-            ramp, (hidden, output, skip) = min(1, 5 * step / steps), parts
-            pulls = (
-                _HIDDEN_PRIOR + ramp * _FEATURE_LASSO * slopes / _length(hidden, 1),
-                _OUTPUT_PRIOR + ramp * _OUTPUT_LASSO / _length(output, 2),
-                prior * slopes + ramp * _FEATURE_LASSO * shaping / _length(skip * shaping, 1),
+            terms = zip(
+                parts, gradients, pulls(parts, min(1, 4 * step / steps)), (uses, 1, uses), strict=True
             )
-            terms = zip(parts, gradients, pulls, (uses, 1, uses), strict=True)
             rate = _RATE * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2
             update(
                 [gradient.addcmul(pull, part, value=1 / rows) * mask for part, gradient, pull, mask in terms],
                 rate,
             )
     return Members(*(part.detach().cpu() for part in parts))
+
+
+def _priors(prior: Tensor, width: int) -> Callable[[list[Tensor], float], tuple[Tensor, Tensor, Tensor]]:
+    """How hard each weight is pulled to 0. More features offer more ways to fit chance, so they pull harder.
+
+    Group lassos switch off all that an idle feature feeds, and any output that needs no curve. They
+    come in gradually, by `ramp`, so that a feature has time to show its use.
+    """
+    slope = (torch.arange(width, device=prior.device) < width - 1).float()
+    shape, spread = prior == _SHAPE_PRIOR, (prior >= _SCALE_PRIOR) * slope
+    lasso = 18 + 3 * min(max(width - 3, 0), 12)
+    on_output = _OUTPUT_PRIOR + shape * 15 * min(max(width - 2, 0), 12)
+    on_skip = prior * slope + (1 - slope) * torch.where(shape, 4.0, 0.01)
+
+    def pulls(parts: list[Tensor], ramp: float) -> tuple[Tensor, Tensor, Tensor]:
+        hidden, output, skip = parts
+        return (
+            _HIDDEN_PRIOR + ramp * lasso * slope / _length(hidden, 1),
+            on_output + ramp * 6 / _length(output, 2),
+            on_skip + ramp * 18 * spread / _length(skip * spread, 1),
+        )
+
+    return pulls
+
+
+def _first_units(members: int, width: int, rng: torch.Generator) -> Tensor:
+    """Each unit starts as a bend in one feature. Spread over many, it would start straight and be pruned."""
+    hidden = torch.randn(members, _HIDDEN, width, generator=rng, device="cpu") * 0.3 / math.sqrt(width)
+    hidden[:, :, -1] = torch.randn(members, _HIDDEN, generator=rng, device="cpu") * 0.8
+    own = torch.arange(members * _HIDDEN, device="cpu").view(members, _HIDDEN, 1) % max(width - 1, 1)
+    return hidden.scatter_add(2, own, torch.full_like(hidden, 0.8))
 
 
 def _adam(parts: list[Tensor]) -> Callable[[list[Tensor], float], None]:

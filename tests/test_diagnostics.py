@@ -1,0 +1,90 @@
+"""Each diagnostic fires on a planted fault, and is quiet on a right model."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from tests.worlds import WORLDS, edges, simulate
+from twinaudit.causal import diagnostics
+from twinaudit.causal.comparators import fit_comparator
+from twinaudit.causal.fitting import fit_variants
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.kinds import infer_columns
+from twinaudit.causal.model import Causes
+from twinaudit.causal.overlap import Overlap
+from twinaudit.causal.people import People
+from twinaudit.fairness.refits import HALF_LABELS, half_variants
+
+WORLD = {
+    "age": ([], lambda z: z),
+    "x1": (["s", "age"], lambda z, s, age: s + 0.5 * age + (0.3 + 0.9 * s) * z),
+    "x2": (["s", "x1"], lambda z, s, x1: 0.5 * x1 - 1.5 * s + 0.5 * np.exp(z)),
+}
+RIGHT = tuple(edges(WORLD))
+
+
+@cache
+def held_out(graph_edges, world="own"):
+    table, _ = simulate(WORLD if world == "own" else WORLDS[world], 3000)
+    graph = Graph.parse(graph_edges, also=["s"])
+    people = People.read(table, infer_columns(table, graph.columns, ["s"], {}))
+    caused = {name: parents for name, parents in graph.parents.items() if name != "s"}
+    fits = {name: fit_variants(people, name, parents, 0, half_variants(people, 0)) for name, parents in caused.items()}
+    halves = [Causes(people.columns, ("s",), {name: own[label] for name, own in fits.items()}) for label in HALF_LABELS]
+    return diagnostics.HeldOut(halves, people), graph
+
+
+def additive():
+    right, _ = held_out(RIGHT)
+    halves = [h.swapping({n: fit_comparator("additive", m, right.people, 0) for n, m in h.fitted.items()}) for h in right.halves]
+    return diagnostics.HeldOut(halves, right.people)
+
+
+def noise_findings(held):
+    return {check["column"]: check for check in diagnostics.noise_checks(held.halves[0], held.people, held.ranks())}
+
+
+def missing_edges(held, graph):
+    return [(e["cause"], e["effect"]) for e in diagnostics.contradicted_edges(held.halves[0], graph, held.people, held.ranks())]
+
+
+def detectability(held):
+    in_a = torch.tensor((held.people.table.s == "a").to_numpy())
+    group, real, causes = held.people.take(in_a), held.people.take(~in_a), held.halves[0]
+    twins = diagnostics.HeldOut(held.halves, group).twins(causes.setting({"s": "b"}))
+    return diagnostics.twin_detectability(twins, group, real, causes.graph.descendants(["s"]), 0)
+
+
+@pytest.mark.parametrize("world", ["own", "discrete"])
+def test_all_is_quiet_on_a_right_model(world):
+    held, graph = held_out(RIGHT if world == "own" else tuple(edges(WORLDS[world])), world)
+    assert not any(check["fires"] for check in noise_findings(held).values())
+    assert missing_edges(held, graph) == []
+    assert not detectability(held)["fires"]
+
+
+def test_noise_that_depends_on_its_parents_or_is_not_normal_is_caught():
+    found = noise_findings(additive())
+    assert found["x1"]["fires"]
+    assert found["x1"]["dependence"] > 0.3
+    assert found["x2"]["fires"]
+    assert found["x2"]["shape"] > 0.1
+
+
+def test_a_missing_edge_is_named_and_its_twins_stand_out():
+    held, graph = held_out(tuple(edge for edge in RIGHT if edge != "s -> x2"))
+    assert missing_edges(held, graph)[0] == ("s", "x2")
+    assert detectability(held)["fires"]
+
+
+def test_people_with_no_counterpart_are_those_beyond_the_reference_groups_range():
+    held, _ = held_out(RIGHT)
+    people, causes = held.people, held.halves[0]
+    in_b, age = torch.tensor((people.table.s == "b").to_numpy()), people.values["age"]
+    twins = causes.twins(people, causes.setting({"s": "b"}))
+    assert Overlap.of(causes, ["s"], people.take(in_b)).extrapolated(twins)[~in_b].double().mean() < 0.02
+    flagged = Overlap.of(causes, ["s"], people.take(in_b & (age < 0))).extrapolated(twins)
+    assert flagged[age > 0.6].all()
+    assert flagged[(age < 0) & ~in_b].double().mean() < 0.03
