@@ -54,7 +54,7 @@ def find_comparable(job: Job, target: str, parcels: Parcels) -> str:
     scorers = zip(job.spec.models, read_scorers(job, parcels), strict=True)
     deciding = {name: scorer for name, scorer in scorers if scorer.threshold is not None}
     shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [job.spec.data.id]), *causes.columns]))]
-    for model, scorer in deciding.items() if causes.ranked else ():
+    for model, scorer in deciding.items() if storage.read_json(job.metric_net) else ():
         net = Learned.from_bytes(storage.read_bytes(beside(job.metric_net, "safetensors")))
         accepted = scorer.decide(scorer.score(sample, sample.values))
         pairs = comparable_people(causes, net, sample, accepted, cells_of(sample))

@@ -7,13 +7,16 @@ from pathlib import Path
 from twinaudit.flows.audit import run_stages
 from twinaudit.flows.request import Request
 from twinaudit.io import storage
+from twinaudit.tasks import metric
 
 
 class InlineStages:
-    def __init__(self, job):
-        self.job, self.seconds = job, {}
+    def __init__(self, job, net=True):
+        self.job, self.net, self.seconds = job, net, {}
 
     def submit(self, task, target, after=(), gpu=False, **parameters):
+        if not self.net and task is metric.train_metric_net:
+            storage.write_json(target, None)
         if not storage.exists(target):
             start = time.process_time()
             task.fn.__wrapped__(self.job, target, **parameters)
@@ -36,9 +39,10 @@ class Run:
         return one
 
 
-def audit_inline(spec, out, **options):
+def audit_inline(spec, out, net=True, **options):
+    """Without the `net`, which no measure uses, a small audit takes half the time."""
     request = Request.of(spec, out=out, device="cpu", **options)
-    stages = InlineStages(request.job)
+    stages = InlineStages(request.job, net)
     try:
         run_stages(stages, request.job, request.parcels)
     finally:

@@ -31,23 +31,38 @@ def held_out(graph_edges, world="own"):
     graph = Graph.parse(graph_edges, also=["s"])
     people = People.read(table, infer_columns(table, graph.columns, ["s"], {}))
     caused = {name: parents for name, parents in graph.parents.items() if name != "s"}
-    fits = {name: fit_variants(people, name, parents, 0, half_variants(people, 0)) for name, parents in caused.items()}
-    halves = [Causes(people.columns, ("s",), {name: own[label] for name, own in fits.items()}) for label in HALF_LABELS]
+    fits = {
+        name: fit_variants(people, name, parents, 0, half_variants(people, 0))
+        for name, parents in caused.items()
+    }
+    halves = [
+        Causes(people.columns, ("s",), {name: own[label] for name, own in fits.items()})
+        for label in HALF_LABELS
+    ]
     return diagnostics.HeldOut(halves, people), graph
 
 
 def additive():
     right, _ = held_out(RIGHT)
-    halves = [h.swapping({n: fit_comparator("additive", m, right.people, 0) for n, m in h.fitted.items()}) for h in right.halves]
+    halves = [
+        h.swapping({n: fit_comparator("additive", m, right.people, 0) for n, m in h.fitted.items()})
+        for h in right.halves
+    ]
     return diagnostics.HeldOut(halves, right.people)
 
 
 def noise_findings(held):
-    return {check["column"]: check for check in diagnostics.noise_checks(held.halves[0], held.people, held.ranks())}
+    return {
+        check["column"]: check
+        for check in diagnostics.noise_checks(held.halves[0], held.people, held.ranks())
+    }
 
 
 def missing_edges(held, graph):
-    return [(e["cause"], e["effect"]) for e in diagnostics.contradicted_edges(held.halves[0], graph, held.people, held.ranks())]
+    return [
+        (e["cause"], e["effect"])
+        for e in diagnostics.contradicted_edges(held.halves[0], graph, held.people, held.ranks())
+    ]
 
 
 def detectability(held):

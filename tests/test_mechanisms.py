@@ -44,7 +44,9 @@ def people():
             "flag": push() > 0.5,
             "mostly_zero": 100 * np.maximum(push() - 1.3, 0),
             "heaped": np.where(rng.random(rows) < 0.5, 40, (38 + 8 * push()).round()),
-            "job": np.array(list("pqrs"))[(rng.gumbel(size=(rows, 4)) + np.outer(s, [1, 0, -1, 0]) - [0, 0, 0, 4]).argmax(1)],
+            "job": np.array(list("pqrs"))[
+                (rng.gumbel(size=(rows, 4)) + np.outer(s, [1, 0, -1, 0]) - [0, 0, 0, 4]).argmax(1)
+            ],
             "gappy": np.where(rng.random(rows) < 0.1 + 0.2 * s, np.nan, push()),
             "constant": 7,
         }
@@ -81,7 +83,9 @@ def test_noise_round_trips(kind, draw):
 @pytest.mark.parametrize("kind", EVERY)
 def test_unchanged_parents_give_the_observed_value_exactly(kind):
     mechanism, values = fitted(kind), people().values
-    moved = mechanism.transport(values, {**values, "s": torch.zeros_like(values["s"])}, Luck(people().keys, 0, 1))
+    moved = mechanism.transport(
+        values, {**values, "s": torch.zeros_like(values["s"])}, Luck(people().keys, 0, 1)
+    )
     assert same(moved, values[mechanism.column.name])[values["s"] == 0].all()
 
 
@@ -97,7 +101,9 @@ def test_drawn_noise_is_standard_normal_whatever_the_parents(kind):
 @pytest.mark.parametrize("kind", [*RANKED, "additive", "quantile"])
 def test_values_rise_with_noise(kind):
     noise = torch.linspace(-9, 9, 500, dtype=torch.float64)[:, None]
-    values = fitted(kind).from_noise(noise, {name: codes[3].expand(500) for name, codes in people().values.items()})
+    values = fitted(kind).from_noise(
+        noise, {name: codes[3].expand(500) for name, codes in people().values.items()}
+    )
     assert (values.diff() >= 0).all()
     assert values[-1] > values[0]
 
@@ -105,13 +111,17 @@ def test_values_rise_with_noise(kind):
 @pytest.mark.parametrize("kind", ["count", "flag", "mostly_zero", "heaped", "job", "constant"])
 def test_twins_hold_only_values_that_the_column_has(kind):
     values = people().values
-    assert torch.isin(fitted(kind).transport(values, swapped(), Luck(people().keys, 0, 0)), values[kind]).all()
+    assert torch.isin(
+        fitted(kind).transport(values, swapped(), Luck(people().keys, 0, 0)), values[kind]
+    ).all()
 
 
 @pytest.mark.parametrize(("kind", "high"), [("money", np.inf), ("ratio", 1)])
 def test_bounded_columns_stay_in_bounds_at_any_noise(kind, high):
     for rank in (-12.0, 12.0):
-        values = fitted(kind).from_noise(torch.full((len(people()), 1), rank, dtype=torch.float64), people().values)
+        values = fitted(kind).from_noise(
+            torch.full((len(people()), 1), rank, dtype=torch.float64), people().values
+        )
         assert 0 <= values.min() <= values.max() <= high
 
 
@@ -125,7 +135,9 @@ def test_a_stored_mechanism_moves_people_as_before(kind):
 def test_the_table_of_cuts_agrees_with_solving_row_by_row():
     mechanism = fitted("count of s")
     noise = noise_of(mechanism, 3)
-    assert_close(mechanism.from_noise(noise, swapped()), mechanism.column.snap(mechanism.relaxed(noise, swapped())))
+    assert_close(
+        mechanism.from_noise(noise, swapped()), mechanism.column.snap(mechanism.relaxed(noise, swapped()))
+    )
 
 
 def test_a_level_is_left_only_for_one_whose_chance_grows_by_a_larger_factor():
@@ -137,7 +149,9 @@ def test_a_level_is_left_only_for_one_whose_chance_grows_by_a_larger_factor():
     assert (new > own).any()
 
 
-components = st.lists(st.tuples(st.floats(0.001, 1), st.floats(-6, 6), st.floats(0.02, 5)), min_size=1, max_size=6)
+components = st.lists(
+    st.tuples(st.floats(0.001, 1), st.floats(-6, 6), st.floats(0.02, 5)), min_size=1, max_size=6
+)
 
 
 def mixture_of(parts):
@@ -157,7 +171,9 @@ def test_any_mixture_inverts_even_far_out_in_the_tails(parts, noise):
 def test_a_mixtures_noise_is_scipys_rank(parts, point):
     weight, mean, scale = np.array(parts).T
     noise = mixture_of(parts).to_noise(torch.tensor([point], dtype=torch.float64))
-    assert stats.norm.cdf(noise[0]) == pytest.approx(np.average(stats.norm.cdf(point, mean, scale), weights=weight))
+    assert stats.norm.cdf(noise[0]) == pytest.approx(
+        np.average(stats.norm.cdf(point, mean, scale), weights=weight)
+    )
 
 
 @quick

@@ -26,7 +26,9 @@ def bent():
 def typed():
     rng, rows = np.random.default_rng(1), 3000
     b = rng.random(rows) < 0.5
-    job = np.where(b, rng.choice(4, rows, p=[0.5, 0.3, 0.195, 0.005]), rng.choice(4, rows, p=[0.2, 0.3, 0.49, 0.01]))
+    job = np.where(
+        b, rng.choice(4, rows, p=[0.5, 0.3, 0.195, 0.005]), rng.choice(4, rows, p=[0.2, 0.3, 0.49, 0.01])
+    )
     table = pd.DataFrame(
         {
             "s": pd.Categorical(np.where(b, "b", "a")),
@@ -34,7 +36,9 @@ def typed():
             "count": rng.poisson(1 + b).astype("uint8"),
             "grade": pd.Categorical.from_codes(rng.binomial(2, 0.3 + 0.3 * b), ["C", "B", "A"], ordered=True),
             "job": np.array(["clerk", "smith", "nurse", "pilot"])[job],
-            "pay": pd.array(np.where(rng.random(rows) < 0.3 - 0.2 * b, None, rng.integers(900, 5000, rows)), "Int64"),
+            "pay": pd.array(
+                np.where(rng.random(rows) < 0.3 - 0.2 * b, None, rng.integers(900, 5000, rows)), "Int64"
+            ),
             "note": [f"row {row}" for row in range(rows)],
         }
     ).set_axis([f"id{row // 2}" for row in range(rows)])
@@ -68,7 +72,10 @@ def test_the_slides_worked_example_from_a_fit():
     rng, rows = np.random.default_rng(0), 20_000
     groups = {"a": (-1, 1.2, 0.5), "b": (1.5, 0.9, -0.4)}
     table = pd.concat(
-        pd.DataFrame(rng.multivariate_normal([m, m], sd**2 * np.array([[1, r], [r, 1]]), rows // 2), columns=["x1", "x2"]).assign(s=s)
+        pd.DataFrame(
+            rng.multivariate_normal([m, m], sd**2 * np.array([[1, r], [r, 1]]), rows // 2),
+            columns=["x1", "x2"],
+        ).assign(s=s)
         for s, (m, sd, r) in groups.items()
     )
     model = CausalModel.fit(table, ["s -> x1", "s, x1 -> x2"], "s")
@@ -89,7 +96,10 @@ def test_twins_keep_index_columns_and_dtypes(typed, draw):
 
 def test_over_draws_twins_have_the_reference_groups_shares(typed):
     table, model = typed
-    twins, real = pd.concat(model.twins(table[table.s == "a"], TO_B, draw=d) for d in range(10)), table[table.s == "b"]
+    twins, real = (
+        pd.concat(model.twins(table[table.s == "a"], TO_B, draw=d) for d in range(10)),
+        table[table.s == "b"],
+    )
     for name in ("yes", "count", "grade", "job"):
         ours, theirs = (rows[name].value_counts(normalize=True) for rows in (twins, real))
         assert ours.sub(theirs, fill_value=0).abs().max() < 0.03, name
@@ -98,16 +108,29 @@ def test_over_draws_twins_have_the_reference_groups_shares(typed):
 
 def test_a_part_of_a_table_draws_as_the_whole_does(typed):
     table, model = typed
-    assert_frame_equal(model.twins(table.iloc[100:200], TO_B, draw=1), model.twins(table, TO_B, draw=1).iloc[100:200])
+    assert_frame_equal(
+        model.twins(table.iloc[100:200], TO_B, draw=1), model.twins(table, TO_B, draw=1).iloc[100:200]
+    )
 
 
 def test_renaming_levels_changes_nothing(typed):
-    names = {"clerk": "z", "smith": "y", "nurse": "x", "pilot": "w", "a": "second", "b": "first", True: "aye", False: "nay"}
+    names = {
+        "clerk": "z",
+        "smith": "y",
+        "nurse": "x",
+        "pilot": "w",
+        "a": "second",
+        "b": "first",
+        True: "aye",
+        False: "nay",
+    }
     table = typed[0][["s", "job", "yes"]].astype(object).head(800)
     graph = ["s -> job -> yes"]
     plain = CausalModel.fit(table, graph, "s").twins(table, TO_B, draw=0)
     renamed = table.map(names.get)
-    assert_frame_equal(CausalModel.fit(renamed, graph, "s").twins(renamed, {"s": "first"}, draw=0), plain.map(names.get))
+    assert_frame_equal(
+        CausalModel.fit(renamed, graph, "s").twins(renamed, {"s": "first"}, draw=0), plain.map(names.get)
+    )
 
 
 def test_a_saved_model_gives_the_same_twins_in_another_process(typed, tmp_path):
@@ -118,7 +141,11 @@ def test_a_saved_model_gives_the_same_twins_in_another_process(typed, tmp_path):
         "import sys; sys.modules.update(prefect=None, dask=None, pydantic=None); import pandas, twinaudit;"
         "twinaudit.CausalModel.load('model').twins(pandas.read_parquet('table'), {'s': 'b'}, draw=2).to_parquet('twins')"
     )
-    environment = {**os.environ, "PYTHONHASHSEED": "77", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment = {
+        **os.environ,
+        "PYTHONHASHSEED": "77",
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+    }
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
     assert_frame_equal(pd.read_parquet(tmp_path / "twins"), model.twins(table, TO_B, draw=2))
 
@@ -127,7 +154,9 @@ def test_many_levels_two_attributes_and_an_attribute_with_parents():
     rng, rows = np.random.default_rng(2), 4000
     age, race = rng.standard_normal(rows), rng.integers(6, size=rows)
     sex = rng.random(rows) < expit(age)
-    table = pd.DataFrame({"age": age, "race": race, "sex": sex, "x": 0.4 * race + sex + age + rng.normal(0, 0.5, rows)})
+    table = pd.DataFrame(
+        {"age": age, "race": race, "sex": sex, "x": 0.4 * race + sex + age + rng.normal(0, 0.5, rows)}
+    )
     model = CausalModel.fit(table, ["age -> sex", "age, race, sex -> x"], ["race", "sex"])
     both, one = model.twins(table, {"race": 5, "sex": True}), model.twins(table, {"race": "5"})
     assert both.age.equals(table.age)
@@ -147,7 +176,9 @@ def test_a_banded_attribute_keeps_its_rank_within_the_band():
     rng = np.random.default_rng(3)
     age = rng.integers(16, 66, 2000)
     table = pd.DataFrame({"age": age, "x": (age > 25) + rng.standard_normal(2000)})
-    twins = CausalModel.fit(table, ["age -> x"], "age", columns={"age": {"bands": [25]}}).twins(table, {"age": "over 25"})
+    twins = CausalModel.fit(table, ["age -> x"], "age", columns={"age": {"bands": [25]}}).twins(
+        table, {"age": "over 25"}
+    )
     young = table.age <= 25
     assert twins.age[young].to_numpy() == pytest.approx((table.age[young] - 15.5) * 4 + 25.5, abs=3)
     assert twins.age[~young].equals(table.age[~young])

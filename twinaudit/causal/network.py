@@ -38,27 +38,37 @@ class Members:
         """From rows by features, ending in a column of ones, to members by outputs by rows."""
         hidden, output, skip = (part.to(features) for part in (self.hidden, self.output, self.skip))
         shape = (len(hidden), -1, len(features))
-        units = (hidden.flatten(0, 1) @ features.T).tanh().view(shape)
-        return torch.baddbmm((skip.flatten(0, 1) @ features.T).view(shape), output, units)
+        # tanh(x) = 2σ(2x) − 1, and torch's σ is several times faster. The −1 joins the skip's intercept.
+        units = ((2 * hidden).flatten(0, 1) @ features.T).sigmoid_().view(shape)
+        skip = torch.cat([skip[..., :-1], skip[..., -1:] - output.sum(2, keepdim=True)], dim=2)
+        return (skip.flatten(0, 1) @ features.T).view(shape).baddbmm(output, units, alpha=2)
 
     def only(self, members: slice) -> "Members":
         return Members(self.hidden[members], self.output[members], self.skip[members])
 
 
-def mixture_parts(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Log weights, means and log scales: a location and a scale, then the shape around them."""
+def _mixture_parts(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Logits, means and log scales: a location and a scale, then the shape around them."""
     location, log_scale, logits, offsets, widths = outputs.split([1, 1, *[COMPONENTS] * 3], dim=1)
     log_scale = log_scale.clamp(-9, 4)
     return (
-        logits.log_softmax(1),
+        logits,
         torch.addcmul(location, log_scale.exp(), offsets),
         log_scale + widths.clamp(-5, 5),
     )
 
 
 def pooled_mixture(outputs: Tensor) -> Mixture:
-    log_weight, mean, log_scale = (part.flatten(0, 1) for part in mixture_parts(outputs))
-    return Mixture(log_weight.exp() / len(outputs), mean, (-log_scale).exp())
+    """The average of the members' mixtures."""
+    logits, mean, log_scale = _mixture_parts(outputs)
+    weight = _shares(logits) / len(outputs)
+    return Mixture(weight.flatten(0, 1), mean.flatten(0, 1), log_scale.neg_().exp_().flatten(0, 1))
+
+
+def _shares(logits: Tensor) -> Tensor:
+    """Softmax over the components; torch's own is slow along any axis but the last."""
+    odds = (logits - logits.detach().amax(1, keepdim=True)).exp()
+    return odds / odds.sum(1, keepdim=True)
 
 
 def fit_points(
@@ -68,9 +78,9 @@ def fit_points(
     target = axis.float()
 
     def likelihood(outputs: Tensor, rows: Tensor) -> Tensor:
-        log_weight, mean, log_scale = mixture_parts(outputs)
+        logits, mean, log_scale = _mixture_parts(outputs)
         scaled = (target[rows] - mean) * (-log_scale).exp()
-        return _log_sum((log_weight - log_scale).addcmul(scaled, scaled, value=-0.5))
+        return _log_sum((logits - log_scale).addcmul(scaled, scaled, value=-0.5)) - _log_sum(logits)
 
     return _train(features, weights, uses, *_linear_start(features, axis, weights, uses), likelihood, rng)
 
@@ -87,11 +97,11 @@ def fit_intervals(
     ends = torch.stack([torch.minimum(low, middle - 0.005), torch.maximum(high, middle + 0.005)]).float()
 
     def likelihood(outputs: Tensor, rows: Tensor) -> Tensor:
-        log_weight, mean, log_scale = mixture_parts(outputs)
+        logits, mean, log_scale = _mixture_parts(outputs)
         begin, end = ends[:, rows]
         precision = (-log_scale).exp() * math.sqrt(0.5)
         mass = ((end - mean) * precision).clamp(-4, 4).erf() - ((begin - mean) * precision).clamp(-4, 4).erf()
-        return ((log_weight.exp() * mass).sum(1) + 1e-6).log()
+        return ((_shares(logits) * mass).sum(1) + 1e-6).log()
 
     start, prior = _linear_start(features, middle, weights, uses)
     start[:, 1, -1] = (start[:, 1, -1].exp().square() + (1 - middle.var(correction=0)).clamp(min=0)).log() / 2
@@ -167,7 +177,7 @@ def _train(
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():
             fit = likelihood(Members(*parts)(features[batch]), batch)
-            gradients = torch.autograd.grad(fit, parts, weights[:, batch] / -len(batch))
+            gradients = torch.autograd.grad(fit, parts, weights.index_select(1, batch) / -len(batch))
         with torch.no_grad():
             terms = zip(
                 parts, gradients, pulls(parts, min(1, 4 * step / steps)), (uses, 1, uses), strict=True
