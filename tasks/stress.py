@@ -52,7 +52,7 @@ def score_alternatives(job: Job, target: str, parcels: Parcels) -> str:
     others += [
         ("graph", name, _regraphed(job, causes, g, sample)) for name, g in spec.alternative_graphs.items()
     ]
-    survey = refits.sample_survey(sample, job.census, causes, read_scorers(job, parcels))
+    survey = refits.sample_survey(sample, job.census, causes, read_scorers(job, parcels), len(others))
     tally = refits.under_each(survey, {str(place): other for place, (_, _, other) in enumerate(others)})
     write_tensors(beside(target, "safetensors"), tally)
     return storage.write_json(target, [{"kind": kind, "name": name} for kind, name, _ in others])

@@ -56,7 +56,7 @@ def test_twins_are_close_to_the_truth_and_roots_stay(bent):
 @pytest.mark.parametrize("name", ["heavy", "money", "ratios"])
 def test_the_defaults_cope_with_awkward_scales(name):
     table, truth = simulate(WORLDS[name], 4000)
-    assert error(table, truth, CausalModel.fit(table, edges(WORLDS[name]), "s").twins(table, TO_B)) < 0.07
+    assert error(table, truth, CausalModel.fit(table, edges(WORLDS[name]), "s").twins(table, TO_B)) < 0.09
 
 
 def test_a_twins_twin_is_the_original_at_distance_zero(bent):

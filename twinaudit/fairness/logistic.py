@@ -1,7 +1,7 @@
 """The baseline scorer: a logistic regression on the favourable outcome, stored as plain numbers."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,8 +23,14 @@ class Logistic:
 
     @classmethod
     def fit(
-        cls, table: pd.DataFrame, columns: Sequence[str], favourable: Floats, weights: Floats
+        cls,
+        table: pd.DataFrame,
+        columns: Sequence[str],
+        favourable: Floats,
+        weights: Floats,
+        unordered: Collection[str] = (),
     ) -> "Logistic":
+        """`unordered` names columns whose numbers are only codes."""
         from statsmodels.genmod import families, generalized_linear_model  # slow to import
         from statsmodels.tools.sm_exceptions import ModelWarning
 
@@ -33,7 +39,7 @@ class Logistic:
             raise InputError(
                 "A logistic model needs both favourable and unfavourable outcomes among the audited rows."
             )
-        blank = cls([_term(table.loc[known, name]) for name in columns], [])
+        blank = cls([_term(table.loc[known, name], name in unordered) for name in columns], [])
         model = generalized_linear_model.GLM(
             favourable[known],
             blank._design(table[known]),
@@ -70,8 +76,8 @@ class Logistic:
         return np.hstack(parts)
 
 
-def _term(values: pd.Series) -> dict[str, Any]:
-    if pd.api.types.is_numeric_dtype(values):
+def _term(values: pd.Series, unordered: bool) -> dict[str, Any]:
+    if pd.api.types.is_numeric_dtype(values) and not unordered:
         numbers = values.to_numpy(float, na_value=np.nan)
         known = numbers[~np.isnan(numbers)]
         centre, spread = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)

@@ -22,6 +22,7 @@ REPLICATE_LABELS = [f"replicate {number}" for number in range(REPLICATES)]
 HALF_LABELS = ["half 0", "half 1"]
 
 _ROWS = 5000
+_EFFORT = 3_000_000  # variants × columns × twins
 _MATCH_DRAWS = 4
 
 
@@ -43,11 +44,14 @@ def dropped_edge_variants(parents: Sequence[str]) -> dict[str, Variant]:
     return {without(parent): Variant(without=parent, members=1) for parent in parents}
 
 
-def sample_survey(sample: People, census: Census, causes: Causes, scorers: Sequence[Scorer]) -> Survey:
-    people = census.sample(sample, _ROWS)
-    return Survey(
-        people, census, causes, scorers, draws=min(max(12_000 // len(people), 2), 16), resamples=REPLICATES
-    )
+def sample_survey(
+    sample: People, census: Census, causes: Causes, scorers: Sequence[Scorer], variants: int = REPLICATES
+) -> Survey:
+    """The more `variants` and columns there are, the fewer twins each gets, down to a floor."""
+    columns = max(len(causes.graph.descendants(causes.sensitive)), 1)
+    twins = min(max(_EFFORT // (max(variants, 1) * columns), 1500), 12_000)
+    people = census.sample(sample, min(twins, _ROWS))
+    return Survey(people, census, causes, scorers, min(max(twins // len(people), 1), 16), REPLICATES)
 
 
 def under_each(survey: Survey, alternatives: Mapping[str, Causes]) -> Tally:

@@ -57,7 +57,8 @@ def refused_people(spec: Spec, blocks: Iterable[pd.DataFrame]) -> tuple[pd.DataF
                 "gain": change if spec.models[model].higher_is_better else -change,
                 "extrapolated": rows["_extrapolated"],
             }
-            parts.append(rows[_identity(spec)].join(pd.DataFrame(found, index=rows.index), lsuffix="_"))
+            own = rows[_identity(spec)].rename(columns={name: f"{name}_" for name in found})
+            parts.append(own.assign(**found))
             total += len(rows)
         if sum(map(len, parts)) > 2 * MAX_PEOPLE:
             parts = [_ranked(parts)]
