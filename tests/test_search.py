@@ -48,7 +48,7 @@ def chain(width, rows=4000):
 
 
 @pytest.mark.parametrize("width", [2, 10])
-@pytest.mark.parametrize("steepness", [1, 30])
+@pytest.mark.parametrize("steepness", [1, 30, None])
 def test_a_linear_model_gives_up_99_percent_and_nobody_falsely(width, steepness):
     causes, people, mixing = chain(width)
     weights = np.random.default_rng(1).normal(size=width) / np.sqrt(width)
@@ -56,7 +56,11 @@ def test_a_linear_model_gives_up_99_percent_and_nobody_falsely(width, steepness)
     def margin(table):
         return table[causes.ranked].to_numpy() @ weights + 0.05 * table.s.to_numpy()
 
-    found = search(causes, people, Scorer(lambda table: 1 / (1 + np.exp(-steepness * margin(table)))))
+    def score(table):
+        """With no steepness, the scorer gives bare decisions."""
+        return margin(table) >= 0 if steepness is None else 1 / (1 + np.exp(-steepness * margin(table)))
+
+    found = search(causes, people, Scorer(score))
     slope, own = np.linalg.norm(weights @ mixing), margin(people.table)
     twin = own + (1 - 2 * people.table.s.to_numpy()) * (0.05 + weights @ mixing[:, 0] / 10)
     anywhere = np.where(own * twin < 0, 0, np.minimum(abs(own), abs(twin)) / slope)

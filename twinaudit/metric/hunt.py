@@ -50,6 +50,7 @@ class Hunt:
         self.change_step = torch.zeros_like(self.flip_step)
         self.slope = torch.zeros_like(self.actual)
         self._gradient = torch.zeros_like(self.flip_step)
+        self._flat = torch.ones_like(self._own)  # the score has moved only together with the decision
 
     def score(self, centres: Tensor, values: Values) -> Tensor:
         if not len(centres):
@@ -87,6 +88,7 @@ class Hunt:
         rows = self._leading()
         self._turn(rows)
         self._trim(rows)
+        self._by_intercepts(self._all[self._flat & (self.flip > 0)], reach)
         self.flip[self.flip > 2 * self._radius] = torch.inf
 
     def _corners(self, direction: Tensor, lengths: tuple[float, ...]) -> None:
@@ -100,7 +102,9 @@ class Hunt:
 
     def _survey(self, step: Tensor, probe: Probe) -> Tensor:
         """Probes of a fixed length also give the slope; a bisection would drive it up at any jump."""
-        rise = self._try(self._all, step, probe) - self._at_centre
+        scores = self._try(self._all, step, probe)
+        rise = scores - self._at_centre
+        self._flat &= (rise == 0) | self.flips(self._all, scores)
         self.slope = torch.maximum(self.slope, rise.abs() / step.norm(dim=1).clamp(min=1e-300))
         return rise
 
@@ -157,6 +161,30 @@ class Hunt:
         towards = torch.where(self._judge.decide(self.actual[centres])[:, None], -gradient, gradient)
         step[:, self._smooth] = normalize(towards, dim=1) * step[:, self._smooth].norm(dim=1, keepdim=True)
         self._bisect(centres, step)
+
+    def _by_intercepts(self, centres: Tensor, reach: float) -> None:
+        """Bare decisions have no gradient, but a plane that cuts each axis at tⱼ has the normal 1 / tⱼ."""
+        if len(self._smooth) < 2:
+            return
+        axes = torch.eye(self.flip_step.shape[1], device=centres.device, dtype=torch.float64)[self._smooth]
+        far = self._radius * len(axes) ** 0.5  # a plane within the radius cuts some axis by here
+
+        def crossed(rows: Tensor, step: Tensor) -> Tensor:
+            return self.flips(rows, self._try(rows, step.expand(len(rows), -1)))
+
+        close = torch.stack([crossed(centres, axis * far) for axis in (*axes, *-axes)]).any(0)
+        centres = centres[close | (self.flip[centres] <= reach)]
+        normal = torch.zeros_like(self.flip_step[centres])
+        for axis in (*axes, *-axes):
+            cut = crossed(centres, axis * 6 * far)
+            rows = centres[cut]
+            low, high = self.flip[rows].clamp(max=far) / len(axes), torch.full_like(self.flip[rows], 6 * far)
+            for _ in range(6):
+                middle = (low * high).sqrt()
+                flips = crossed(rows, axis * middle[:, None])
+                low, high = torch.where(flips, low, middle), torch.where(flips, middle, high)
+            normal[cut] += axis / high[:, None]
+        self._bisect(centres, normalize(normal, dim=1) * reach)
 
     def _trim(self, centres: Tensor) -> None:
         """Take back what each column can spare, which finds the corner of a tree's leaf."""
