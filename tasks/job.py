@@ -134,10 +134,7 @@ class Job:
 
     def scorer(self, name: str) -> str:
         entry = self.spec.models[name]
-        nodes = [
-            (column, self.spec.columns.get(column))
-            for column in (*self.spec.causal_graph.columns, entry.column)
-        ]
+        nodes = [self.spec.causal_graph.columns, list(self.spec.sensitive), self.spec.columns]
         parts = (entry.model_dump(exclude={"gate"}), self.scorer_hashes.get(name), self.spec.outcome, nodes)
         return self._file("scorer", "json", *parts, passing=not self._is_named_by_content(name))
 

@@ -4,7 +4,6 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-
 from twinaudit.causal import archive
 from twinaudit.causal.fitting import Variant, fit_variants
 from twinaudit.causal.kinds import infer_column

@@ -5,7 +5,6 @@ Each runs on a sample and gives a tally, from which the measures take difference
 
 from collections.abc import Mapping, Sequence
 
-
 from twinaudit.causal.comparators import optimal_matches
 from twinaudit.causal.diagnostics import folds_of
 from twinaudit.causal.fitting import Variant

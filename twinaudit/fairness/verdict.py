@@ -100,7 +100,7 @@ class Judgement:
         return status_of(measure, self.limits[measure.measure], checks)
 
     def checks(self, doubts: Sequence[Doubt], sizes: Mapping[str, int]) -> list[dict[str, Any]]:
-        """`sizes` has each group's number of people, by `str(levels)`: a measure may rest on a sample of it."""
+        """`sizes` has each group's size, by `str(levels)`: a measure may rest on a sample of it."""
         found = []
         for measure in self.limited:
             if sizes[str(measure.group)] < self.min_group:

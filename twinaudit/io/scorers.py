@@ -127,7 +127,7 @@ def _target(target: str) -> object:
 
 @contextmanager
 def _beside(folder: str) -> Iterator[None]:
-    """Import afresh from `folder` and then forget it, since two specs may each have their own `scoring.py`."""
+    """Import afresh from `folder` and then forget it: two specs may each have their own `scoring.py`."""
     earlier = {name: sys.modules.pop(name) for name in _modules_in(folder)}
     sys.path.insert(0, folder)
     importlib.invalidate_caches()
