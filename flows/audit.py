@@ -3,34 +3,30 @@
 import datetime
 from typing import Any, Literal
 
-from prefect import flow, get_run_logger
+from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas import State
 from prefect.runtime import flow_run
 
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
 from twinaudit.flows.request import Request, handed
-from twinaudit.flows.stages import Stages
+from twinaudit.flows.schedule import lasting_out, scheduled_day
+from twinaudit.flows.stages import Stages, shared
 from twinaudit.flows.watch import announce, progress_artifact
 from twinaudit.io import run_folder, storage
 from twinaudit.io.prepare import check_used
 from twinaudit.io.scorers import Parcels
 from twinaudit.tasks import fitting, metric, reporting, scoring, stress, twins
 from twinaudit.tasks.job import PAIR_BLOCKS, Job
-from twinaudit.tasks.step import disk_errors
+from twinaudit.tasks.step import disk_errors, redacted
 
 
-def _run_name() -> str:
-    name = str(flow_run.parameters["spec"]).rpartition("/")[2]
-    return f"audit {name} {flow_run.parameters.get('date') or _scheduled_day()}"
+def _run_name(name: str | None = None) -> str:
+    name = name or str(flow_run.parameters["spec"]).rpartition("/")[2]
+    return f"audit {name} {flow_run.parameters.get('date') or scheduled_day()}"
 
 
-def _scheduled_day() -> datetime.date:
-    day: datetime.date = flow_run.scheduled_start_time.date()
-    return day
-
-
-@flow(name="twinaudit", flow_run_name=_run_name, persist_result=False)
+@flow(name="twinaudit", flow_run_name=_run_name, persist_result=False, log_prints=False)
 def audit_flow(
     spec: str,
     out: str | None = None,
@@ -45,29 +41,31 @@ def audit_flow(
     """Audit a model for causal fairness. The parameters mean what the flags of `twinaudit run` do."""
     request, progress = handed() or (None, None)
     if request is None:
-        options: dict[str, Any] = {
-            "scheduler": scheduler,
-            "device": device,
-            "no_cache": no_cache,
-            "gate": gate,
-        }
+        options: dict[str, Any] = {"scheduler": scheduler, "device": device, "no_cache": no_cache}
+        out, day = lasting_out(out), date or scheduled_day()
         try:
-            request = Request.of(spec, out=out, data=data, day=date or _scheduled_day(), **options)
+            request = Request.of(spec, out=out, data=data, day=day, gate=gate, **options)
         except InputError as error:
-            raise InputError(error.redacted or str(error)) from None
+            advice = f"{error.redacted} Run `twinaudit check` on the spec for the details."
+            raise InputError(advice if error.redacted else str(error)) from None
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, name=_run_name(request.job.spec.name))
     job = request.job
     try:
         with disk_errors(job.folder), task_runner(workers, scheduler) as runner:
-            marker = storage.write_bytes(f"{job.scratch}/marker", b"")
-            must_see = {f"the folder {storage.parent(job.folder)}": marker, "the data": job.spec.data.path}
+            must_see = {
+                f"the folder {storage.parent(job.folder)}": job.marker,
+                "the data": job.spec.data.path,
+            }
             job.device = check_workers(runner.client, must_see, job.device)
             get_run_logger().info("Computing on %s.", job.device)
             stages = Stages(runner, job, progress_artifact(progress))
-            run_stages(stages, job, request.parcels)
+            run_stages(stages, job, shared(runner, request.parcels))
             get_run_logger().info("Ran %d tasks and reused the output of %d.", stages.done, stages.reused)
+    except InputError as error:
+        raise redacted(error, job) from None
     finally:
-        if progress is None:  # a caller in this process cleans up, after reading any failure from there
-            storage.remove(job.scratch)
+        storage.remove(job.scratch)
     return announce(job.folder)
 
 

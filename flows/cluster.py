@@ -1,21 +1,46 @@
 """Connect to a Dask cluster, and find out before any work starts whether its workers can do it."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from importlib.util import find_spec
 from typing import Any
 
 from distributed import Client
 from prefect.settings import PREFECT_API_URL
 from prefect_dask import DaskTaskRunner
+from prefect_dask.client import PrefectDaskClient
 
 from twinaudit.errors import InputError
 from twinaudit.flows.services import local_cluster
 from twinaudit.flows.session import check_cluster_choice, flush
 from twinaudit.tasks.job import versions
 
-WORKER_PATIENCE = 60  # seconds to wait for a first worker, or for a lost one to be replaced
+SCHEDULER_PATIENCE = 15.0  # seconds
+WORKER_PATIENCE = 60.0  # seconds to wait for a first worker; twice that for a lost one to be replaced
+_NO_ANSWER = (OSError, ValueError, RuntimeError, TypeError)  # the last two are about TLS
+
+# Signals reach only the main thread, which sets this for the flows that run in others.
+INTERRUPTED: ContextVar[threading.Event | None] = ContextVar("interrupted", default=None)
+
+
+def pause(seconds: float) -> None:
+    if (INTERRUPTED.get() or threading.Event()).wait(seconds):
+        raise KeyboardInterrupt
+
+
+class _Runner(DaskTaskRunner):
+    """Prefect's own would prefer any Dask client that is open, as in a notebook, to the address given."""
+
+    def __init__(self, client: PrefectDaskClient) -> None:
+        super().__init__(address=client.scheduler.address)
+        self._connected = client
+
+    @property
+    def client(self) -> PrefectDaskClient:
+        return self._connected
 
 
 @contextmanager
@@ -23,36 +48,32 @@ def task_runner(workers: int | None, scheduler: str | None) -> Iterator[DaskTask
     check_cluster_choice(workers, scheduler)
     if scheduler is None:
         with local_cluster(workers) as cluster, task_runner(None, cluster.address()) as runner:
-            yield runner
-            flush_workers(cluster.address())
+            try:
+                yield runner
+            finally:
+                flush_workers(cluster.address())
         return
-    with DaskTaskRunner(address=scheduler, client_kwargs={"timeout": 15}) as runner:
-        try:
-            client = runner.client
-        except (OSError, ValueError):
-            raise InputError(
-                f"No Dask scheduler answers at {scheduler}. Check the address, and TLS if it has it."
-            ) from None
+    try:
+        client = PrefectDaskClient(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)
+    except _NO_ANSWER:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler}. Check the address, and TLS if it has it."
+        ) from None
+    with client, _Runner(client) as runner:
         deadline = time.monotonic() + WORKER_PATIENCE
         while not workers_of(client):
             if time.monotonic() > deadline:
                 raise InputError(
                     f"The Dask scheduler at {scheduler} has no workers. Start one with `dask worker`."
                 )
-            time.sleep(0.2)
+            pause(0.2)
         yield runner
 
 
 def flush_workers(scheduler: str) -> None:
-    """Have the workers send their last task states, before they are stopped."""
-    with Client(scheduler, set_as_default=False) as client:
-        client.run(_flush_off_the_loop, on_error="ignore")
-
-
-def _flush_off_the_loop() -> None:
-    # On a worker's event loop, Prefect would hand back a coroutine and not wait.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(flush).result()
+    """Have the workers send their last task states, before they or the server are stopped."""
+    with suppress(*_NO_ANSWER), Client(scheduler, timeout=5, set_as_default=False) as client:
+        client.run(flush, on_error="ignore")
 
 
 def workers_of(client: Client) -> dict[str, Any]:
@@ -66,14 +87,14 @@ def has_gpu_workers(client: Client) -> bool:
 
 def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> str:
     """Name every worker that could not do its part. Returns the device that the run will use."""
-    api, wanted = (
-        PREFECT_API_URL.value(),
-        {name: versions()[name] for name in ("twinaudit", "source", "prefect")},
-    )
+    names = {address: f"worker {w['name']} ({address})" for address, w in workers_of(client).items()}
+    _refuse(_other_pythons(client, names))
+    if not client.run_on_scheduler(lambda: find_spec("twinaudit") is not None):  # it unpickles every task
+        _refuse(["the scheduler cannot import twinaudit"])
+    api, wanted = PREFECT_API_URL.value(), versions()
 
-    def inspect() -> tuple[
-        str | None, bool
-    ]:  # nested, so that it travels whole to a worker that lacks twinaudit
+    def inspect() -> tuple[str | None, bool]:
+        """Nested, so that it travels whole to a worker that has another version."""
         try:
             import torch
             from prefect import get_client
@@ -86,7 +107,11 @@ def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> s
             own = own_versions()
         except ImportError as error:
             return f"cannot import {error.name}", False
-        if other := [f"{name} {own[name]}, not {ours}" for name, ours in wanted.items() if own[name] != ours]:
+        if other := [
+            f"{name} {own.get(name)}, not {ours}"
+            for name, ours in wanted.items()
+            if own.get(name, "").partition("+")[0] != ours.partition("+")[0]  # "+cpu" and "+cu128" agree
+        ]:
             return f"runs another version ({'; '.join(other)})", False
         for what, url in must_see.items():
             try:
@@ -96,16 +121,31 @@ def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> s
                 return f"cannot see {what} ({type(error).__name__})", False
         with temporary_settings({api_setting: api}), get_client({"timeout": 20}, sync_client=True) as prefect:
             if api and prefect.api_healthcheck():
-                return f"cannot reach Prefect's API at {api}", False
+                return f"cannot reach Prefect's API at {api} (set PREFECT_API_URL to one it can)", False
         return None, torch.cuda.is_available()
 
     found = client.run(inspect)
-    names = {address: f"{worker['name']} ({address})" for address, worker in workers_of(client).items()}
-    if faults := [
-        f"worker {names.get(address, address)} {fault}" for address, (fault, _) in found.items() if fault
-    ]:
-        raise InputError(f"The cluster is not ready: {'; '.join(faults)}.")
+    _refuse([f"{names.get(address, address)} {fault}" for address, (fault, _) in found.items() if fault])
     has_card = any(card for _, card in found.values())
     if device == "cuda" and not has_card:
         raise InputError("The device cuda was asked for, but no worker has a GPU. Use cpu or auto.")
     return "cuda" if has_card and device != "cpu" else "cpu"
+
+
+def _other_pythons(client: Client, names: Mapping[str, str]) -> list[str]:
+    """Asked without sending code, which another Python could not load."""
+    found: Any = client.get_versions()
+    ours, reports = (
+        found["client"]["packages"]["python"],
+        {"the scheduler": found["scheduler"], **found["workers"]},
+    )
+    return [
+        f"{names.get(address, address)} runs another version (Python {theirs}, not {ours})"
+        for address, report in reports.items()
+        if (theirs := report["packages"]["python"]).split(".")[:2] != ours.split(".")[:2]
+    ]
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        raise InputError(f"The cluster is not ready: {'; '.join(faults)}.")

@@ -1,11 +1,12 @@
 """Run audits from this process: the `audit` function, and what `twinaudit run` calls."""
 
 import datetime
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ from twinaudit.flows.session import session
 from twinaudit.io import storage
 from twinaudit.io.run_folder import Report
 
+Result = TypeVar("Result")
 Watcher = Callable[[Request, int, int, str], None]
 
 
@@ -56,23 +58,37 @@ def run_requests(
     """Side by side on one cluster. One audit's failure is its result, and does not stop the others."""
     try:
         with session(workers, scheduler) as address:
-            if len(requests) == 1:
-                return [_run(requests[0], address, watch)]
-            threads = ThreadPoolExecutor(len(requests))
-            try:
-                runs = [
-                    threads.submit(copy_context().run, _run, request, address, watch) for request in requests
-                ]
-                return [run.result() for run in runs]
-            finally:
-                threads.shutdown(wait=False)  # after Ctrl-C they end as the cluster does
+            return side_by_side([partial(_run, request, address, watch) for request in requests])
     finally:
         for request in requests:
             storage.remove(request.job.scratch)
 
 
+def side_by_side(flows: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Each in a thread, clear of any event loop. When we are interrupted, they get time to record it."""
+    from twinaudit.flows.cluster import INTERRUPTED
+
+    interrupted, outcomes = threading.Event(), [Future[Result]() for _ in flows]
+
+    def run(flow: Callable[[], Result], outcome: Future[Result]) -> None:
+        INTERRUPTED.set(interrupted)
+        try:
+            outcome.set_result(flow())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        for pair in zip(flows, outcomes, strict=True):
+            threading.Thread(target=copy_context().run, args=(run, *pair), daemon=True).start()
+        return [outcome.result() for outcome in outcomes]
+    finally:
+        interrupted.set()
+        wait(outcomes, timeout=10)
+
+
 def _run(request: Request, scheduler: str, watch: Watcher) -> Report | Exception:
     from twinaudit.flows.audit import audit_flow
+    from twinaudit.tasks.step import TaskError
 
     job = request.job
     parameters: dict[str, Any] = {"device": job.device, "no_cache": job.cache == job.scratch}
@@ -80,7 +96,13 @@ def _run(request: Request, scheduler: str, watch: Watcher) -> Report | Exception
         with handing(request, partial(watch, request)):
             audit_flow(job.spec.name, out=job.folder, date=job.day, scheduler=scheduler, **parameters)
         return Report(job.folder)
-    except InputError as error:
-        return InputError(storage.read_bytes(job.failure).decode()) if storage.exists(job.failure) else error
+    except (InputError, TaskError) as error:
+        if job.failure not in str(error):
+            return error
+        details = storage.read_bytes(job.failure).decode()  # what Prefect was not told
+        storage.remove(job.failure)
+        return (
+            InputError(details) if isinstance(error, InputError) else TaskError(f"A task failed.\n{details}")
+        )
     except Exception as error:
         return error

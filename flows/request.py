@@ -2,8 +2,8 @@
 
 import datetime
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +41,9 @@ class Request:
         device: str = "auto",
         no_cache: bool = False,
         gate: bool = False,
+        taken: Collection[str] = (),
     ) -> "Request":
+        """`taken` lists the folders of other audits that run beside this one."""
         day = day or datetime.date.today()
         path = "table" if isinstance(data, pd.DataFrame) else None if data is None else os.fspath(data)
         loaded = load_spec(spec, data=path, day=day, passed=models or ())
@@ -51,19 +53,39 @@ class Request:
             raise InputError("A gate needs limits, and a model that they apply to. Add `limits` to the spec.")
         if device != "auto" and not (scheduler and device == "cuda"):  # a cluster's cards are checked on it
             pick_device(device)
-        job = Job(loaded, run_folder.choose_folder(out, loaded.name), device, not no_cache, day)
-        run_folder.check_free(job.folder)
+        folder = run_folder.numbered(run_folder.choose_folder(out, loaded.name), taken)
+        job = Job(loaded, folder, device, not no_cache, day)
+        with _usable(folder):
+            run_folder.check_free(folder)
         try:
             if isinstance(data, pd.DataFrame):
-                _store_table(job, data)
+                with _usable(folder):
+                    _store_table(job, data)
             preflight(job.spec)
             parcels = pack_scorers(job.spec, models)
             job.data_hash = storage.file_hash(job.spec.data.path)
+            with _usable(folder):
+                storage.write_bytes(job.marker, b"")
+                run_folder.sweep_scratch(folder)
         except BaseException:
-            storage.remove(job.scratch)
+            with suppress(Exception):  # the storage itself may be what failed
+                storage.remove(job.scratch)
             raise
         job.scorer_hashes = {name: parcel.sha256 for name, parcel in parcels.items()}
         return cls(job, parcels)
+
+
+@contextmanager
+def _usable(folder: str) -> Iterator[None]:
+    """Before the run starts, storage that fails is a wrong address or a missing credential."""
+    try:
+        yield
+    except Exception as error:
+        if not storage.is_storage_error(error):
+            raise
+        raise storage.mendable(error, folder) or InputError(
+            f"Cannot write to {folder} ({error}). Check its address and your credentials."
+        ) from None
 
 
 _HANDED: ContextVar[tuple[Request, Progress] | None] = ContextVar("handed", default=None)
@@ -71,7 +93,7 @@ _HANDED: ContextVar[tuple[Request, Progress] | None] = ContextVar("handed", defa
 
 @contextmanager
 def handing(request: Request, progress: Progress) -> Iterator[None]:
-    """Give the flow a checked request, whose table and scorers must not become parameters in Prefect's database."""
+    """Give the flow a checked request, without making it a parameter that Prefect would store."""
     token = _HANDED.set((request, progress))
     try:
         yield

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import httpx
 import psutil
 
 from twinaudit.errors import InputError
+from twinaudit.flows.tether import LOOPBACK
 
 _START_SECONDS = 180
 
@@ -96,12 +98,18 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 def local_cluster(workers: int | None) -> Iterator[Service]:
     from dask.system import CPU_COUNT
 
-    if workers is not None and workers < 1:
-        raise InputError("The number of workers must be at least 1.")
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     # Dask's default trims the heap after almost every large array, which makes tensor code much slower.
     heap = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-    with _tethered("cluster", workers or min(CPU_COUNT, 8), one_thread | heap) as service:
+    settings = {
+        "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver",
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+        "DASK_DISTRIBUTED__WORKER__DAEMON": "False",  # a scorer may start processes of its own
+        "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING_INTERVAL": "100ms",
+        "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+        "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    }
+    with _tethered("cluster", workers or min(CPU_COUNT, 8), one_thread | heap | settings) as service:
         yield service
 
 
@@ -112,8 +120,16 @@ def local_server(port: int = 0, lasting: bool = False) -> Iterator[Service]:
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///{folder}/prefect.db",
         "PREFECT_API_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///{folder}/prefect.db",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
         "PREFECT_SERVER_UI_ENABLED": "false",
         "PREFECT__SERVER_EPHEMERAL": "1",
     }
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except (OSError, OverflowError):
+        raise InputError(
+            f"Prefect's server cannot listen on port {port}. Choose another with --port or, "
+            "if a server runs there already, set PREFECT_API_URL."
+        ) from None
     with _tethered("server", port, {} if lasting else passing) as service:
         yield service

@@ -5,16 +5,23 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
+
+import httpx
 
 from twinaudit.errors import InputError
 from twinaudit.flows.services import local_cluster, local_server
+
+_NOISY = ("prefect", "distributed", "tornado", "asyncio", "httpx", "EventsWorker", "APILogWorker")
 
 
 def check_cluster_choice(workers: int | None, scheduler: str | None) -> None:
     if workers is not None and scheduler is not None:
         raise InputError("Give a number of workers or a scheduler's address, not both.")
+    if workers is not None and workers < 1:
+        raise InputError("The number of workers must be at least 1.")
 
 
 @contextmanager
@@ -22,40 +29,50 @@ def session(workers: int | None, scheduler: str | None) -> Iterator[str]:
     """Yields the scheduler's address. Flows called inside report to the session's Prefect API."""
     check_cluster_choice(workers, scheduler)
     with ExitStack() as stack:
-        stack.enter_context(_terminable())
+        stack.enter_context(terminable())
         cluster = None if scheduler else stack.enter_context(local_cluster(workers))
-        stack.enter_context(prefect_api())
+        api_is_ours = stack.enter_context(prefect_api()).is_ours
         address = cluster.address() if cluster else scheduler or ""
         yield address
-        if cluster:
+        if bool(cluster) != api_is_ours:  # one is about to stop, and the other would miss it
             from twinaudit.flows.cluster import flush_workers
 
             flush_workers(address)
 
 
+class Api(NamedTuple):
+    url: str
+    is_ours: bool
+
+
 @contextmanager
-def prefect_api() -> Iterator[None]:
+def prefect_api(port: int = 0, lasting: bool = False) -> Iterator[Api]:
+    """The server that Prefect's settings name or, if they name none, one that we start."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     with ExitStack() as stack:
-        if not (url := PREFECT_API_URL.value()):
-            server = stack.enter_context(local_server())
+        if not (url := (named := PREFECT_API_URL.value())):
+            server = stack.enter_context(local_server(port, lasting))
             import twinaudit.flows.audit  # noqa: F401  (slow, so done while the server starts)
 
             url = server.healthy_address()
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
-        stack.enter_context(_quiet())
+        if not lasting:
+            stack.enter_context(_quiet())
         _check_reachable(url)
         stack.callback(flush)  # stopping a server that still has logs or events coming hangs the exit
-        yield
+        yield Api(url, not named)
 
 
 def flush() -> None:
+    """Send the logs and task states that this process still holds."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    APILogWorker.drain_all(timeout=10)
-    EventsWorker.drain_all(timeout=10)
+    # Under an event loop, as on a worker or in a notebook, Prefect would hand back a coroutine and not wait.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(APILogWorker.drain_all, timeout=10).result()
+        thread.submit(EventsWorker.drain_all, timeout=10).result()
 
 
 def _check_reachable(url: str) -> None:
@@ -67,6 +84,13 @@ def _check_reachable(url: str) -> None:
             raise InputError(
                 f"The Prefect server at {url} does not answer ({type(error).__name__}). {advice}"
             )
+        try:
+            client.api_version()
+        except httpx.HTTPStatusError as refusal:
+            raise InputError(
+                f"The Prefect server at {url} refuses us ({refusal.response.status_code}). "
+                "Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY."
+            ) from None
 
 
 @contextmanager
@@ -77,7 +101,7 @@ def _quiet() -> Iterator[None]:
     import prefect.main  # noqa: F401
 
     def is_ours(record: logging.LogRecord) -> bool:
-        return not record.name.startswith(("prefect", "distributed", "tornado", "asyncio", "httpx"))
+        return not record.name.startswith(_NOISY)
 
     loggers = (logging.getLogger(name) for name in ("", "prefect", "distributed"))
     consoles = [h for logger in loggers for h in logger.handlers if isinstance(h, logging.StreamHandler)]
@@ -91,7 +115,7 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _terminable() -> Iterator[None]:
+def terminable() -> Iterator[None]:
     """Let SIGTERM unwind the stack, as Ctrl-C does."""
 
     def leave(number: int, frame: object) -> NoReturn:

@@ -1,26 +1,54 @@
 """Submit tasks by the file that they write. A file that is there already costs no task."""
 
 import time
+import uuid
+import warnings
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
-import dask
 import distributed
 from prefect import Task
+from prefect.context import SettingsContext
 from prefect_dask import DaskTaskRunner
 
-from twinaudit.flows.cluster import WORKER_PATIENCE, has_gpu_workers, workers_of
+from twinaudit.flows import cluster
 from twinaudit.flows.request import Progress
 from twinaudit.io import storage
+from twinaudit.io.scorers import Parcels
+
+
+class _DescribedOnce(SettingsContext):
+    """Prefect describes its settings anew for every task, which is most of the cost of submitting one."""
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return super().serialize()
+
+    def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
+        return self._description if include_secrets else super().serialize(include_secrets)
+
+
+def shared(runner: DaskTaskRunner, parcels: Parcels) -> Any:
+    """Large scorers go to the cluster once, as a future that tasks take in their place."""
+    if sum(len(parcel.content or b"") for parcel in parcels.values()) < 2**20:
+        return parcels
+    with warnings.catch_warnings():
+        # Dask advises scattering, but what is scattered is lost with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return runner.client.submit(dict, parcels, key=f"scorers-{uuid.uuid4().hex}")
 
 
 class Stages:
     def __init__(self, runner: DaskTaskRunner, job: object, progress: Progress) -> None:
-        self._runner, self._job, self._progress = runner, job, progress
-        self._futures: dict[str, Any] = {}
-        self._running: dict[distributed.Future[Any], tuple[Any, str]] = {}
+        self._client, self._job, self._progress = runner.client, job, progress
+        self._futures: dict[str, distributed.Future[Any]] = {}
+        self._running: dict[distributed.Future[Any], str] = {}
         # A resource that no worker declares would leave its tasks waiting for ever.
-        self._routes_to_gpu = has_gpu_workers(runner.client)
+        self._routes_to_gpu = cluster.has_gpu_workers(runner.client)
+        settings = SettingsContext.get()
+        assert settings is not None
+        self._settings = _DescribedOnce(profile=settings.profile, settings=settings.settings)
         self.done = self.reused = 0
 
     def submit(
@@ -37,13 +65,18 @@ class Stages:
         if storage.exists(target):
             self.reused += 1
             return target
-        upstream = [self._futures[path] for path in after if path in self._futures]
-        with dask.annotate(**({"resources": {"GPU": 1}} if gpu and self._routes_to_gpu else {})):
-            future = self._runner.submit(
-                task, {"job": self._job, "target": target, **parameters}, wait_for=upstream
+        cluster.pause(0)
+        with self._settings:
+            future = self._client.submit(
+                task,
+                parameters={"job": self._job, "target": target, **parameters},
+                wait_for=[self._futures[path] for path in after if path in self._futures],
+                return_type="state",
+                key=f"{task.name}-{uuid.uuid4().hex}",  # or Dask pickles everything thrice to make one
+                resources={"GPU": 1} if gpu and self._routes_to_gpu else None,
             )
         self._futures[target] = future
-        self._running[future.wrapped_future] = future, str(task.task_run_name).format(**parameters)
+        self._running[future] = str(task.task_run_name).format(**parameters)
         return target
 
     def finish(self) -> None:
@@ -51,23 +84,34 @@ class Stages:
         staffed = checked = time.monotonic()
         try:
             while self._running:
-                # In the order of submission: a task whose upstream failed ends too, but has no error to tell.
-                for wrapped in [wrapped for wrapped in self._running if wrapped.done()]:
-                    future, name = self._running.pop(wrapped)
-                    future.result()
+                # A task whose upstream failed ends too, but has no error to tell. So look at the
+                # last ones first, and read them in the order of submission.
+                for future in reversed([future for future in reversed(self._running) if future.done()]):
+                    self._collect(future, name := self._running.pop(future))
                     self.done += 1
                     self._progress(self.done, self.done + len(self._running), name)
-                time.sleep(0.05)
+                cluster.pause(0.05)
                 if time.monotonic() - checked > 5:
                     staffed, checked = self._still_staffed(staffed), time.monotonic()
         finally:
-            if self._running:
-                self._runner.client.cancel(list(self._running))
+            if self._running and self._client.status == "running":
+                self._client.cancel(list(self._running))
+
+    def _collect(self, future: "distributed.Future[Any]", name: str) -> None:
+        try:
+            state = future.result()
+        except distributed.KilledWorker:
+            raise ConnectionError(
+                f'The task "{name}", or one before it, lost every worker that it ran on. '
+                "If they ran out of memory, lower TWINAUDIT_BLOCK_ROWS. Run again to resume."
+            ) from None
+        except distributed.CancelledError:
+            raise ConnectionError("The Dask scheduler went away. Run again to resume.") from None
+        state.result(_sync=True)
 
     def _still_staffed(self, since: float) -> float:
-        client = self._runner.client
-        if has_gpu_workers(client) if self._routes_to_gpu else workers_of(client):
+        if (cluster.has_gpu_workers if self._routes_to_gpu else cluster.workers_of)(self._client):
             return time.monotonic()
-        if time.monotonic() - since > 2 * WORKER_PATIENCE:
+        if time.monotonic() - since > 2 * cluster.WORKER_PATIENCE:
             raise ConnectionError("The cluster lost the workers that this run needs. Run again to resume.")
         return since

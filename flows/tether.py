@@ -5,6 +5,8 @@ killed outright, so nothing is ever left behind. A process of its own also spare
 `if __name__ == "__main__"` guard that Dask's workers would need.
 """
 
+import asyncio
+import gc
 import multiprocessing
 import os
 import shutil
@@ -25,32 +27,49 @@ def _announce(folder: Path, address: str) -> None:
     (folder / "address.partial").rename(folder / "address")
 
 
-def _run_cluster(folder: Path, workers: int) -> None:
-    import dask
-    from distributed import LocalCluster
-    from distributed.utils import get_mp_context
+def _run_scheduler(folder: Path) -> None:
+    from distributed import Scheduler
 
-    # Importing torch and Prefect takes seconds: do it once, and fork the workers from there.
-    dask.config.set(
-        {
-            "distributed.worker.multiprocessing-method": "forkserver",
-            "distributed.worker.profile.enabled": False,
-        }
-    )
-    get_mp_context()
-    multiprocessing.set_forkserver_preload(["distributed", "twinaudit.flows.audit"])
-    cluster = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
-        worker_dashboard_address=f"{LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=None,
-        local_directory=str(folder),
-    )
-    _announce(folder, cluster.scheduler_address)
-    threading.Event().wait()
+    async def schedule() -> None:
+        scheduler = await Scheduler(
+            host=LOOPBACK,
+            port=0,
+            dashboard=False,
+            dashboard_address=f"{LOOPBACK}:0",
+            scheduler_file=str(folder / "scheduler.json"),
+            local_directory=str(folder),
+        )
+        await scheduler.finished()
+
+    asyncio.run(schedule())
+
+
+async def _run_cluster(folder: Path, workers: int) -> None:
+    # Importing torch and Prefect takes seconds, and the scheduler needs them too, to read our tasks.
+    # So import them once, and fork the scheduler and the workers from there.
+    multiprocessing.set_forkserver_preload(["twinaudit.flows.preload"])
+    scheduler = multiprocessing.get_context("forkserver").Process(target=_run_scheduler, args=(folder,))
+    starting = asyncio.get_running_loop().run_in_executor(None, scheduler.start)
+
+    from distributed import Nanny
+
+    await starting
+    nannies = [
+        Nanny(
+            scheduler_file=str(folder / "scheduler.json"),
+            name=f"local-{number}",
+            nthreads=1,
+            host=LOOPBACK,
+            dashboard=False,
+            dashboard_address=f"{LOOPBACK}:0",
+            memory_limit=None,
+            local_directory=str(folder),
+        )
+        for number in range(workers)
+    ]
+    await asyncio.gather(*(nanny.start() for nanny in nannies))
+    _announce(folder, nannies[0].scheduler.address)
+    await asyncio.Event().wait()
 
 
 def _run_server(folder: Path, port: int) -> None:
@@ -79,5 +98,10 @@ def _end_with_parent(folder: Path, lifeline: int) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, args=(Path(sys.argv[2]), os.dup(0)), daemon=True).start()
-    {"cluster": _run_cluster, "server": _run_server}[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]))
+    kind, home, number = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+    gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
+    threading.Thread(target=_end_with_parent, args=(home, os.dup(0)), daemon=True).start()
+    if kind == "cluster":
+        asyncio.run(_run_cluster(home, number))
+    else:
+        _run_server(home, number)

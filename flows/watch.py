@@ -39,7 +39,8 @@ def announce(folder: str) -> State[Any]:
     report = run_folder.read_report(folder)
     verdict, page = report["verdict"] or "completed", f"{folder}/{run_folder.PAGE}"
     key = re.sub(r"[^a-z0-9]+", "-", report["name"].lower()).strip("-") or "audit"
-    summary = f"# {_as_text(report['name'])}: {report['verdict'] or 'no limits were set'}\n\nReport: {_as_text(page)}"
+    heading = f"{_as_text(report['name'])}: {report['verdict'] or 'no limits were set'}"
+    summary = f"# {heading}\n\nReport: {_as_text(page)}"
     create_markdown_artifact(
         summary, key=f"{key}-verdict", description="The verdict, and where the report is"
     )

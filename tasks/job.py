@@ -47,8 +47,9 @@ class Job:
     def __init__(self, spec: Spec, folder: str, device: str, use_cache: bool, day: datetime.date) -> None:
         self.spec, self.folder, self.device, self.day = spec, folder, device, day
         self.token = uuid.uuid4().hex
-        self.scratch = f"{storage.parent(folder)}/{run_folder.CACHE}/scratch/{self.token}"
-        self.cache = f"{storage.parent(folder)}/{run_folder.CACHE}" if use_cache else self.scratch
+        self.scratch = run_folder.scratch_for(folder, self.token)
+        self.cache = run_folder.cache_for(folder) if use_cache else self.scratch
+        self.code = storage.digest(versions())  # a worker's build of torch may differ from ours
         self.block_rows = int(os.environ.get("TWINAUDIT_BLOCK_ROWS", 500_000))
         self.data_hash = ""
         self.scorer_hashes: dict[str, str] = {}
@@ -57,7 +58,12 @@ class Job:
     @property
     def failure(self) -> str:
         """The full text of an error that quotes the table, which Prefect must not see."""
-        return f"{self.scratch}/failure.txt"
+        return f"{run_folder.cache_for(self.folder)}/failures/{self.token}.txt"
+
+    @property
+    def marker(self) -> str:
+        """A worker that sees this file sees the same storage as we do."""
+        return f"{self.scratch}/marker"
 
     @cached_property
     def table(self) -> str:
@@ -66,7 +72,7 @@ class Job:
         # The file's ending decides how it is read.
         ending = self.spec.data.path.rpartition("/")[2].partition(".")[2]
         key = storage.digest(
-            versions(), self.data_hash, ending, spec, sorted(self.spec.graph_columns), self.block_rows
+            self.code, self.data_hash, ending, spec, sorted(self.spec.graph_columns), self.block_rows
         )
         return f"{self.cache}/table/{key}"
 
@@ -192,7 +198,7 @@ class Job:
         return entry.version is not None or entry.sources not in ([], ["python"])
 
     def _file(self, stage: str, ending: str, *parts: Any, passing: bool = False) -> str:
-        key = storage.digest(versions(), self.prepared.digest, self.spec.seed, self.device, parts)
+        key = storage.digest(self.code, self.prepared.digest, self.spec.seed, self.device, parts)
         return f"{self.scratch if passing else self.cache}/{stage}/{key}.{ending}"
 
 

@@ -98,7 +98,7 @@ def write_report(job: Job, target: str) -> str:
     stored_spec = dump_spec(_replayable(job))
     report = _report(job, stored_spec)
     page = render_page(report)
-    with run_folder.claimed(job.folder):
+    with run_folder.claimed(job.folder, job.token):
         run_folder.copy_into(job.folder, _files(job))
         storage.write_bytes(f"{job.folder}/{run_folder.SPEC}", stored_spec.encode())
         storage.write_bytes(f"{job.folder}/{run_folder.PAGE}", page.encode())

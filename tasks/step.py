@@ -1,12 +1,13 @@
 """What every task shares: its name in the Prefect UI, its retries, and the form of its errors."""
 
-import errno
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from prefect import Task, task
+from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
 
@@ -14,25 +15,30 @@ from twinaudit.errors import InputError
 from twinaudit.io import storage
 
 
+class TaskError(RuntimeError):
+    """A task crashed. The error itself may quote the table, so its text is in the job's failure file."""
+
+
 @contextmanager
 def disk_errors(folder: str) -> Iterator[None]:
-    """What no retry will mend, but the user can."""
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise InputError(
-                f"The disk that holds {folder} is full. Free some space and run again."
-            ) from None
-        if isinstance(error, PermissionError | NotADirectoryError) or error.errno == errno.EROFS:
-            raise InputError(f"Cannot use {error.filename or folder}: {error.strerror or error}.") from None
+        if mendable := storage.mendable(error, folder):
+            raise mendable from None
         raise
 
 
+def redacted(error: InputError, job: Any) -> InputError:
+    """The form that Prefect may store. The full text goes to a file beside the run."""
+    if error.redacted is None:
+        return error
+    storage.write_bytes(job.failure, str(error).encode())
+    return InputError(f"{error.redacted} The details are in {job.failure}.")
+
+
 def _is_storage_error(task: Any, run: Any, state: State[Any]) -> bool:
-    error = state.data
-    # Object stores' clients raise their own classes when a connection drops.
-    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in ("botocore", "aiohttp")
+    return storage.is_storage_error(state.data)
 
 
 def step(name: str) -> Callable[[Callable[..., str]], Task[..., str]]:
@@ -40,21 +46,29 @@ def step(name: str) -> Callable[[Callable[..., str]], Task[..., str]]:
 
     def decorate(function: Callable[..., str]) -> Task[..., str]:
         @wraps(function)
-        def discreet(job: Any, *args: Any, **kwargs: Any) -> str:
+        def discreet(job: Any, target: str, *args: Any, **kwargs: Any) -> str:
+            start = time.process_time()
             try:
                 with disk_errors(job.folder):
-                    return function(job, *args, **kwargs)
+                    if not storage.exists(target):  # Dask runs a finished task again when its worker dies
+                        function(job, target, *args, **kwargs)
             except InputError as error:
-                if error.redacted is None:
+                raise redacted(error, job) from None
+            except Exception as error:
+                # Only a job that reads people's rows has a failure file.
+                if storage.is_storage_error(error) or not hasattr(job, "failure"):
                     raise
-                storage.write_bytes(job.failure, str(error).encode())
-                raise InputError(f"{error.redacted} Run `twinaudit check` on the spec for details.") from None
+                storage.write_bytes(job.failure, traceback.format_exc().encode())
+                raise TaskError(f"{type(error).__name__}. The details are in {job.failure}.") from None
+            get_run_logger().info("Used %.2f CPU-seconds.", time.process_time() - start)
+            return target
 
         return task(
             discreet,
             task_run_name=name,
             cache_policy=NO_CACHE,
             persist_result=False,
+            log_prints=False,
             retries=3,
             retry_delay_seconds=[1, 3, 10],
             retry_condition_fn=_is_storage_error,

@@ -1,6 +1,7 @@
 """The `twinaudit` command. Commands import what they need when called, so that `--help` is instant."""
 
 import datetime
+import gc
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -60,6 +61,8 @@ def run(
     gate
         Exit with 3 on a breach and with 4 on an inconclusive audit.
     """
+    gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
+
     from rich.console import Console
 
     from twinaudit.flows.launch import parse_day, run_requests
@@ -70,11 +73,13 @@ def run(
         raise InputError("Name a spec to run: a YAML file, or a bundled audit such as compas.")
     if out is not None and len(specs) > 1 and "{name}" not in out:
         out += "/{name}"
-    day, requests, codes = parse_day(date), [], []
+    requests: list[Request] = []
+    day, codes = parse_day(date), []
     for spec in specs:
         try:
             options = {"scheduler": scheduler, "device": device, "no_cache": no_cache, "gate": gate}
-            requests.append(Request.of(spec, out=out, data=data, day=day, **options))  # type: ignore[arg-type]
+            taken = [each.job.folder for each in requests]
+            requests.append(Request.of(spec, out=out, data=data, day=day, taken=taken, **options))  # type: ignore[arg-type]
         except InputError as error:
             codes.append(_tell(error, gate))
     if requests:
@@ -84,7 +89,45 @@ def run(
                 requests, workers, scheduler, lambda each, *state: shown.update(each.job.token, *state)
             )
         codes += [_tell(result, gate) for result in results]
+    gc.freeze()  # and a last collection would hold up the exit
     return min((code for code in codes if code), default=0)
+
+
+@app.command
+def serve(
+    *specs: Annotated[str, Parameter(name="SPEC", required=True)],
+    cron: str,
+    timezone: str = "UTC",
+    out: str = "runs",
+    port: int = 4200,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+) -> None:
+    """Run audits on a schedule until stopped, and show them in the Prefect UI.
+
+    Parameters
+    ----------
+    specs
+        A YAML file, or a bundled audit.
+    cron
+        When to run, as "0 6 1 * *" for 06:00 on the first of each month.
+    timezone
+        The schedule's time zone, as Europe/Berlin. It also decides the dates in the spec's paths.
+    out
+        The folder in which each run gets NAME/TIMESTAMP.
+    port
+        The port of the Prefect server that is started on loopback if PREFECT_API_URL is not set.
+    workers
+        How many local Dask workers each run starts. By default one per core, up to 8.
+    scheduler
+        The address of a running Dask scheduler, to use in place of local workers.
+    device
+        Where tensors are computed. With auto, on a GPU if there is one.
+    """
+    from twinaudit.flows.serve import serve_audits
+
+    serve_audits(specs, cron, timezone, out, port, workers, scheduler, device)
 
 
 @app.command

@@ -1,9 +1,11 @@
 """Files by path or fsspec URL. A file appears whole or not at all."""
 
+import errno
 import hashlib
 import io
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +15,16 @@ import fsspec
 import pandas as pd
 from fsspec.implementations.local import LocalFileSystem
 
+from twinaudit.errors import InputError
+
 
 def locate(url: str) -> tuple[Any, str]:
     """The file system that holds `url`, and the path within it."""
     # Other processes write here too, so a remembered listing would be stale.
-    filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    try:
+        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:  # no such protocol, or its package is not installed
+        raise InputError(f"{url} cannot be opened: {error}.") from None
     return filesystem, path
 
 
@@ -51,13 +58,12 @@ def names_in(folder: str) -> list[str]:
 
 def remove(url: str) -> None:
     filesystem, path = locate(url)
-    if filesystem.exists(path):
+    if isinstance(filesystem, LocalFileSystem) and os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)  # a task that was cancelled may still be writing there
+    elif filesystem.exists(path):
         # `rm` would read brackets in a folder's name as a pattern.
         for found in filesystem.find(path):
             filesystem.rm_file(found)
-        if isinstance(filesystem, LocalFileSystem):
-            for folder, _, _ in os.walk(path, topdown=False):
-                os.rmdir(folder)
 
 
 @contextmanager
@@ -88,6 +94,23 @@ def write_bytes(url: str, content: bytes) -> str:
         if os.path.exists(partial):
             os.remove(partial)
     return url
+
+
+def create(url: str, content: bytes) -> bool:
+    """Write a file only if there is none. Of several that try at once, one gets True."""
+    filesystem, path = locate(url)
+    if isinstance(filesystem, LocalFileSystem):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        with filesystem.open(path, "xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # made, but left empty
+            remove(url)
+        raise
+    return True
 
 
 def read_json(url: str) -> Any:
@@ -128,3 +151,20 @@ def file_hash(url: str) -> str:
         return hashed(path)
     listing = [(name.removeprefix(path), hashed(name)) for name in sorted(filesystem.find(path))]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
+def is_storage_error(error: object) -> bool:
+    # Object stores' clients raise their own classes when a connection drops.
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in ("botocore", "aiohttp")
+
+
+def mendable(error: Exception, folder: str) -> InputError | None:
+    """What no retry will mend, but the user can."""
+    if not isinstance(error, OSError):
+        return None
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return InputError(f"The disk that holds {folder} is full. Free some space and run again.")
+    if isinstance(error, PermissionError | NotADirectoryError) or error.errno == errno.EROFS:
+        problem = str(error.strerror or error).rstrip(".")
+        return InputError(f"Cannot use {error.filename or folder}: {problem}.")
+    return None
