@@ -12,6 +12,9 @@ from twinaudit.io import run_folder, storage
 from twinaudit.io.spec import Spec
 from twinaudit.io.spec_file import dump_spec
 from twinaudit.io.steps import refused_people
+from twinaudit.report.page import render_page
+from twinaudit.report.results import highest_rates
+from twinaudit.report.sentences import reversed_directions
 from twinaudit.tasks.job import PAIR_BLOCKS, Job, beside, versions
 from twinaudit.tasks.reading import device_for, read_causes, read_tensors
 from twinaudit.tasks.step import step
@@ -93,8 +96,6 @@ def _column(job: Job, column: Column) -> dict[str, Any]:
 
 @step("write the report")
 def write_report(job: Job, target: str) -> str:
-    from twinaudit.report.page import render_page  # matplotlib is slow to import, and only needed here
-
     stored_spec = dump_spec(_replayable(job))
     report = _report(job, stored_spec)
     page = render_page(report)
@@ -122,7 +123,8 @@ def _report(job: Job, stored_spec: str) -> dict[str, Any]:
         "warnings": [
             "The data differ from those of the run that stored this spec: their hash is not the same."
         ]
-        * changed,
+        * changed
+        + reversed_directions(ruling),
         "settings": {
             **spec.model_dump(
                 include={"methods", "radius", "epsilon", "min_group", "resolving", "unaffected", "seed"}
@@ -134,6 +136,7 @@ def _report(job: Job, stored_spec: str) -> dict[str, Any]:
         },
         **{key: value for key, value in findings.items() if key != "alternatives"},
         **ruling,
+        "highest_rates": highest_rates({**findings, **ruling}),
         "record": {
             "run": job.token,
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),

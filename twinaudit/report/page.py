@@ -1,10 +1,44 @@
-"""The report as one HTML file."""
+"""The report as one HTML file, which fetches nothing and runs no script."""
 
-import html
-import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from twinaudit.report import graph_plot, plots, sentences, wording
+from twinaudit.report.results import Results
 
 
 def render_page(report: Mapping[str, Any]) -> str:
-    return f"<pre>{html.escape(json.dumps(report, indent=1))}</pre>"
+    """A pure function of report.json."""
+    results = Results(report)
+    return render("report.html", report=report, results=results, settings=report["settings"])
+
+
+def render(template: str, **content: object) -> str:
+    return _environment().get_template(template).render(content)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("twinaudit.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else wording.printable(value),
+    )
+    environment.globals |= {"plots": plots, "graph": graph_plot, "sentences": sentences, "words": wording}
+    environment.filters |= {
+        "clipped": wording.clipped,
+        "listed": wording.listed,
+        "counted": wording.counted,
+        "number": wording.number,
+        "percent": wording.percent,
+        "measure": wording.title,
+        "thousands": "{:,}".format,
+    }
+    return environment

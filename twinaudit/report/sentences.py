@@ -1,0 +1,174 @@
+"""The findings in plain sentences."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from twinaudit.report.results import Group, ModelResults, Results, key_of
+from twinaudit.report.wording import Row, clipped, counted, listed, number, percent, title
+
+
+def headline(results: Results) -> str:
+    verdict = results.report["verdict"]
+    if verdict is None:
+        cause = (
+            "No model counts towards the verdict" if results.settings["limits"] else "The spec sets no limits"
+        )
+        return f"{cause}, so this audit measures and does not judge."
+    models = [model for model in results.models if model.entry["gate"] and model.entry["verdict"] == verdict]
+    names, several = listed(model.label for model in models), len(models) > 1
+    subject = f"The model{'s' * several} {names}"
+    if verdict == "inconclusive":
+        return f"{subject} can be shown neither to breach the limits nor to keep within them."
+    if verdict == "pass":
+        tested = {check["measure"] for model in models for check in model.checks if check["status"] == "pass"}
+        return (
+            f"{subject} keep{'s' * (not several)} within {_limits(tested, results)} in every assessed group."
+        )
+    broken = {check["measure"] for model in models for check in model.checks if check["status"] == "breach"}
+    subject = (
+        f"{subject} each breach at least one of"
+        if several and len(broken) > 1
+        else f"{subject} breach{'es' * (not several)}"
+    )
+    return f"{subject} {_limits(broken, results)}."
+
+
+def _limits(measures: set[str], results: Results) -> str:
+    names = [title(name).lower() for name in results.settings["limits"] if name in measures]
+    return f"the limit{'s' * (len(names) > 1)} on {listed(names)}"
+
+
+def findings(results: Results, model: ModelResults) -> list[str]:
+    """What happens to the group of most concern, how the groups' rates compare, and how the checks came out."""
+    if model.featured:
+        group = model.featured[0]
+        twins = [_twins(results, model, group), _route(model, group)]
+    else:
+        twins = ["No group besides the reference is large enough to be compared with its twins."]
+    paragraphs = (twins, [_impact(results, model), _checks(results, model), _proxies(model)])
+    return [text for sentences in paragraphs if (text := " ".join(filter(None, sentences)))]
+
+
+def _twins(results: Results, model: ModelResults, group: Group) -> str:
+    reference = results.reference_for(group)
+    had = "Had " + listed(
+        f"their {clipped(name, 40)} been {clipped(level)}" for name, level in reference.items()
+    )
+    people = f"the {counted(group.n, 'person', 'people')} in the group {group.name}"
+    estimated = "an estimated " * model.entry["twin_scores_are_estimates"]
+    up, down = (model.measure(group, name) for name in ("flip_up", "flip_down"))
+    if not up or not down or up["value"] is None or down["value"] is None:
+        return f"{had}, {people} would have scored {estimated}{_score_change(model, group)}."
+    if not up["value"] and not down["value"]:
+        flips = f"none of {people} would have had another decision{', by estimate' * bool(estimated)}"
+    else:
+        more, fewer, change = (
+            (up, down, "accepted instead of refused")
+            if up["value"] >= down["value"]
+            else (down, up, "refused instead of accepted")
+        )
+        reverse = f", and {percent(fewer['value'], 0)} the reverse" * (fewer["value"] >= 0.005)
+        flips = f"{estimated}{_share(more)} of {people} would have been {change}{reverse}"
+    return f"{had}, {flips}. They would have scored {_score_change(model, group)}."
+
+
+def _share(row: Row) -> str:
+    decimals = 0 if row["value"] >= 0.095 else 1
+    ends = [percent(row[end], decimals).rstrip("%") for end in ("low", "high") if row[end] is not None]
+    return percent(row["value"], decimals) + f" ({' to '.join(ends)})" * bool(ends)
+
+
+def _score_change(model: ModelResults, group: Group) -> str:
+    gap = model.measure(group, "cdp")
+    if not gap or gap["value"] is None:
+        return "an undefined amount more or less"
+    if not any(gap[part] for part in ("value", "low", "high")):
+        return "the same on average"
+    better = gap["value"] >= 0
+    size, *ends = (
+        gap[part] * (1 if better else -1) for part in ("value", "low", "high") if gap[part] is not None
+    )
+    within = f" ({' to '.join(number(end, model.decimals) for end in sorted(ends))})" * bool(ends)
+    way = "higher" if better == model.entry["higher_is_better"] else "lower"
+    meaning = "better" if better else "worse"
+    if ends and min(ends) <= 0:
+        meaning = "within chance of no change"
+    return f"{number(size, model.decimals)}{within} {way} on average, which is {meaning}"
+
+
+def _route(model: ModelResults, group: Group) -> str:
+    split, gap = model.row("splits", group), model.measure(group, "cdp")
+    if not split or not gap or gap["low"] is None or gap["low"] <= 0 <= gap["high"]:
+        return ""
+    sign = 1 if split["cdp"] > 0 else -1
+    routes = [(f"through {clipped(name)}", sign * part) for name, part in split["columns"].items()]
+    direct = f"from {listed(map(clipped, group.levels))} directly", sign * split["direct"]
+    route, part = max([direct, *routes], key=lambda each: each[1])
+    return f"The largest part, {number(part, model.decimals)}, comes {route}."
+
+
+def _impact(results: Results, model: ModelResults) -> str:
+    if model.value(results.everyone, "selection_rate") == 0:
+        return "The model refuses everyone, so its impact ratios are undefined."
+    ratios = [
+        (group, row, bar)
+        for group in results.assessed
+        if (row := model.measure(group, "impact_ratio")) and row["value"] is not None
+        if (bar := model.bar_for(group)) and bar is not group
+    ]
+    if not ratios:
+        return "" if model.decides else "The score has no threshold, so there are no decisions to compare."
+    group, row, bar = min(ratios, key=lambda each: each[1]["value"])
+    within = f" ({model.interval(row)})" * (row["low"] is not None)
+    return f"The group {group.name} is accepted at {model.figure(row)}{within} times the rate of the group {bar.name}."
+
+
+def _checks(results: Results, model: ModelResults) -> str:
+    breaches = [check for check in model.checks if check["status"] == "breach"]
+    open_checks = [check for check in model.checks if check["status"] == "inconclusive"]
+    total = counted(len(model.checks), "check")
+    if breaches:
+        names = {key_of(check["group"]): results.name_of(check["group"]) for check in breaches}
+        verb = "is a breach" if len(breaches) == 1 else "are breaches"
+        return f"Of {total}, {len(breaches):,} {verb}, for {listed(names.values(), 4)}."
+    if open_checks:
+        reasons = Counter(check["reason"] for check in open_checks)
+        why = " ".join(reason for reason, _ in reasons.most_common(2))
+        return (
+            f"Of {total}, {len(open_checks):,} {'is' if len(open_checks) == 1 else 'are'} inconclusive. {why}"
+        )
+    if model.entry["verdict"] == "inconclusive":
+        return "No check could show a pass: no group is large enough, or the only limit is on a lower bound."
+    passed = sum(check["status"] == "pass" for check in model.checks)
+    return f"Of {total}, {passed:,} pass{'es' * (passed == 1)} and none is a breach." if model.checks else ""
+
+
+def _proxies(model: ModelResults) -> str:
+    if not (names := model.entry["proxies"]):
+        return ""
+    return (
+        f"The model also uses {listed(map(clipped, names))}, tied to the sensitive attribute but outside the graph, "
+        "so the twins may miss part of the effect."
+    )
+
+
+def upsets(alternatives: Sequence[Row]) -> str:
+    """Name the alternatives under which a finding does not survive, the most telling first."""
+    phrases = {
+        "edges added": "adding the edges",
+        "graph": "graph {}",
+        "method": "{}",
+        "edge dropped": "dropping {}",
+    }
+    failed = [row for kind in phrases for row in alternatives if row["kind"] == kind and not row["survives"]]
+    return listed((phrases[row["kind"]].format(clipped(row["name"])) for row in failed), 3)
+
+
+def reversed_directions(report: Row) -> list[str]:
+    """A score that ranks the favourable outcome below the other was most likely declared the wrong way up."""
+    return [
+        f'The model "{clipped(row["model"])}" ranks people worse than chance (AUC {row["value"]:.2f}), so its '
+        "direction may be reversed. Check higher_is_better and outcome.favourable in the spec."
+        for row in report["measures"]
+        if row["measure"] == "auc" and not row["group"] and row["high"] is not None and row["high"] < 0.5
+    ]

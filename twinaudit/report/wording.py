@@ -1,0 +1,124 @@
+"""Numbers, names and measures as people read them."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Row = Mapping[str, Any]
+
+TITLES = {
+    "selection_rate": "Selection rate",
+    "impact_ratio": "Impact ratio",
+    "mean_score": "Mean score",
+    "above_median": "Above median",
+    "tpr": "True positive rate",
+    "fpr": "False positive rate",
+    "precision": "Precision",
+    "calibration": "Calibration gap",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "cdp": "Twin gap",
+    "flip_rate": "Flip rate",
+    "flip_up": "Refused, twin accepted",
+    "flip_down": "Accepted, twin refused",
+    "equal_opportunity": "Equal opportunity",
+    "class_balance": "Class balance",
+    "equal_treatment": "Equal treatment",
+    "unfair_share": "Unfair share",
+    "epsilon_share": "Score moves over ε",
+}
+SHARES = frozenset(
+    {"selection_rate", "above_median", "tpr", "fpr", "precision"}
+    | {"flip_rate", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
+)
+_SIGNED = frozenset({"cdp", "calibration", "equal_opportunity", "equal_treatment"})
+_RATIOS = frozenset({"impact_ratio", "class_balance", "auc"})
+
+# Control codes, and the marks that reverse the direction of the text after them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(" ", str(text))
+
+
+def clipped(text: object, length: int = 60) -> str:
+    """The middle gives way, since long names often differ only at the end."""
+    whole, tail = printable(text), length // 3
+    return whole if len(whole) <= length else f"{whole[: length - tail - 1]}…{whole[-tail:]}"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    shown = list(names)
+    if len(shown) > most:
+        shown = [*shown[: most - 1], f"{len(shown) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def decimals_for(size: float) -> int:
+    """Enough to show three digits of a score of this size."""
+    return min(max(2 - math.floor(math.log10(size)), 0), 12) if size > 0 else 3
+
+
+def number(value: float | None, decimals: int = 2, signed: bool = False) -> str:
+    if value is None:
+        return "undefined"
+    digits = f"{abs(value):,.{decimals}f}" if abs(value) < 1e12 else f"{abs(value):.2e}"
+    sign = "" if not round(value, decimals) else "−" if value < 0 else "+" * signed
+    return sign + digits
+
+
+def percent(share: float | None, decimals: int = 1) -> str:
+    """Somebody is never rounded to nobody, nor nearly everyone to everyone."""
+    if share is None:
+        return "undefined"
+    unit = 10.0**-decimals
+    if 1e-9 < 100 * share < unit / 2:
+        return f"<{unit:g}%"
+    return f">{100 - unit:g}%" if 1e-9 < 100 - 100 * share < unit / 2 else f"{number(100 * share, decimals)}%"
+
+
+def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
+    if measure in SHARES:
+        return percent(value)
+    in_score_units = measure in ("cdp", "mean_score", "rmse")
+    return number(
+        value, score_decimals if in_score_units else 2 if measure in _RATIOS else 3, measure in _SIGNED
+    )
+
+
+def interval(row: Row, score_decimals: int = 3) -> str:
+    if row["low"] is None:
+        return ""
+    ends = (figure(row["measure"], row[end], score_decimals).strip("+%") for end in ("low", "high"))
+    return " to ".join(ends)
+
+
+def limit(measure: str, bound: float) -> str:
+    if measure in SHARES:
+        return f"at most {100 * bound:g}%"
+    return f"at least {bound:g}" if measure == "impact_ratio" else f"within ±{bound:g}"
+
+
+def title(measure: str) -> str:
+    return TITLES.get(measure, measure)
+
+
+def group_name(levels: Row, with_columns: bool = False) -> str:
+    """A level such as 0 or yes says nothing without its column."""
+
+    def name(column: str, level: object) -> str:
+        bare = re.search(r"[^\W\d]{2}", str(level)) and str(level).lower() not in (
+            "yes",
+            "no",
+            "true",
+            "false",
+        )
+        return clipped(level) if bare and not with_columns else f"{clipped(column, 40)} = {clipped(level)}"
+
+    return ", ".join(name(column, level) for column, level in levels.items()) or "Everyone"
