@@ -10,8 +10,8 @@ from typing import Any
 
 from distributed import Client
 from prefect.settings import PREFECT_API_URL
-from prefect_dask import DaskTaskRunner
 from prefect_dask.client import PrefectDaskClient
+from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.errors import InputError
 from twinaudit.flows.services import local_cluster
@@ -34,8 +34,8 @@ def pause(seconds: float) -> None:
 class _Runner(DaskTaskRunner):
     """Prefect's own would prefer any Dask client that is open, as in a notebook, to the address given."""
 
-    def __init__(self, client: PrefectDaskClient) -> None:
-        super().__init__(address=client.scheduler.address)
+    def __init__(self, client: PrefectDaskClient, address: str) -> None:
+        super().__init__(address=address)
         self._connected = client
 
     @property
@@ -59,7 +59,7 @@ def task_runner(workers: int | None, scheduler: str | None) -> Iterator[DaskTask
         raise InputError(
             f"No Dask scheduler answers at {scheduler}. Check the address, and TLS if it has it."
         ) from None
-    with client, _Runner(client) as runner:
+    with client, _Runner(client, scheduler) as runner:
         deadline = time.monotonic() + WORKER_PATIENCE
         while not workers_of(client):
             if time.monotonic() > deadline:

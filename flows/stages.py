@@ -10,7 +10,7 @@ from typing import Any
 import distributed
 from prefect import Task
 from prefect.context import SettingsContext
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.flows import cluster
 from twinaudit.flows.request import Progress
