@@ -1,6 +1,6 @@
 """How close are the twins to the truth, and how fast are they made?
 
-    python -m benchmarks.twins accuracy [--rows 500 5000 50000] [--seeds 1] [--worlds NAME...] [--folders DIR...]
+    python -m benchmarks.twins accuracy [--rows N...] [--seeds N] [--worlds NAME...] [--folders DIR...]
     python -m benchmarks.twins speed [--folders DIR]
 
 A folder holds table.csv, truth.csv (everyone with `s` set to "b") and edges.txt. The speed run needs

@@ -65,7 +65,9 @@ def _fit_logged(job: Job, path: str, sample: People, name: str) -> Scorer:
     said, parents, seed = job.spec.columns.get(name), sorted(sample.columns), job.spec.seed
     if said and (said.kind == "unordered" or said.order):
         raise InputError(f'The logged score "{name}" is a number, so it can only be continuous or ordered.')
-    column = infer_column(sample.table[name], kind=said and said.kind, weights=sample.weights.cpu().numpy())
+    column = infer_column(
+        sample.table[name], kind=said.kind if said else None, weights=sample.weights.cpu().numpy()
+    )
     codes = sample.weights.new_tensor(column.encode(sample.table[name]))
     people = replace(sample, columns={**sample.columns, name: column}, values={**sample.values, name: codes})
     variants = {"main": Variant(), **replicate_variants(people, seed)}

@@ -139,7 +139,8 @@ def test_a_saved_model_gives_the_same_twins_in_another_process(typed, tmp_path):
     table.to_parquet(tmp_path / "table")
     code = (
         "import sys; sys.modules.update(prefect=None, dask=None, pydantic=None); import pandas, twinaudit;"
-        "twinaudit.CausalModel.load('model').twins(pandas.read_parquet('table'), {'s': 'b'}, draw=2).to_parquet('twins')"
+        "model = twinaudit.CausalModel.load('model');"
+        "model.twins(pandas.read_parquet('table'), {'s': 'b'}, draw=2).to_parquet('twins')"
     )
     environment = {
         **os.environ,

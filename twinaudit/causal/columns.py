@@ -68,7 +68,7 @@ class Column(ABC):
             values = pd.Series(held, dtype=self._holding_missing(dtype)).take(positions)
             return values.set_axis(observed.index)
         if pd.api.types.is_integer_dtype(dtype):
-            bounds = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
+            bounds = np.iinfo(str(getattr(dtype, "numpy_dtype", dtype)))
             codes = codes.round().clip(bounds.min, bounds.max)
         return pd.Series(codes, index=observed.index).astype(self._holding_missing(dtype))
 
@@ -97,7 +97,7 @@ class Column(ABC):
             return Continuous(**{**fields, "warp": Warp(**fields["warp"])})
         if state["type"] == "Ordered":
             return Ordered(**{**fields, **{key: np.array(fields[key]) for key in ("grid", "shares")}})
-        return {"Unordered": Unordered, "Banded": Banded}[state["type"]](**fields)
+        return Banded(**fields) if state["type"] == "Banded" else Unordered(**fields)
 
     def _codes(self, values: pd.Series) -> Floats:
         if self.levels is None:

@@ -125,7 +125,7 @@ class Ranks(Mechanism):
         return self.column.relax(self._axis(noise, parents))
 
     def _cut_table(self, column: Ordered, like: Tensor, parents: Values) -> tuple[Tensor, Tensor] | None:
-        """The noise at which each value begins, per combination of parents, and where each row's entries start.
+        """The noise at which each value begins, per combination of parents, and each row's first entry.
 
         Discrete parents repeat, so this is often far less work than solving for every row.
         """

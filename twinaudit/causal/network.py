@@ -101,7 +101,7 @@ def fit_intervals(
         begin, end = ends[:, rows]
         precision = (-log_scale).exp() * math.sqrt(0.5)
         mass = ((end - mean) * precision).clamp(-4, 4).erf() - ((begin - mean) * precision).clamp(-4, 4).erf()
-        return ((_shares(logits) * mass).sum(1) + 1e-6).log()
+        return torch.log((_shares(logits) * mass).sum(1) + 1e-6)
 
     start, prior = _linear_start(features, middle, weights, uses)
     start[:, 1, -1] = (start[:, 1, -1].exp().square() + (1 - middle.var(correction=0)).clamp(min=0)).log() / 2
@@ -173,15 +173,13 @@ def _train(
     parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.float())]
     pulls = _priors(prior, width)
     steps = round(_STEPS * min(max(rows / 5000, 1) ** 0.5, 4))
-    update = _adam(parts)
+    update, masks = _adam(parts), (uses, uses.new_ones(()), uses)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():
             fit = likelihood(Members(*parts)(features[batch]), batch)
             gradients = torch.autograd.grad(fit, parts, weights.index_select(1, batch) / -len(batch))
         with torch.no_grad():
-            terms = zip(
-                parts, gradients, pulls(parts, min(1, 4 * step / steps)), (uses, 1, uses), strict=True
-            )
+            terms = zip(parts, gradients, pulls(parts, min(1, 4 * step / steps)), masks, strict=True)
             rate = _RATE * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2
             update(
                 [gradient.addcmul(pull, part, value=1 / rows) * mask for part, gradient, pull, mask in terms],

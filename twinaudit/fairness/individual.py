@@ -22,7 +22,7 @@ _FEWEST, _MOST = 500, 5000
 def search_groups(
     sample: People, census: Census, causes: Causes, scorers: dict[str, Scorer], radius: float, epsilon: float
 ) -> tuple[list[Measure], list[dict[str, Any]], pd.DataFrame]:
-    """Measures, curves and witnesses. Each person's ball is searched around one random draw of their noise."""
+    """Measures, curves and witnesses. Each ball is searched around one draw of the person's noise."""
     settings = [causes.setting(cell["levels"]) for cell in census.cells]
     affordable = _EFFORT // (len(settings) * max(len(causes.fitted), 1) ** 2)
     people = census.sample(sample, min(max(affordable, _FEWEST), _MOST))

@@ -91,7 +91,7 @@ def _term(values: pd.Series, unordered: bool) -> dict[str, Any]:
     levels = [None if pd.isna(level) else str(level) for level in counts.index[counts > 0]]
     if len(levels) > MAX_LEVELS:
         raise InputError(
-            f'The column "{values.name}" has {len(levels):,} levels, and a logistic model takes at most {MAX_LEVELS}.'
+            f'The column "{values.name}" has {len(levels):,} levels, and the limit is {MAX_LEVELS}.'
         )
     return {"column": values.name, "levels": levels}
 

@@ -144,7 +144,7 @@ def refit_effects(
 
 
 def twin_estimates(values: Totals, refits: Totals, n: int) -> dict[str, Estimate]:
-    """Rows and mechanisms vary together in a replicate, so their errors may cancel or add as they really do."""
+    """Rows and mechanisms vary together in a replicate, so their errors cancel or add as they really do."""
     estimates = {}
     for name, value in values.items():
         resampled, effect = value[1:], refits.get(name)

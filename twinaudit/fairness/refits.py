@@ -70,7 +70,7 @@ def under_replicates(
     refits: Mapping[str, Mapping[str, Mechanism]],
     logged: Mapping[int, Mapping[str, Mechanism]],
 ) -> Tally:
-    """`refits` has each moved column's replicates, and `logged` those of each scorer that is a logged score."""
+    """`refits` has each moved column's replicates, and `logged` those of each logged score."""
     tally = under_each(survey, {})
     for label in REPLICATE_LABELS:
         causes = survey.causes.swapping({name: fits[label] for name, fits in refits.items()})
