@@ -32,6 +32,7 @@ def measure(job: Job, target: str) -> str:
         added(read_tensors(job.tally(block), device) for block in job.blocks),
         read_tensors(job.replicates, device),
         {"ot": read_tensors(job.matches, device)} if "ot" in spec.methods else {},
+        [name for name, entry in spec.models.items() if entry.column],
     )
     people, refused = refused_people(
         spec, (storage.read_frame(beside(job.tally(b), "parquet")) for b in job.blocks)

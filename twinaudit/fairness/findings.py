@@ -1,6 +1,6 @@
 """From tallies to findings: measures with intervals, splits, densities, and the same under other graphs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,7 @@ class Findings:
     table: Tally  # over every row
     replicates: Tally  # over a sample
     sampled_methods: Mapping[str, Tally] = field(default_factory=dict)
+    logged: Collection[str] = ()  # the models whose twins' scores rest on a fit
 
     def measures(self, methods: Sequence[str], min_group: int) -> list[Measure]:
         found = []
@@ -37,8 +38,9 @@ class Findings:
                     tally = self.sampled_methods.get(method, self.table)
                     n = int(tally["people"][group.cells].sum())
                     values = measures.twin_values(tally, group, index, method, self.classes)
-                    # Other methods borrow the transport's fitting error; the naive one fits nothing.
-                    estimates = measures.twin_estimates(values, {} if method == "naive" else refits, n)
+                    # Other methods borrow the transport's fitting error; the naive one mostly fits nothing.
+                    exact = method == "naive" and model not in self.logged
+                    estimates = measures.twin_estimates(values, {} if exact else refits, n)
                     found += [
                         Measure(model, group.levels, method, name, each, n)
                         for name, each in estimates.items()
