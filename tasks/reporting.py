@@ -9,6 +9,7 @@ from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.tally import added
 from twinaudit.io import run_folder, storage
+from twinaudit.io.history import changes_since_last
 from twinaudit.io.spec import Spec
 from twinaudit.io.spec_file import dump_spec
 from twinaudit.io.steps import refused_people
@@ -99,6 +100,7 @@ def _column(job: Job, column: Column) -> dict[str, Any]:
 def write_report(job: Job, target: str) -> str:
     stored_spec = dump_spec(_replayable(job))
     report = _report(job, stored_spec)
+    report["changes"] = changes_since_last(job.folder, report, stored_spec)
     page = render_page(report)
     with run_folder.claimed(job.folder, job.token):
         run_folder.copy_into(job.folder, _files(job))

@@ -277,6 +277,42 @@ def study(
     print(run_study(out, seeds, choices, workers, scheduler, device))
 
 
+@app.command
+def explain(run: str, person: Annotated[str, Parameter(name="ID", allow_leading_hyphen=True)], /) -> None:
+    """Show one person beside their twin.
+
+    Parameters
+    ----------
+    run
+        A finished run's folder.
+    person
+        The person's value in the data.id column or, without one, their row number, counted from 0.
+    """
+    from rich.console import Console
+
+    from twinaudit.report.explanation import explain_person
+
+    explain_person(Console(width=None if sys.stdout.isatty() else 140), run, person)
+
+
+@app.command
+def history(folder: str, /, *, out: str | None = None) -> None:
+    """Tabulate and plot the measures over a series of runs.
+
+    Parameters
+    ----------
+    folder
+        The folder that holds the runs, such as runs/NAME.
+    out
+        The page of plots to write, by default history.html in that folder.
+    """
+    from rich.console import Console
+
+    from twinaudit.report.history import show_history
+
+    show_history(Console(width=None if sys.stdout.isatty() else 140), folder, out)
+
+
 def _tell(result: "Report | Exception", gate: bool) -> int:
     """Show how an audit ended, and return its exit code."""
     from rich.console import Console

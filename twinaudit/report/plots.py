@@ -22,9 +22,13 @@ def density(model: ModelResults, group: Group, shares: Row, wide: bool) -> Marku
     curves = {name: shares[name] for name in _CURVES if name in shares}
     size, span = len(shares["actual"]), shares["high"] - shares["low"]
     used = [place for place in range(size) if any(curve[place] for curve in curves.values())]
-    # A score with few values leaves most bins empty. Otherwise bins are paired, to calm the noise.
-    few = len(used) <= _FEW_SCORES
-    bins = [[place] for place in used] if few else [list(range(size))[k : k + 2] for k in range(0, size, 2)]
+    # A score with few values leaves most bins empty. Otherwise bins are merged, to calm the noise.
+    few, merged = len(used) <= _FEW_SCORES, 2 if group.n >= 500 else 5
+    bins = (
+        [[place] for place in used]
+        if few
+        else [list(range(size))[k : k + merged] for k in range(0, size, merged)]
+    )
     middles = [shares["low"] + span * (sum(places) / len(places) + 0.5) / size for places in bins]
     heights = {name: [sum(curve[k] for k in places) for places in bins] for name, curve in curves.items()}
     threshold = [model.entry["threshold"]] if model.decides else []

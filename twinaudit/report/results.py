@@ -169,6 +169,12 @@ class Results:
         splits = (split for model, group in self.pairs(groups) for split in model.rows("splits", group))
         return list(dict.fromkeys((" with ".join(split["group"]), *split["order"]) for split in splits))
 
+    def moved(self, most: int) -> list[tuple[ModelResults, Row]]:
+        """Measures that moved since the run before, those with limits first."""
+        models, limits = {model.name: model for model in self.models}, self.settings["limits"]
+        rows = sorted(self.report["changes"]["moved"], key=lambda row: row["measure"] not in limits)
+        return [(models[row["model"]], row) for row in rows[:most]]
+
     def taken(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if any(model.taken([name]) for model in self.models)]
 

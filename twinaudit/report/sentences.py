@@ -21,9 +21,8 @@ def headline(results: Results) -> str:
         return f"{subject} can be shown neither to breach the limits nor to keep within them."
     if verdict == "pass":
         tested = {check["measure"] for model in models for check in model.checks if check["status"] == "pass"}
-        return (
-            f"{subject} keep{'s' * (not several)} within {_limits(tested, results)} in every assessed group."
-        )
+        keeps = "keep" if several else "keeps"
+        return f"{subject} {keeps} within {_limits(tested, results)} in every assessed group."
     broken = {check["measure"] for model in models for check in model.checks if check["status"] == "breach"}
     subject = (
         f"{subject} each breach at least one of"
@@ -39,7 +38,7 @@ def _limits(measures: set[str], results: Results) -> str:
 
 
 def findings(results: Results, model: ModelResults) -> list[str]:
-    """What happens to the group of most concern, how the groups' rates compare, and how the checks came out."""
+    """What happens to the group of most concern, how rates compare, and how the checks came out."""
     if model.featured:
         group = model.featured[0]
         twins = [_twins(results, model, group), _route(model, group)]
@@ -120,7 +119,10 @@ def _impact(results: Results, model: ModelResults) -> str:
         return "" if model.decides else "The score has no threshold, so there are no decisions to compare."
     group, row, bar = min(ratios, key=lambda each: each[1]["value"])
     within = f" ({model.interval(row)})" * (row["low"] is not None)
-    return f"The group {group.name} is accepted at {model.figure(row)}{within} times the rate of the group {bar.name}."
+    return (
+        f"The group {group.name} is accepted at {model.figure(row)}{within} times the highest rate, "
+        f"that of the group {bar.name} ({counted(bar.n, 'person', 'people')})."
+    )
 
 
 def _checks(results: Results, model: ModelResults) -> str:
@@ -147,8 +149,8 @@ def _proxies(model: ModelResults) -> str:
     if not (names := model.entry["proxies"]):
         return ""
     return (
-        f"The model also uses {listed(map(clipped, names))}, tied to the sensitive attribute but outside the graph, "
-        "so the twins may miss part of the effect."
+        f"The model also uses {listed(map(clipped, names))}, tied to the sensitive attribute but outside "
+        "the graph, so the twins may miss part of the effect."
     )
 
 
@@ -164,11 +166,25 @@ def upsets(alternatives: Sequence[Row]) -> str:
     return listed((phrases[row["kind"]].format(clipped(row["name"])) for row in failed), 3)
 
 
+def changed(changes: Row) -> str:
+    """What differs from the run before, in a few words."""
+    parts = ["data"] * changes["data"]
+    states = {"changed": "", "added": " added", "removed": " removed"}
+    parts += [
+        f"model {clipped(name)}{states[state]}"
+        for name, state in changes["models"].items()
+        if state in states
+    ]
+    if changes["spec"] != []:
+        parts.append(f"spec ({listed(map(clipped, changes['spec'] or ['unknown']), 4)})")
+    return ", ".join([*parts, *["software"] * bool(changes["software"])]) or "nothing"
+
+
 def reversed_directions(report: Row) -> list[str]:
     """A score that ranks the favourable outcome below the other was most likely declared the wrong way up."""
     return [
-        f'The model "{clipped(row["model"])}" ranks people worse than chance (AUC {row["value"]:.2f}), so its '
-        "direction may be reversed. Check higher_is_better and outcome.favourable in the spec."
+        f'The model "{clipped(row["model"])}" ranks people worse than chance (AUC {row["value"]:.2f}), '
+        "so its direction may be reversed. Check higher_is_better and outcome.favourable in the spec."
         for row in report["measures"]
         if row["measure"] == "auc" and not row["group"] and row["high"] is not None and row["high"] < 0.5
     ]

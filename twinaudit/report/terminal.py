@@ -1,6 +1,6 @@
 """A run in the terminal: its progress, then a short table of findings."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -9,9 +9,22 @@ from rich.table import Table
 from rich.text import Text
 
 from twinaudit.fairness.verdict import worst
+from twinaudit.report.wording import printable
 
 _SHOWN = ("selection_rate", "impact_ratio", "cdp", "flip_rate")
 _COLOURS = {"breach": "bold red", "inconclusive": "yellow", "pass": "green"}
+
+
+def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Container[int] = ()) -> Table:
+    """Cells stay text: never markup, nor a terminal's control codes. `right` are the columns of numbers."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for place, heading in enumerate(headings):
+        table.add_column(
+            Text(printable(heading)), justify="right" if place in right else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
+    return table
 
 
 def finding_rows(report: Mapping[str, Any]) -> list[dict[str, str]]:

@@ -33,7 +33,7 @@ SHARES = frozenset(
     | {"flip_rate", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
 )
 _SIGNED = frozenset({"cdp", "calibration", "equal_opportunity", "equal_treatment"})
-_RATIOS = frozenset({"impact_ratio", "class_balance", "auc"})
+_RATIOS = frozenset({"impact_ratio", "class_balance", "equal_treatment", "auc"})
 
 # Control codes, and the marks that reverse the direction of the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

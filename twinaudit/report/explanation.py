@@ -1,0 +1,90 @@
+"""What `twinaudit explain` prints: one person beside their twin."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from twinaudit.io import run_folder, storage
+from twinaudit.io.person import Person, ScoreSteps, read_person
+from twinaudit.report.results import ModelResults, Results
+from twinaudit.report.terminal import plain_table
+from twinaudit.report.wording import Row, clipped, listed, number, percent, printable
+
+_ROLES = {"sensitive": "set", "resolving": "resolving, so kept", "kept": "not caused by the attribute"}
+
+
+def explain_person(console: Console, folder: str, typed: str) -> None:
+    folder = storage.absolute(folder)
+    report = run_folder.read_report(folder)
+    person, key = read_person(folder, report, typed), report["settings"]["id"]
+    who = f"{key} {typed} (row {person.row})" if key else f"row {person.row}"
+    console.print(Text(printable(f"{report['name']}: {who}") + "\n", "bold"))
+    rows = [_column_row(person, column) for column in report["columns"]]
+    console.print(plain_table(["column", "actual", "twin", "rank", ""], rows, right=[1, 2, 3]), "")
+    for model in Results(report).models:
+        _print_steps(console, model, person.models[model.name], person.is_reference)
+    for note in _notes(person):
+        console.print(Text(note))
+
+
+def _column_row(person: Person, column: Row) -> list[str]:
+    name = column["name"]
+    actual, twin = _value(person.values[name]), _value(person.twin[name])
+    rank = percent(person.ranks[name], 0) if name in person.ranks else ""
+    remark = _ROLES.get(column["role"], "changes" if actual != twin else "")
+    return [clipped(name), actual, twin, rank, "" if person.is_reference else remark]
+
+
+def _value(value: Any) -> str:
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.2f}" if abs(float(value)) >= 1e4 else f"{value:.6g}"
+    return clipped(value)
+
+
+def _print_steps(console: Console, model: ModelResults, found: ScoreSteps, is_reference: bool) -> None:
+    decision = {True: "accepted", False: "refused", None: ""}[found.accepted]
+    rows = [["actual", "", number(found.score, model.decimals), decision]]
+    if not is_reference:
+        reached = accumulate((change for _, change in found.steps), initial=found.score)
+        for place, ((names, change), score) in enumerate(zip(found.steps, list(reached)[1:], strict=True)):
+            label = listed(map(clipped, names)) + " (direct use)" * (place == 0)
+            rows.append([f"  {label}", model.amount(change), number(score, model.decimals), ""])
+        twin = "twin (estimated)" if model.entry["twin_scores_are_estimates"] else "twin"
+        total, end = found.twin_score - found.score, number(found.twin_score, model.decimals)
+        rows.append([twin, model.amount(total), end, _twin_decision(found.twin_accepted)])
+    better = "higher" if model.entry["higher_is_better"] else "lower"
+    threshold = f", threshold {model.entry['threshold']:.10g}" if model.decides else ""
+    console.print(
+        plain_table([model.label, "step", "score", f"{better} is better{threshold}"], rows, [1, 2]), ""
+    )
+
+
+def _twin_decision(share: float | None) -> str:
+    if share is None:
+        return ""
+    if 1e-4 < share < 1 - 1e-4:
+        return f"accepted in {percent(share, 0)} of draws"
+    return "accepted" if share > 0.5 else "refused"
+
+
+def _notes(person: Person) -> list[str]:
+    rank = "A rank is the person's place, from low to high, among people with the same causes."
+    if person.is_reference:
+        return ["This person is in the reference group, and so is their own twin.", rank]
+    draws = (
+        "The values are the central twin's. Scores average over random draws of the twin, which may differ."
+    )
+    return [
+        "This twin is an extrapolation: the reference group has nobody like them. Do not rely on it."
+        if person.extrapolated
+        else "This twin is not an extrapolation: the reference group has people like them.",
+        f"{rank} That the twin keeps it is an assumption that no data can check.",
+        "The steps depend on their order; their sum does not.",
+        *[draws] * person.random,
+    ]
