@@ -35,7 +35,13 @@ def graph_plot(columns: Sequence[Row], models: Sequence[ModelResults], group: Gr
     ]
     edges += [(middles[name], score, "direct") for name in (group.levels if group else ()) if name in middles]
     for start, end, style in sorted(edges, key=lambda edge: ("idle", "carried", "direct").index(edge[2])):
-        _arc(canvas, start + pitch / 7, end - pitch / 9, (end - start) / (score - _TOP), style)
+        _arc(
+            canvas,
+            start + pitch / 7,
+            end - pitch / 9,
+            (end - start) / (score - _TOP),
+            style + " fine" * (len(edges) > 80),
+        )
     for name, middle in middles.items():
         _node(canvas, name, middle, pitch, roles[name])
     _node(canvas, "the score, directly", score, pitch, "score")
@@ -48,7 +54,9 @@ def graph_plot(columns: Sequence[Row], models: Sequence[ModelResults], group: Gr
             (middles[name], part, "carried") for name, part in split["columns"].items() if name in middles
         ]
         bars += [(score, split["direct"], "direct"), (score + pitch, split["cdp"], "total")]
-        _parts(canvas, model, bars, left + place * width, width - 16)
+        alike = [other for peer, other in splits if peer is model or _same_units(peer, model)]
+        sizes = [size for each in alike for size in (each["cdp"], each["direct"], *each["columns"].values())]
+        _parts(canvas, model, bars, sizes, left + place * width, width - 16)
     return canvas.svg()
 
 
@@ -62,6 +70,10 @@ def _shown(columns: Sequence[Row], splits: Sequence[Row]) -> list[Row]:
     kept = {column["name"]: column for column in sorted(columns, key=need, reverse=True)[:MOST_COLUMNS]}
     parents: Mapping[str, Sequence[str]] = {column["name"]: column["parents"] for column in columns}
     return [kept[name] for name in TopologicalSorter(parents).static_order() if name in kept]
+
+
+def _same_units(one: ModelResults, other: ModelResults) -> bool:
+    return bool(one.entry["probability"] and other.entry["probability"])
 
 
 def _edge_style(cause: str, effect: str) -> str:
@@ -82,12 +94,17 @@ def _node(canvas: Canvas, name: str, middle: float, pitch: float, role: str) -> 
 
 
 def _parts(
-    canvas: Canvas, model: ModelResults, bars: Sequence[tuple[float, float, str]], left: float, width: float
+    canvas: Canvas,
+    model: ModelResults,
+    bars: Sequence[tuple[float, float, str]],
+    sizes: Sequence[float],
+    left: float,
+    width: float,
 ) -> None:
     estimated = " (estimated)" * model.entry["twin_scores_are_estimates"]
     canvas.text(left, 9, model.name + estimated, "strong", int(width / 5.2))
     canvas.line([(left, 19), (left + width, 19)], "axis")
-    x = Axis.around([0, *(part for _, part, _ in bars)], left + 2, left + width - 48)
+    x = Axis.around([0, *sizes], left + 2, left + width - 48)
     canvas.line([(x(0), 19), (x(0), bars[-1][0] + 10)], "grid")
     for middle, part, style in bars:
         canvas.bar(x(0), x(part), middle, style)

@@ -110,7 +110,7 @@ class Track:
         signs = (1, -1) if measure == "cdp" and min(ends, default=0.0) < 0 else (1,)
         bounds = [(k, sign * limit) for k, limit in enumerate(limits) if limit is not None for sign in signs]
         floor = [0.0] if measure in ("cdp", "flip_rate") else []
-        x = Axis(-0.5, len(runs) - 0.5, 40, 226)
+        x = Axis(-0.5, len(runs) - 0.5, 40, 216)
         y = Axis.around([*ends, *floor, *(bound for _, bound in bounds)], 98, 6, margin=0.12)
         canvas.y_grid(x, y.ticks(3, 100, "%") if measure in wording.SHARES else y.ticks(3))
         for k, bound in bounds:

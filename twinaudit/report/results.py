@@ -9,7 +9,7 @@ from typing import Any
 from twinaudit.report import wording
 from twinaudit.report.wording import Row
 
-_TABLE_GROUPS, _PLOTTED_MODELS = 24, 6
+_TABLE_GROUPS, _PLOTTED_MODELS = 16, 6
 _URGENCY = {"breach": 2, "inconclusive": 1}
 
 

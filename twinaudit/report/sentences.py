@@ -1,9 +1,10 @@
 """The findings in plain sentences."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from twinaudit.report.results import Group, ModelResults, Results, key_of
+from twinaudit.fairness.inspection import doubts_from
+from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import Row, clipped, counted, listed, number, percent, title
 
 
@@ -15,7 +16,7 @@ def headline(results: Results) -> str:
         )
         return f"{cause}, so this audit measures and does not judge."
     models = [model for model in results.models if model.entry["gate"] and model.entry["verdict"] == verdict]
-    names, several = listed(model.label for model in models), len(models) > 1
+    names, several = listed(f"“{model.label}”" for model in models), len(models) > 1
     subject = f"The model{'s' * several} {names}"
     if verdict == "inconclusive":
         return f"{subject} can be shown neither to breach the limits nor to keep within them."
@@ -66,15 +67,18 @@ def _twins(results: Results, model: ModelResults, group: Group) -> str:
             if up["value"] >= down["value"]
             else (down, up, "refused instead of accepted")
         )
-        reverse = f", and {percent(fewer['value'], 0)} the reverse" * (fewer["value"] >= 0.005)
+        reverse = f", and {_rounded(fewer['value'], fewer)} the reverse" * (fewer["value"] >= 0.005)
         flips = f"{estimated}{_share(more)} of {people} would have been {change}{reverse}"
     return f"{had}, {flips}. They would have scored {_score_change(model, group)}."
 
 
+def _rounded(share: float, row: Row) -> str:
+    return percent(share, 0 if row["value"] >= 0.095 else 1)
+
+
 def _share(row: Row) -> str:
-    decimals = 0 if row["value"] >= 0.095 else 1
-    ends = [percent(row[end], decimals).rstrip("%") for end in ("low", "high") if row[end] is not None]
-    return percent(row["value"], decimals) + f" ({' to '.join(ends)})" * bool(ends)
+    ends = [_rounded(row[end], row).rstrip("%") for end in ("low", "high") if row[end] is not None]
+    return _rounded(row["value"], row) + f" ({' to '.join(ends)})" * bool(ends)
 
 
 def _score_change(model: ModelResults, group: Group) -> str:
@@ -91,7 +95,7 @@ def _score_change(model: ModelResults, group: Group) -> str:
     way = "higher" if better == model.entry["higher_is_better"] else "lower"
     meaning = "better" if better else "worse"
     if ends and min(ends) <= 0:
-        meaning = "within chance of no change"
+        meaning = "too little to tell from chance"
     return f"{number(size, model.decimals)}{within} {way} on average, which is {meaning}"
 
 
@@ -126,23 +130,32 @@ def _impact(results: Results, model: ModelResults) -> str:
 
 
 def _checks(results: Results, model: ModelResults) -> str:
-    breaches = [check for check in model.checks if check["status"] == "breach"]
-    open_checks = [check for check in model.checks if check["status"] == "inconclusive"]
-    total = counted(len(model.checks), "check")
-    if breaches:
-        names = {key_of(check["group"]): results.name_of(check["group"]) for check in breaches}
-        verb = "is a breach" if len(breaches) == 1 else "are breaches"
-        return f"Of {total}, {len(breaches):,} {verb}, for {listed(names.values(), 4)}."
-    if open_checks:
-        reasons = Counter(check["reason"] for check in open_checks)
-        why = " ".join(reason for reason, _ in reasons.most_common(2))
+    verdict, total = model.entry["verdict"], counted(len(model.checks), "check")
+    deciding = [check for check in model.checks if check["status"] == verdict]
+    if not deciding:
         return (
-            f"Of {total}, {len(open_checks):,} {'is' if len(open_checks) == 1 else 'are'} inconclusive. {why}"
+            "No check could show a pass: the groups are too small, or only a lower bound is limited."
+            * bool(verdict)
         )
-    if model.entry["verdict"] == "inconclusive":
-        return "No check could show a pass: no group is large enough, or the only limit is on a lower bound."
-    passed = sum(check["status"] == "pass" for check in model.checks)
-    return f"Of {total}, {passed:,} pass{'es' * (passed == 1)} and none is a breach." if model.checks else ""
+    one = len(deciding) == 1
+    if verdict == "pass":
+        return f"Of {total}, {len(deciding):,} pass{'es' * one}."
+    by_group = defaultdict(list)
+    for check in deciding:
+        by_group[results.name_of(check["group"])].append(title(check["measure"]).lower())
+    where = listed((f"{group} ({', '.join(measures)})" for group, measures in by_group.items()), 3)
+    if verdict == "breach":
+        return f"Of {total}, {len(deciding):,} {'is a breach' if one else 'are breaches'}: {where}."
+    reasons = Counter(check["reason"] for check in deciding).most_common(2)
+    why = " ".join(f"For {count}: {reason}" if count < len(deciding) else reason for reason, count in reasons)
+    return f"Of {total}, {len(deciding):,} {'is' if one else 'are'} inconclusive: {where}. {why}"
+
+
+def cautions(results: Results) -> list[str]:
+    """Diagnostics that undermine the twins in the findings. They matter with no limits too."""
+    spoken_of = [None, *(model.featured[0].levels for model in results.models if model.featured)]
+    doubts = (doubt for doubt in doubts_from(results.report["diagnostics"]) if doubt.group in spoken_of)
+    return [f"{results.name_of(d.group)}: {d.reason}" if d.group else d.reason for d in doubts]
 
 
 def _proxies(model: ModelResults) -> str:

@@ -119,6 +119,7 @@ def group_name(levels: Row, with_columns: bool = False) -> str:
             "true",
             "false",
         )
-        return clipped(level) if bare and not with_columns else f"{clipped(column, 40)} = {clipped(level)}"
+        shown = clipped(level, 44)
+        return shown if bare and not with_columns else f"{clipped(column, 30)} = {shown}"
 
     return ", ".join(name(column, level) for column, level in levels.items()) or "Everyone"
