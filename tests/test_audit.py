@@ -58,8 +58,11 @@ def linear(tmp_path_factory):
     )
     folder = tmp_path_factory.mktemp("linear")
 
-    def run(name, **keys):
-        return audit_inline(spec | keys, folder / name, data=table, models=scorers)
+    # With a version, a rerun under other limits reuses the scores.
+    spec["models"] |= {name: {**spec["models"].get(name, {}), "version": 1} for name in scorers}
+
+    def run(name, models=scorers, /, **keys):
+        return audit_inline(spec | keys, folder / name, net=False, data=table, models=models)
 
     return table, truth, run("first"), run
 
@@ -172,12 +175,7 @@ def test_verdicts(linear):
 
 
 def test_a_proxy_that_is_declared_unaffected_can_pass(linear):
-    assert (
-        linear[3]("declared", unaffected=["title"], methods=["transport"]).report["models"]["by title"][
-            "verdict"
-        ]
-        == "pass"
-    )
+    assert linear[3]("declared", unaffected=["title"]).report["models"]["by title"]["verdict"] == "pass"
 
 
 def test_other_graphs_give_what_they_imply(linear):
@@ -187,7 +185,9 @@ def test_other_graphs_give_what_they_imply(linear):
 
 
 def test_resolving_columns_get_their_own_part_of_the_gap(linear):
-    run = linear[3]("resolving", resolving=["x1"], methods=["transport"], other_graphs={})
+    run = linear[3](
+        "resolving", {"price": price}, models={}, resolving=["x1"], methods=["transport"], other_graphs={}
+    )
     (split,) = (split for split in run.report["splits"] if split["model"] == "price")
     assert (split["cdp"], split["resolving"], split["not_caused"]) == pytest.approx((70, 100, 0), abs=9)
 
@@ -216,8 +216,15 @@ def test_flips_in_a_yes_no_column_are_counted_over_draws_for_each_group_and_inte
     run = audit_inline(
         spec, tmp_path / "run", net=False, data=table, models={"m": lambda rows: rows.owns * 1.0}
     )
-    for group, expected in [({"race": "q"}, 0.2), ({"sex": "f"}, 0.1), ({"race": "q", "sex": "f"}, 0.3)]:
-        assert run.measure("m", group, "flip_rate")["value"] == pytest.approx(expected, abs=0.035)
+    known = table.dropna()
+    rates = known.groupby(["race", "sex"]).owns.mean()
+    for group in ({"race": "q"}, {"sex": "f"}, {"race": "q", "sex": "f"}):
+        members = known[(known[list(group)] == pd.Series(group)).all(axis=1)]
+        twins = members.assign(**{name: spec["sensitive"][name] for name in group})
+        own, other = (
+            rates[pd.MultiIndex.from_frame(rows[["race", "sex"]])].mean() for rows in (members, twins)
+        )
+        assert run.measure("m", group, "flip_rate")["value"] == pytest.approx(other - own, abs=0.015)
     assert run.report["unknown"]["race"] == table.race.isna().sum()
     assert {check["status"] for check in run.report["checks"] if check["group"].get("race") == "rare"} == {
         "not assessed"

@@ -59,7 +59,7 @@ def test_an_onnx_pipeline_with_text_columns(tmp_path, zipmap):
     with warnings.catch_warnings(action="ignore"):
         exported = to_onnx(
             model,
-            TABLE.astype({"s": object, "job": object, "debts": float}).head(1),
+            TABLE.astype({"s": object, "job": object, "debts": "float32", "net pay": "float32"}).head(1),
             options={"zipmap": zipmap},
         )
     (tmp_path / "m.onnx").write_bytes(exported.SerializeToString())

@@ -16,7 +16,7 @@ from twinaudit.metric.search import BallFindings, search_ball
 
 _CURVE = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # in radii
 _EFFORT = 200_000  # people × settings × columns², as each column adds a probe through all the others
-_FEWEST, _MOST = 500, 5000
+_FEWEST, _MOST = 500, 3000
 
 
 def search_groups(
