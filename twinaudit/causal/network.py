@@ -14,7 +14,7 @@ from twinaudit.causal.mixture import Mixture
 COMPONENTS = 4
 _HIDDEN = 24
 _BATCH = 512
-_STEPS = 400  # up to 5,000 rows; more rows get up to four times as many
+_STEPS = 400  # at 5,000 rows; half as many for small tables, and up to four times as many for large ones
 _RATE = 0.025
 
 # Precisions of the normal priors on weights. The location's skip is nearly free, so that a plain
@@ -172,7 +172,7 @@ def _train(
     output = torch.randn(members, outputs, _HIDDEN, generator=rng, device="cpu").to(device)
     parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.float())]
     pulls = _priors(prior, width)
-    steps = round(_STEPS * min(max(rows / 5000, 1) ** 0.5, 4))
+    steps = round(_STEPS * min(max((rows / 5000) ** 0.5, 0.5), 4))
     update, masks = _adam(parts), (uses, uses.new_ones(()), uses)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():
