@@ -1,0 +1,47 @@
+"""The code and commands in the README and the tutorial run, and the manual's links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from twinaudit.cli import app
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_the_readmes_example_gives_what_it_says(capsys):
+    (code,) = (code for language, code in blocks("README.md") if language == "python")
+    exec(code, {})
+    assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(184, abs=1)
+
+
+def test_the_readmes_make_targets_exist():
+    (commands,) = (code for language, code in blocks("README.md") if language == "sh")
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert {"audit", "test"} == set(re.findall(r"make (\w+)", commands)) <= set(targets)
+
+
+def test_the_tutorial_runs_from_top_to_bottom(prefect, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for language, code in blocks("docs/tutorial.md"):
+        if saved := re.match(r"# (\w+\.\w+)\n", code):
+            Path(saved[1]).write_text(code)
+        elif language == "python":
+            exec(code, {})
+        else:
+            assert not app(shlex.split(code)[1:], result_action="return_value")
+    assert "Verdict: breach" in capsys.readouterr().out
+    assert Path("runs/first/people.parquet").exists()
+
+
+def test_every_link_in_the_manual_has_its_file():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())]
+    assert len(links) > 20
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
