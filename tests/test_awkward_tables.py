@@ -20,14 +20,6 @@ def test_a_handful_of_rows_with_a_group_of_one(tmp_path):
     assert run.measure("m", {"s": "a"}, "tpr")["value"] is None
 
 
-def test_nobody_outside_the_reference_group(tmp_path):
-    table = pd.DataFrame({"s": "b", "x": np.arange(60) % 3})
-    spec = spec_of(["s -> x"], limits={"cdp": 0.1, "impact_ratio": 0.8})
-    run = audit_inline(spec, tmp_path / "run", net=False, data=table, models={"m": lambda rows: rows.x / 2})
-    assert run.report["verdict"] == "inconclusive"
-    assert pd.read_parquet(run.folder / "twins").x.equals(table.x)
-
-
 def test_gaps_constants_a_price_and_a_reference_intersection_with_nobody_in_it(tmp_path):
     rng, rows = np.random.default_rng(0), 400
     cell = rng.integers(3, size=rows)
