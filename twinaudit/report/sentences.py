@@ -24,13 +24,10 @@ def headline(results: Results) -> str:
         tested = {check["measure"] for model in models for check in model.checks if check["status"] == "pass"}
         keeps = "keep" if several else "keeps"
         return f"{subject} {keeps} within {_limits(tested, results)} in every assessed group."
-    broken = {check["measure"] for model in models for check in model.checks if check["status"] == "breach"}
-    subject = (
-        f"{subject} each breach at least one of"
-        if several and len(broken) > 1
-        else f"{subject} breach{'es' * (not several)}"
-    )
-    return f"{subject} {_limits(broken, results)}."
+    each = [{check["measure"] for check in model.checks if check["status"] == "breach"} for model in models]
+    broken = set().union(*each)
+    verb = "breach" + "es" * (not several) if all(own == broken for own in each) else "each breach some of"
+    return f"{subject} {verb} {_limits(broken, results)}."
 
 
 def _limits(measures: set[str], results: Results) -> str:
@@ -54,7 +51,7 @@ def _twins(results: Results, model: ModelResults, group: Group) -> str:
     had = "Had " + listed(
         f"their {clipped(name, 40)} been {clipped(level)}" for name, level in reference.items()
     )
-    people = f"the {counted(group.n, 'person', 'people')} in the group {group.name}"
+    people = f"the {counted(group.n, 'person', 'people')} in the group “{group.name}”"
     estimated = "an estimated " * model.entry["twin_scores_are_estimates"]
     up, down = (model.measure(group, name) for name in ("flip_up", "flip_down"))
     if not up or not down or up["value"] is None or down["value"] is None:
@@ -124,8 +121,8 @@ def _impact(results: Results, model: ModelResults) -> str:
     group, row, bar = min(ratios, key=lambda each: each[1]["value"])
     within = f" ({model.interval(row)})" * (row["low"] is not None)
     return (
-        f"The group {group.name} is accepted at {model.figure(row)}{within} times the highest rate, "
-        f"that of the group {bar.name} ({counted(bar.n, 'person', 'people')})."
+        f"The group “{group.name}” is accepted at {model.figure(row)}{within} times the highest rate, "
+        f"that of “{bar.name}” ({counted(bar.n, 'person', 'people')})."
     )
 
 
@@ -143,7 +140,7 @@ def _checks(results: Results, model: ModelResults) -> str:
     by_group = defaultdict(list)
     for check in deciding:
         by_group[results.name_of(check["group"])].append(title(check["measure"]).lower())
-    where = listed((f"{group} ({', '.join(measures)})" for group, measures in by_group.items()), 3)
+    where = listed((f"“{group}” ({', '.join(measures)})" for group, measures in by_group.items()), 3)
     if verdict == "breach":
         return f"Of {total}, {len(deciding):,} {'is a breach' if one else 'are breaches'}: {where}."
     reasons = Counter(check["reason"] for check in deciding).most_common(2)
