@@ -74,11 +74,15 @@ def print_findings(console: Console, report: Mapping[str, Any], page: str) -> No
     for name, model in report["models"].items():
         estimated = " (twin scores estimated)" * model["twin_scores_are_estimates"]
         verdict = (model["verdict"] or "") + " (no gate)" * (not model["gate"])
-        table.add_row(Text(name + estimated, "bold"), *[""] * 5, Text(verdict, _COLOURS.get(verdict, "")))
+        table.add_row(
+            Text(printable(name) + estimated, "bold"), *[""] * 5, Text(verdict, _COLOURS.get(verdict, ""))
+        )
         for row in (row for row in rows if row["model"] == name):
             cells = (Text(row[key]) for key in ("n", *_SHOWN))
             table.add_row(
-                Text(f"  {row['group']}"), *cells, Text(row["status"], _COLOURS.get(row["status"], "dim"))
+                Text(f"  {printable(row['group'])}"),
+                *cells,
+                Text(row["status"], _COLOURS.get(row["status"], "dim")),
             )
     console.print(table)
     for warning in report["warnings"]:

@@ -1,0 +1,153 @@
+"""Series of runs, made by editing copies of one stored run."""
+
+import io
+import json
+from pathlib import Path
+
+import fsspec
+import pytest
+from rich.console import Console
+
+from twinaudit import InputError
+from twinaudit.io.history import changes_since_last, read_series
+from twinaudit.report.history import show_history
+from twinaudit.report.page import render_page
+
+STORED = Path(__file__).parent / "fixtures" / "run-format-1"
+SPEC = (STORED / "spec.yaml").read_text()
+
+
+def report_of(month, gap=0.2, **record):
+    report = json.loads((STORED / "report.json").read_text())
+    report["record"] |= {
+        "date": f"2025-{month:02d}-01",
+        "created": f"2025-{month:02d}-02T06:00:00Z",
+        **record,
+    }
+    for row in report["measures"]:
+        if (row["model"], row["measure"]) == ("aware", "cdp"):
+            row |= {"value": gap, "low": gap - 0.02, "high": gap + 0.02}
+    return report
+
+
+def store(folder, report, spec=SPEC):
+    folder.mkdir(parents=True)
+    (folder / "report.json").write_text(json.dumps(report))
+    (folder / "spec.yaml").write_text(spec)
+
+
+def shown(folder, out=None):
+    console = Console(file=io.StringIO(), width=200)
+    show_history(console, str(folder), out and str(out))
+    return console.file.getvalue()
+
+
+def test_the_run_before_is_the_latest_finished_one_of_the_same_name(tmp_path):
+    store(tmp_path / "z", report_of(1))
+    store(tmp_path / "a", report_of(2))
+    store(tmp_path / "other", report_of(3) | {"name": "other"})
+    (tmp_path / "unfinished").mkdir()
+    changes = changes_since_last(str(tmp_path / "new"), report_of(4), SPEC)
+    assert changes.pop("since")["folder"] == "a"
+    same = {"aware": "same", "unaware": "same"}
+    assert changes == {"data": False, "models": same, "spec": [], "software": [], "moved": []}
+
+
+@pytest.mark.parametrize(("gap", "moves"), [(0.23, False), (0.17, False), (0.25, True), (0.15, True)])
+def test_a_measure_moves_when_its_intervals_do_not_overlap(tmp_path, gap, moves):
+    store(tmp_path / "old", report_of(1, 0.2))
+    moved = changes_since_last(str(tmp_path / "new"), report_of(2, gap), SPEC)["moved"]
+    found = [(row["model"], row["method"], row["before"]["value"], row["value"]) for row in moved]
+    assert found == [("aware", "transport", 0.2, gap)] * moves
+
+
+def test_another_periods_table_is_a_change_of_data_and_not_of_spec(tmp_path):
+    old = report_of(1)
+    store(tmp_path / "old", old, SPEC.replace("(passed from Python)", "loans/2025-01.csv"))
+    spec = SPEC.replace("(passed from Python)", "loans/2025-02.csv").replace(
+        old["record"]["data_sha256"], "ab"
+    )
+    changes = changes_since_last(str(tmp_path / "new"), report_of(2, data_sha256="ab"), spec)
+    assert (changes["data"], changes["spec"]) == (True, [])
+
+
+def test_models_and_keys_that_come_and_go_are_named(tmp_path):
+    old, new = report_of(1), report_of(2)
+    old["models"]["retired"] = old["models"].pop("unaware")
+    old["models"]["aware"]["version"] = "1"
+    store(
+        tmp_path / "old",
+        old,
+        SPEC.replace("s -> visits, sector", "s -> visits").replace("seed: 0", "seed: 1"),
+    )
+    changes = changes_since_last(str(tmp_path / "new"), new, SPEC)
+    assert changes["models"] == {"aware": "changed", "unaware": "added", "retired": "removed"}
+    assert changes["spec"] == ["graph", "seed"]
+    assert "model aware, model unaware added, model retired removed" in render_page(
+        new | {"changes": changes}
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"\xff\xfe",
+        b"[1]",
+        b"[" * 10_000,
+        json.dumps(report_of(5) | {"schema_version": 2}).encode(),
+        json.dumps(report_of(5) | {"measures": None}).encode(),
+        json.dumps(report_of(5, gap=float("nan"))).encode(),
+        json.dumps(report_of(5, created="2025-05-02T06:00:00")).encode(),
+    ],
+    ids=range(8),
+)
+def test_a_damaged_run_is_passed_over_and_named(tmp_path, content):
+    store(tmp_path / "good", report_of(1))
+    store(tmp_path / "bad", {})
+    (tmp_path / "bad" / "report.json").write_bytes(content)
+    assert changes_since_last(str(tmp_path / "new"), report_of(6), SPEC)["since"]["folder"] == "good"
+    assert "Left out bad" in shown(tmp_path)
+
+
+@pytest.mark.parametrize("spec", ["", "{", "- 1", "data: 1"])
+def test_a_damaged_spec_is_unknown_and_not_the_same(tmp_path, spec):
+    store(tmp_path / "old", report_of(1), spec)
+    assert changes_since_last(str(tmp_path / "new"), report_of(2), SPEC)["spec"] is None
+
+
+def test_history_goes_by_the_audited_date_and_marks_what_moved(tmp_path):
+    store(tmp_path / "loans" / "late", report_of(1, 0.1, created="2025-09-09T00:00:00Z"))
+    store(tmp_path / "loans" / "b", report_of(2, 0.11))
+    store(tmp_path / "loans" / "a", report_of(3, 0.3, data_sha256="ab"))
+    store(tmp_path / "cards" / "x", report_of(1) | {"name": "<script>\x1b[2J"})
+    series, _ = read_series(str(tmp_path))
+    assert [run.label for run in series["format-1"]] == ["late", "b", "a"]
+    text, page = shown(tmp_path), (tmp_path / "history.html").read_text()
+    assert "* +0.300 (0.280 to 0.320)" in text
+    assert text.count("* +") == 1
+    assert "\x1b" not in text
+    assert "<script>" not in page
+    assert page.count('<circle class="direct"') == 1
+    assert page.count("<svg") == 12  # two audits, two models, three measures
+
+
+def test_history_reads_a_url_and_writes_where_it_is_told(tmp_path):
+    memory = fsspec.filesystem("memory")
+    memory.pipe({f"/series/{month}/report.json": json.dumps(report_of(month)).encode() for month in (1, 2)})
+    assert "format-1: 2 runs" in shown("memory://series", tmp_path / "plots.html")
+    assert "2025-02-01" in (tmp_path / "plots.html").read_text()
+    assert memory.ls("/series", detail=False) == ["/series/1", "/series/2"]
+    memory.rm("/series", recursive=True)
+
+
+def test_history_refuses_what_is_no_series_and_never_overwrites_a_run(tmp_path):
+    with pytest.raises(InputError, match="holds no finished run"):
+        shown(tmp_path / "missing")
+    store(tmp_path / "one", report_of(1))
+    with pytest.raises(InputError, match="is one run"):
+        shown(tmp_path / "one")
+    with pytest.raises(InputError, match="never overwritten"):
+        shown(tmp_path, tmp_path / "one" / "report.html")
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        shown(tmp_path, tmp_path / "one" / "report.json")
