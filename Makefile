@@ -7,7 +7,7 @@ audit: install
 	$(BIN)/twinaudit run compas
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 check: install
 	$(BIN)/ruff check .

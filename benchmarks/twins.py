@@ -99,9 +99,8 @@ def speed(arguments):
     for rows, peer in ((5000, dowhy), (20_000, pot)):
         for method in (ours, peer):
             twins, seconds = timed(method, table.head(rows), graph)
-            print(
-                f"{rows:,} rows, {method.__name__}: {seconds:.1f} CPU s, error {error(table.head(rows), truth, twins):.3f}"
-            )
+            miss = error(table.head(rows), truth, twins)
+            print(f"{rows:,} rows, {method.__name__}: {seconds:.1f} CPU s, error {miss:.3f}")
     model, moved = CausalModel.fit(table.head(5000), graph, "s", device="cpu"), table[table.s == "a"]
     seconds = np.median([timed(model.twins, moved, TO_B)[1] for _ in range(5)])
     print(f"{len(moved) / seconds:,.0f} rows a second, all of them moved")

@@ -5,6 +5,7 @@ notes:
   - The outcome records a new arrest within two years, so it reflects policing as well as offending.
   - The model "decile_score" is the real tool's logged score, where 5 and above means higher risk. The other two are fitted here as examples.
   - The Asian and Native American groups have fewer than 50 people each, so little can be said about them.
+  - A limit on cdp is in each model's own units, so for "decile_score" it is in deciles, and very strict.
   - The limits are examples, and not legal thresholds.
 data:
   path: compas.csv

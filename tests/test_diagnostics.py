@@ -25,9 +25,27 @@ WORLD = {
 RIGHT = tuple(edges(WORLD))
 
 
+def with_a_shift_between_inner_levels():
+    """The groups differ only between two middle levels, which barely moves their mean rank."""
+    rng, table = np.random.default_rng(1), simulate(WORLD, 1000)[0]
+    chances = np.where(
+        (table.s == "a").to_numpy()[:, None], [0.2, 0.3, 0.2, 0.1, 0.2], [0.2, 0.1, 0.4, 0.1, 0.2]
+    )
+    level = (rng.random((len(table), 1)) > chances.cumsum(1)).sum(1)
+    level[:5] = range(5)
+    return table.assign(home=np.array(list("pqrst"))[level])
+
+
+TABLES = {
+    "own": simulate(WORLD, 3000)[0],
+    "discrete": simulate(WORLDS["discrete"], 3000)[0],
+    "levels": with_a_shift_between_inner_levels(),
+}
+
+
 @cache
 def held_out(graph_edges, world="own"):
-    table, _ = simulate(WORLD if world == "own" else WORLDS[world], 3000)
+    table = TABLES[world]
     graph = Graph.parse(graph_edges, also=["s"])
     people = People.read(table, infer_columns(table, graph.columns, ["s"], {}))
     caused = {name: parents for name, parents in graph.parents.items() if name != "s"}
@@ -92,6 +110,10 @@ def test_a_missing_edge_is_named_and_its_twins_stand_out():
     held, graph = held_out(tuple(edge for edge in RIGHT if edge != "s -> x2"))
     assert missing_edges(held, graph)[0] == ("s", "x2")
     assert detectability(held)["fires"]
+
+
+def test_a_missing_edge_into_an_unordered_column_is_named_whatever_the_order_of_its_levels():
+    assert missing_edges(*held_out(("age -> home",), "levels")) == [("s", "home")]
 
 
 def test_people_with_no_counterpart_are_those_beyond_the_reference_groups_range():

@@ -92,10 +92,12 @@ def test_unchanged_parents_give_the_observed_value_exactly(kind):
 @pytest.mark.parametrize("kind", [*RANKED, "job"])
 def test_drawn_noise_is_standard_normal_whatever_the_parents(kind):
     mechanism, values = fitted(kind), people().values
-    rank = mechanism.rank(values[mechanism.column.name], values, Luck(people().keys, 0, 2)).numpy()
-    assert stats.kstest(rank, "norm").statistic < 0.04
-    for parent in mechanism.parents:
-        assert abs(stats.pearsonr(rank, values[parent.name]).statistic) < 0.06
+    for rank in (
+        mechanism.to_ranks(values[mechanism.column.name], values, Luck(people().keys, 0, 2)).numpy().T
+    ):
+        assert stats.kstest(rank, "norm").statistic < 0.04
+        for parent in mechanism.parents:
+            assert abs(stats.pearsonr(rank, values[parent.name]).statistic) < 0.06
 
 
 @pytest.mark.parametrize("kind", [*RANKED, "additive", "quantile"])

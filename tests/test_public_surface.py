@@ -33,7 +33,7 @@ def arguments(label, function):
 def python_names():
     for thing in [*(getattr(twinaudit, name) for name in twinaudit.__all__), Report]:
         yield f"python {thing.__name__}"
-        # These are made for the user, by `fit`, `load`, `audit` or the library, so their constructors are ours.
+        # These are made for the user, by `fit`, `load` or `audit`, so their constructors are ours.
         if thing.__name__ not in ("CausalModel", "MetricNet", "Report", "InputError"):
             yield from arguments(f"python {thing.__name__}", thing)
         for name in (name for name in vars(thing) if not name.startswith("_")):

@@ -26,6 +26,8 @@ DEPENDENCE_LIMIT = 0.15  # multiple correlation with the parents
 EDGE_LIMIT = 0.05  # partial correlation with a column that is not a parent
 AUC_LIMIT = 0.08  # what the moved columns add to a classifier's AUC
 
+_LEVELS = 6
+
 Finding = dict[str, Any]
 
 
@@ -41,10 +43,16 @@ class HeldOut:
     people: People
 
     def ranks(self) -> dict[str, Tensor]:
+        """Each column's, as rows by ranks. Of an unordered column, only the common levels have power."""
+
         def rank(half: Causes, part: People) -> Values:
             values, luck = part.values, half.luck(part, 0)
-            return {name: fit.rank(values[name], values, luck) for name, fit in half.fitted.items()}
+            return {
+                name: fit.to_ranks(values[name], values, luck)[:, kept[name]]
+                for name, fit in half.fitted.items()
+            }
 
+        kept = {name: _common_levels(self.people, name) for name in self.halves[0].fitted}
         return self._by_fold(rank)
 
     def twins(self, do: Setting) -> dict[str, Tensor]:
@@ -55,7 +63,7 @@ class HeldOut:
         joined: dict[str, Tensor] = {}
         for index, half in enumerate(self.halves):
             for name, part in compute(half, self.people.take(fold == index)).items():
-                joined.setdefault(name, torch.zeros_like(self.people.weights))[fold == index] = part
+                joined.setdefault(name, part.new_zeros(len(fold), *part.shape[1:]))[fold == index] = part
         return joined
 
 
@@ -73,18 +81,18 @@ def _span(basis: Tensor, apart_from: Tensor | None = None) -> Tensor:
     return kept
 
 
-def _dependence(rank: Tensor, span: Tensor) -> tuple[float, float, float]:
-    """How much of the noise's level or spread `span` explains: plainly, beyond chance, and the p-value."""
-    level = rank.clamp(-3, 3)
-    moments = torch.stack([level, (level - level.mean()).abs()], dim=1)
+def _dependence(ranks: Tensor, span: Tensor) -> tuple[float, float, float]:
+    """The most that `span` explains of a rank's level or spread: plainly, beyond chance, and its p."""
+    levels = ranks.clamp(-3, 3)
+    moments = torch.cat([levels, (levels - levels.mean(0)).abs()], dim=1)
     moments = (moments - moments.mean(0)) / moments.std(0).clamp(min=1e-9)
-    statistic, freedom = float((span.T @ moments).square().sum(0).max().nan_to_num()), span.shape[1]
+    statistic = float((span.T @ moments).square().sum(0).max().nan_to_num())
+    freedom, tests = span.shape[1], moments.shape[1]
     if not freedom:
         return 0.0, 0.0, 1.0
-    plain, beyond = (
-        math.sqrt(max(statistic - chance, 0) / len(rank)) for chance in (freedom, chdtri(freedom, 5e-4))
-    )
-    return plain, beyond, min(2 * float(chdtrc(freedom, statistic)), 1.0)
+    chances = (freedom, chdtri(freedom, 1e-3 / tests))
+    plain, beyond = (math.sqrt(max(statistic - chance, 0) / len(ranks)) for chance in chances)
+    return plain, beyond, min(tests * float(chdtrc(freedom, statistic)), 1.0)
 
 
 def noise_checks(causes: Causes, people: People, ranks: Mapping[str, Tensor]) -> list[Finding]:
@@ -94,7 +102,7 @@ def noise_checks(causes: Causes, people: People, ranks: Mapping[str, Tensor]) ->
     for name, mechanism in causes.mechanisms.items():
         if mechanism is not causes.fitted[name] or getattr(mechanism, "constant", False):
             continue
-        reached = torch.special.ndtr(ranks[name].sort().values)
+        reached = torch.special.ndtr(ranks[name].T.sort().values)
         shape = float((reached - (torch.arange(rows, device=reached.device) + 0.5) / rows).abs().max())
         dependence, beyond, _ = _dependence(ranks[name], _span(_basis(mechanism.parents, people), constant))
         fires = shape - 1.95 / math.sqrt(rows) > SHAPE_LIMIT or beyond > DEPENDENCE_LIMIT
@@ -115,16 +123,10 @@ def contradicted_edges(
             continue
         parents = graph.parents[effect]
         given = _span(_basis([people.columns[name] for name in parents], people))
-        targets = [ranks[effect], *_level_surprises(people, effect, parents)]
         for cause in graph.columns[:place]:
             if cause not in parents:
-                span = _span(bases[cause], given)
-                size, _, p_value = min(
-                    (_dependence(target, span) for target in targets), key=lambda found: found[2]
-                )
-                tests.append(
-                    {"cause": cause, "effect": effect, "size": size, "p_value": p_value * len(targets)}
-                )
+                size, _, p_value = _dependence(ranks[effect], _span(bases[cause], given))
+                tests.append({"cause": cause, "effect": effect, "size": size, "p_value": p_value})
     tests.sort(key=lambda test: test["p_value"])
     adjusted = np.maximum.accumulate(
         [test["p_value"] * (len(tests) - place) for place, test in enumerate(tests)]
@@ -133,13 +135,10 @@ def contradicted_edges(
     return sorted((test for test in found if test["size"] > EDGE_LIMIT), key=lambda test: -test["size"])
 
 
-def _level_surprises(people: People, name: str, parents: Sequence[str]) -> list[Tensor]:
-    """One rank cannot show every shift among unordered levels, so a root's common levels are tested too."""
-    column = people.columns[name]
-    if parents or not isinstance(column, Unordered):
-        return []
-    flags = (people.values[name] == level for level in range(column.size))
-    return [flag.double() for flag in flags if flag.double().mean() > 0.05]
+def _common_levels(people: People, name: str) -> list[int]:
+    if not isinstance(people.columns[name], Unordered):
+        return [0]
+    return torch.bincount(people.values[name].long()).argsort(descending=True, stable=True)[:_LEVELS].tolist()
 
 
 def twin_detectability(

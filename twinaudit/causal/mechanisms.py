@@ -57,9 +57,9 @@ class Mechanism(ABC):
         """Like `from_noise`, but an ordered value is a real number in its cell, one to one with noise."""
         return self.from_noise(noise, parents)
 
-    def rank(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
-        """One number per row that is standard normal, whatever the parents, if the mechanism is right."""
-        return self.to_noise(value, parents, luck)[:, 0]
+    def to_ranks(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        """Rows by ranks. Each is standard normal, whatever the parents, if the mechanism is right."""
+        return self.to_noise(value, parents, luck)[:, :1]
 
     def transport(self, observed: Values, changed: Values, luck: Luck) -> Tensor:
         """The column under `changed` parents. Whoever's parents are as observed keeps their value."""
@@ -173,13 +173,13 @@ class Choice(Mechanism):
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         return (noise / self._chances(noise, parents)).argmin(1).double()
 
-    def rank(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
-        chances, chosen = self._chances(value, parents), value.long()[:, None]
-        share = (
-            chances.cumsum(1).gather(1, chosen) - chances.gather(1, chosen) * luck(self.column.name)[:, None]
-        )
-        rank: Tensor = torch.special.ndtri(share[:, 0].clamp(1e-12, 1 - 1e-12))
-        return rank
+    def to_ranks(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+        """Each level against the rest, since no one order of the levels would show every shift among them."""
+        chances, share = self._chances(value, parents), luck(self.column.name)[:, None]
+        chosen = value[:, None] == torch.arange(self.column.size, device=value.device)
+        below = torch.where(chosen, 1 - chances * share, (1 - chances) * share)
+        ranks: Tensor = torch.special.ndtri(below.clamp(1e-12, 1 - 1e-12))
+        return ranks
 
     def _chances(self, like: Tensor, parents: Values) -> Tensor:
         def chances(features: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def read_person(folder: str, report: Mapping[str, Any], typed: str) -> Person:
     person, to = People.read(own, causes.columns), causes.setting(report["reference"])
     luck, steps = causes.luck(person, None), steps_of(causes, list(to))
     ranks = {
-        name: float(torch.special.ndtr(mechanism.rank(person.values[name], person.values, luck)))
+        name: float(torch.special.ndtr(mechanism.to_ranks(person.values[name], person.values, luck)))
         for name, mechanism in causes.fitted.items()
         if mechanism.ranked and not person.values[name].isnan()
     }
