@@ -1,0 +1,388 @@
+"""The page, `explain` and the changes of one awkward audit, and of a rerun beside it."""
+
+import io
+import json
+import re
+import shutil
+from copy import deepcopy
+from html import unescape
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+from scipy.special import expit, ndtr
+
+from tests.inline import audit_inline
+from twinaudit import InputError
+from twinaudit.io.person import read_person
+from twinaudit.report import plots, wording
+from twinaudit.report.drawing import Axis
+from twinaudit.report.explanation import explain_person
+from twinaudit.report.page import render_page
+
+SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
+LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
+SECTIONS = [
+    *("summary", "limits", "graph", "densities", "split", "balls", "methods"),
+    *("diagnostics", "assumptions", "measures", "record"),
+]
+
+
+def chance(rows):
+    return expit(rows[MATHS] + 0.3 * (rows.s == "b") - 0.5)
+
+
+def price(rows):
+    return 1000 - 30 * rows[MATHS] - 20 * (rows.s == "b")
+
+
+SCORERS = {
+    MARKUP: chance,
+    "price": price,
+    "upside down": lambda rows: 1 - chance(rows),
+    "by title": lambda rows: 0.4 + 0.2 * (rows.title == "Mr"),
+}
+SPEC = {
+    "version": 1,
+    "name": "awkward <b>audit",
+    "notes": ["A note with <i>tags</i>."],
+    "data": {"id": "who"},
+    "sensitive": {"s": "b"},
+    "outcome": {"column": "y", "favourable": 1},
+    "graph": [f"s -> {MATHS}"],
+    "models": {"price": {"higher_is_better": False, "gate": False}, "logged": {"column": "logged"}},
+    "methods": ["transport", "naive", "ot"],
+    "limits": {"cdp": 0.05, "impact_ratio": 0.8, "unfair_share": 0.5},
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    """The reference group's column is 1 higher, and `noise` is each person's true noise."""
+    rng = np.random.default_rng(0)
+    s = rng.choice([SCRIPT, "b"], 900).astype(object)
+    s[:4], s[4:7] = "tiny", None
+    table = pd.DataFrame({"who": [f"{k:04d}" for k in range(900)], "s": s, "noise": rng.standard_normal(900)})
+    table[MATHS] = (table.s == "b") + table.noise
+    table["y"] = (rng.random(900) < chance(table)).astype(int)
+    table["title"] = np.where(table.s == "b", "Mr", "Ms")
+    table["logged"] = table[MATHS] + rng.normal(0, 0.3, 900)
+    return table
+
+
+@pytest.fixture(scope="module")
+def run(table, tmp_path_factory):
+    return audit_inline(SPEC, tmp_path_factory.mktemp("runs") / "first", data=table, models=SCORERS)
+
+
+@pytest.fixture(scope="module")
+def html(run):
+    return (run.folder / "report.html").read_text()
+
+
+def text_of(html, section=None):
+    if section:
+        html = html.split(f'<section id="{section}">')[1].split("</section>")[0]
+    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", html, flags=re.S)).split())
+
+
+def explained(folder, typed):
+    console = Console(file=io.StringIO(), width=200)
+    explain_person(console, str(folder), typed)
+    return console.file.getvalue()
+
+
+def test_the_page_follows_from_report_json_alone(run, html):
+    assert render_page(run.report) == html
+    assert re.findall(r'<section id="(\w+)"', html) == SECTIONS
+
+
+def test_page_one_states_the_finding_with_the_reports_own_numbers(run, html, table):
+    up, gap = (run.measure(MARKUP, LOW, name) for name in ("flip_up", "cdp"))
+    low, high = (f"{100 * up[end]:.0f}" for end in ("low", "high"))
+    summary, people = text_of(html, "summary"), (table.s == SCRIPT).sum()
+    assert (
+        f"Had their s been b, {up['value']:.0%} ({low} to {high}) of the {people} people in the group "
+        f"“{SCRIPT}” would have been accepted instead of refused. They would have scored {gap['value']:.3f} "
+        f"({gap['low']:.3f} to {gap['high']:.3f}) higher on average, which is better."
+    ) in summary
+    assert "fewer than 30 people: tiny (4)" in summary
+    assert "897 people audited of 900 rows read; 3 set aside" in summary
+
+
+def test_a_lower_price_is_said_to_be_lower_and_better(html):
+    said = re.search(
+        r"would have scored (\d+) \(\d+ to \d+\) lower on average, which is better", text_of(html)
+    )
+    assert float(said[1]) == pytest.approx(50, abs=6)
+
+
+def test_the_group_that_sets_the_bar_is_named_and_is_never_a_small_one(run, html, table):
+    rates = (chance(table) < 0.5).groupby(table.s).mean()
+    bars = {row["model"]: row for row in run.report["highest_rates"]}
+    assert bars["upside down"]["group"] == LOW
+    assert bars["upside down"]["selection_rate"] == pytest.approx(rates[SCRIPT])
+    assert bars[MARKUP]["group"] == {"s": "b"}
+    assert "price" not in bars
+    assert "times the highest rate, that of “s = b”" in text_of(html, "summary")
+
+
+def test_only_the_reversed_model_is_warned_of(run, html):
+    (warning,) = run.report["warnings"]
+    assert '"upside down" ranks people worse than chance' in warning
+    assert warning in text_of(html, "summary")
+
+
+@pytest.mark.parametrize(
+    ("section", "words"),
+    [
+        ("summary", "logged score: twins' scores are estimates"),
+        ("summary", "also uses title, tied to the sensitive attribute but outside the graph"),
+        ("limits", "Bonferroni"),
+        ("split", f"The order is: s, then {MATHS}."),
+        ("balls", "lower bound . It ran on all 897 people"),
+        ("diagnostics", f"{MATHS} continuous (inferred)"),
+        ("diagnostics", "proxy no limit on twins can pass"),
+        ("assumptions", "an assumption that no data can check"),
+        ("assumptions", "A note with <i>tags</i>."),
+    ],
+)
+def test_the_page_says_what_its_figures_rest_on(html, section, words):
+    assert words in text_of(html, section)
+
+
+def test_checks_show_their_reasons_and_the_record_its_hashes(run, html):
+    report = run.report
+    reasons = {check["reason"] for check in report["checks"] if check["group"] != TINY}
+    assert len(reasons) > 2
+    assert [reason for reason in reasons if reason not in text_of(html, "limits")] == []
+    hashes = [report["record"]["data_sha256"], report["record"]["spec_sha256"]]
+    hashes += [model["sha256"] for model in report["models"].values()]
+    assert [
+        each for each in [*hashes, *report["rows"]["set_aside"]] if each not in text_of(html, "record")
+    ] == []
+
+
+def test_a_sample_is_stated(run):
+    report = deepcopy(run.report)
+    for row in [*report["balls"], *(m for m in report["measures"] if m["method"] == "ot")]:
+        row["n"] = 123
+    page = render_page(report)
+    assert "a sample of 123 people" in text_of(page, "balls")
+    assert "sample of 123" in text_of(page, "methods")
+
+
+def test_the_page_has_no_figure_of_a_small_group_and_never_says_compliant(html):
+    assert text_of(html).count("tiny") == 1
+    assert "complian" not in html.lower()
+
+
+def crowded(report, groups=200, columns=40):
+    """The same audit with many long-named groups and a dense graph."""
+    report = deepcopy(report)
+    names = [f"{'column' * 30}{k}" for k in range(columns)]
+    for place, name in enumerate(names):
+        report["columns"].append({**report["columns"][-1], "name": name, "parents": ["s", *names[:place]]})
+    for split in report["splits"]:
+        split["columns"] = dict.fromkeys(names, (split["cdp"] - split["direct"]) / columns)
+        split["order"] = names
+    parts = ("groups", "measures", "checks", "splits", "densities", "balls", "robustness")
+    for rows in [*(report[part] for part in parts), report["diagnostics"]["overlap"]]:
+        for like in (LOW, TINY):
+            own = [row for row in rows if row["group"] == like]
+            levels = (f"{like['s']}{'W' * 200}{k}" for k in range(groups // 2))
+            rows += [{**row, "group": {"s": level}} for level in levels for row in own]
+    return report
+
+
+def undefined(report):
+    report = deepcopy(report)
+    for row in [*report["measures"], *report["checks"]]:
+        row |= dict.fromkeys(("value", "low", "high"))
+    for split in report["splits"]:
+        split |= {"gap": None, "not_caused": None}
+    for shares in report["densities"]:
+        del shares["reference"]
+        shares["high"] = shares["low"]
+    return report | {"highest_rates": [], "metric_net": None}
+
+
+def without_intervals(report):
+    report = deepcopy(report)
+    for row in [*report["measures"], *report["checks"]]:
+        row |= dict.fromkeys(("low", "high"))
+    return report
+
+
+def nobody_assessed(report):
+    return report | {
+        "groups": [{**group, "assessed": False} for group in report["groups"]],
+        "highest_rates": [],
+    }
+
+
+@pytest.mark.parametrize("variant", [crowded, undefined, without_intervals, nobody_assessed])
+def test_the_page_stays_whole_and_small(run, variant):
+    page = render_page(variant(run.report))
+    assert re.findall(r'<section id="(\w+)"', page) == SECTIONS
+    assert not re.search(r"\b(nan|inf)\b|>None<| None[ ,.]\B", page)
+    assert len(page) < 1_000_000
+
+
+def test_an_undefined_value_is_never_shown_as_a_number(run):
+    table = render_page(undefined(run.report)).split('<section id="measures">')[1].split("</section>")[0]
+    assert set(re.findall(r"<td><b>(.*?)</b>", table)) == {"undefined"}
+
+
+@pytest.mark.parametrize("variant", [dict, crowded])
+def test_a_waterfalls_steps_add_up_to_its_totals(run, variant):
+    for split in variant(run.report)["splits"][:10]:
+        steps = plots.waterfall_steps(split)
+        totals = [place for place, step in enumerate(steps) if step[2] == "total"]
+        reached = [sum(size for _, size, style in steps[:place] if style != "total") for place in totals]
+        assert reached == pytest.approx([split["cdp"], split["gap"]], abs=1e-9)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.floats(-1e11, 1e11), min_size=1, max_size=4))
+def test_ticks_stand_where_their_labels_say(values):
+    axis = Axis.around(values, 0, 100)
+    assert all(-1e-3 <= axis(value) <= 100.001 for value in values)
+    assert axis.ticks()
+    for place, label in axis.ticks():
+        assert axis(float(label.replace("−", "-").replace(",", ""))) == pytest.approx(place, abs=0.01)
+
+
+def test_rounding_never_hides_that_somebody_is_affected():
+    shares = [wording.percent(share, 0) for share in (0, 0.001, 0.316, 0.999, 1)]
+    assert shares == ["0%", "<1%", "32%", ">99%", "100%"]
+
+
+def test_an_audit_with_no_outcome_limits_or_metric_has_a_page(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: rng.choice(["yes", "no"], 300) for name in ("s", "t")})
+    table["job"] = rng.choice(["farm", "shop", "office"], 300)
+    spec = {"version": 1, "name": "bare", "sensitive": {"s": "no", "t": "no"}, "graph": ["s, t -> job"]}
+    scorers = {"pay": lambda rows: 500.0 + 100 * (rows.job == "shop") - 50 * (rows.t == "yes")}
+    run = audit_inline(spec, tmp_path / "run", data=table, models=scorers)
+    page = text_of((run.folder / "report.html").read_text())
+    assert run.report["metric_net"] is None
+    for words in (
+        "No verdict",
+        "sets no limits",
+        "no decisions to compare",
+        "s = yes, t = yes",
+        "no error rates",
+    ):
+        assert words in page
+    row = table.index[table.t == "yes"][0]
+    (direct, _) = read_person(str(run.folder), run.report, str(row)).models["pay"].steps
+    assert direct == (["s", "t"], 50)
+    with pytest.raises(InputError, match="give a row number from 0 to 299"):
+        explained(run.folder, "300")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.mark.parametrize("variant", [dict, crowded])
+def test_in_a_browser_names_are_text_and_nothing_is_fetched_or_cut_off(run, browser, tmp_path, variant):
+    file, events = tmp_path / "report.html", []
+    file.write_text(render_page(variant(run.report)))
+    page = browser.new_page(viewport={"width": 1000, "height": 800}, offline=True)
+    page.on("request", lambda request: events.append(request.url))
+    page.on("console", lambda message: events.append(message.text))
+    page.goto(file.as_uri())
+    assert events == [file.as_uri()]
+    assert page.locator("script, h1 b, #notes i").count() == 0
+    assert page.locator("h1").inner_text() == SPEC["name"]
+    assert SCRIPT in page.locator("#summary").inner_text()
+    assert {MATHS, MARKUP} <= set(page.locator("#graph svg text").all_text_contents())
+    spilling = """[...document.querySelectorAll('html, .scroll, p, li')]
+        .filter(each => each.scrollWidth > each.clientWidth + 1).length"""
+    assert page.evaluate(spilling) == 0
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins
+    assert page.evaluate(spilling) == 0
+    page.close()
+
+
+def test_explain_gives_the_true_rank_twin_and_steps(run, table):
+    for _, true in table[(table.s == SCRIPT) & (table.noise.abs() < 1.5)].head(5).iterrows():
+        person = read_person(str(run.folder), run.report, true.who)
+        assert person.values == {"s": SCRIPT, MATHS: true[MATHS]}
+        assert person.twin == {"s": "b", MATHS: pytest.approx(true[MATHS] + 1, abs=0.2)}
+        assert person.ranks[MATHS] == pytest.approx(ndtr(true.noise), abs=0.05)
+        moved = person.twin[MATHS] - true[MATHS]
+        assert person.models["price"].steps == [(["s"], -20), ([MATHS], pytest.approx(-30 * moved, rel=1e-5))]
+        twin_chance = chance(pd.DataFrame([person.twin]))[0]
+        assert person.models[MARKUP].twin_score == pytest.approx(twin_chance, abs=1e-6)
+        assert person.models[MARKUP].twin_accepted == (twin_chance >= 0.5)
+
+
+def test_explain_prints_names_as_text_and_labels_estimates(run, table):
+    shown = explained(run.folder, table.who[table.s == SCRIPT].iloc[0])
+    for words in (SCRIPT, MARKUP, "twin (estimated)", "lower is better", "is not an extrapolation"):
+        assert words in shown
+    assert "is their own twin" in explained(run.folder, table.who[table.s == "b"].iloc[0])
+
+
+def test_explain_reads_a_url_with_several_parts_and_flags_an_extrapolation(run, table):
+    memory, who = fsspec.filesystem("memory"), table.who[table.s == SCRIPT].iloc[-1]
+    memory.put(str(run.folder), "/explained", recursive=True)
+    for name in ("steps", "twins"):
+        rows = pd.read_parquet(run.folder / name).assign(_extrapolated=True)
+        for part, start in enumerate((0, 450)):
+            memory.pipe(f"/explained/{name}/part-{part:05d}.parquet", rows[start : start + 450].to_parquet())
+    remote, local = explained("memory://explained", who), explained(run.folder, who)
+    assert "is an extrapolation" in remote
+    assert remote.split("This twin")[0] == local.split("This twin")[0]
+    memory.rm("/explained/steps/part-00001.parquet")
+    with pytest.raises(InputError, match="damaged or incomplete"):
+        explained("memory://explained", who)
+    memory.rm("/explained", recursive=True)
+
+
+@pytest.mark.parametrize("typed", ["0005", "10", "nobody", ""])
+def test_explain_refuses_an_id_that_was_not_audited(run, typed):
+    with pytest.raises(InputError, match=r"No audited person has the who .* set aside \(.*: 3\)"):
+        explained(run.folder, typed)
+
+
+def test_explain_knows_a_row_that_was_set_aside(run):
+    report = run.report | {"settings": run.report["settings"] | {"id": None}}
+    assert read_person(str(run.folder), report, "7").row == 7
+    with pytest.raises(InputError, match="Row 5 was set aside"):
+        read_person(str(run.folder), report, "5")
+
+
+def test_a_rerun_says_what_changed_whatever_lies_beside_it(run, table):
+    for name, content in {
+        "cut": "{",
+        "foreign": json.dumps({"schema_version": 1, "name": SPEC["name"]}),
+    }.items():
+        (run.folder.parent / name).mkdir()
+        (run.folder.parent / name / "report.json").write_text(content)
+    spec = SPEC | {"limits": SPEC["limits"] | {"cdp": 0.5}}
+    scorers = SCORERS | {"price": lambda rows: price(rows) + 100 * (rows.s != "b")}
+    again = audit_inline(spec, run.folder.parent / "again", data=table, models=scorers)
+    changes = again.report["changes"]
+    assert run.report["changes"] is None
+    assert (changes["since"]["folder"], changes["data"], changes["spec"]) == ("first", False, ["limits.cdp"])
+    assert [name for name, state in changes["models"].items() if state == "changed"] == ["price"]
+    assert {row["model"] for row in changes["moved"]} == {"price"}
+    (gap,) = (row for row in changes["moved"] if row["measure"] == "cdp")
+    assert gap["value"] - gap["before"]["value"] == pytest.approx(100)
+    section = text_of((again.folder / "report.html").read_text(), "changes")
+    assert "changed: limits.cdp" in section
+    assert f"price {SCRIPT} Twin gap +{gap['before']['value']:.0f}" in section
