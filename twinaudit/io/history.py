@@ -138,7 +138,9 @@ def changes_since_last(folder: str, report: Mapping[str, Any], spec: str) -> dic
     siblings = (_opened(inner) for inner in _run_folders(storage.parent(folder), depth=1) if inner != folder)
     same_name = (run for run in siblings if run and run.summary.name == report["name"])
     before = max(same_name, key=lambda run: run.summary.record.created, default=None)
-    return before and changes_between(before, PastRun(folder, Summary.model_validate(report), spec.encode()))
+    if before is None:
+        return None
+    return changes_between(before, PastRun(folder, Summary.model_validate(report), spec.encode()))
 
 
 def changes_between(before: PastRun, now: PastRun) -> dict[str, Any]:

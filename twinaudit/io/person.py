@@ -57,7 +57,7 @@ def read_person(folder: str, report: Mapping[str, Any], typed: str) -> Person:
         for name, mechanism in causes.fitted.items()
         if mechanism.ranked and not person.values[name].isnan()
     }
-    stored = {name: own[name].iloc[0] for name in own}
+    stored = {str(name): own[name].iloc[0] for name in own}
     return Person(
         row=int(stored["_row"]),
         values={name: stored[name] for name in causes.columns},
