@@ -9,9 +9,9 @@ from prefect.runtime import flow_run
 
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
-from twinaudit.flows.request import Request, handed
+from twinaudit.flows.request import Progress, Request, handed
 from twinaudit.flows.schedule import lasting_out, scheduled_day
-from twinaudit.flows.stages import Stages, shared
+from twinaudit.flows.stages import Stages, WithoutCluster, shared
 from twinaudit.flows.watch import announce, progress_artifact
 from twinaudit.io import run_folder, storage
 from twinaudit.io.prepare import check_used
@@ -52,16 +52,11 @@ def audit_flow(
             client.update_flow_run(flow_run.id, name=_run_name(request.job.spec.name))
     job = request.job
     try:
-        with disk_errors(job.folder), task_runner(workers, scheduler) as runner:
-            must_see = {
-                f"the folder {storage.parent(job.folder)}": job.marker,
-                "the data": job.spec.data.path,
-            }
-            job.device = check_workers(runner.client, must_see, job.device)
-            get_run_logger().info("Computing on %s.", job.device)
-            stages = Stages(runner, job, progress_artifact(progress))
-            run_stages(stages, job, shared(runner, request.parcels))
-            get_run_logger().info("Ran %d tasks and reused the output of %d.", stages.done, stages.reused)
+        with disk_errors(job.folder):
+            if scheduler is None and job.is_measured:  # starting a cluster would be most of the work
+                run_stages(WithoutCluster(job, progress_artifact(progress)), job, request.parcels)
+            else:
+                _run_on_cluster(request, workers, scheduler, progress)
     except InputError as error:
         raise redacted(error, job) from None
     finally:
@@ -69,7 +64,20 @@ def audit_flow(
     return announce(job.folder)
 
 
-def run_stages(stages: Stages, job: Job, parcels: Parcels) -> None:
+def _run_on_cluster(
+    request: Request, workers: int | None, scheduler: str | None, progress: Progress | None
+) -> None:
+    job = request.job
+    with task_runner(workers, scheduler) as runner:
+        must_see = {f"the folder {storage.parent(job.folder)}": job.marker, "the data": job.spec.data.path}
+        job.device = check_workers(runner.client, must_see, job.device)
+        get_run_logger().info("Computing on %s.", job.device)
+        stages = Stages(runner, job, progress_artifact(progress))
+        run_stages(stages, job, shared(runner, request.parcels))
+        get_run_logger().info("Ran %d tasks and reused the output of %d.", stages.done, stages.reused)
+
+
+def run_stages(stages: Stages | WithoutCluster, job: Job, parcels: Parcels) -> None:
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()
     check_used(job.spec, job.prepared)
@@ -81,7 +89,7 @@ def run_stages(stages: Stages, job: Job, parcels: Parcels) -> None:
         run_folder.check_free(job.folder)  # another run got there first
 
 
-def _submit_findings(stages: Stages, job: Job, parcels: Parcels) -> None:
+def _submit_findings(stages: Stages | WithoutCluster, job: Job, parcels: Parcels) -> None:
     submit = stages.submit
     scorers = [
         submit(scoring.ready_scorer, job.scorer(name), model=name, parcels=parcels)

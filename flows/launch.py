@@ -2,8 +2,9 @@
 
 import datetime
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import pandas as pd
 
 from twinaudit.errors import InputError
 from twinaudit.flows.request import Location, Request, handing
-from twinaudit.flows.session import session
+from twinaudit.flows.session import check_cluster_choice, prefect_api, session, terminable
 from twinaudit.io import storage
 from twinaudit.io.run_folder import Report
 
@@ -57,11 +58,19 @@ def run_requests(
 ) -> list[Report | Exception]:
     """Side by side on one cluster. One audit's failure is its result, and does not stop the others."""
     try:
-        with session(workers, scheduler) as address:
+        needs_cluster = scheduler is not None or not all(request.job.is_measured for request in requests)
+        with session(workers, scheduler) if needs_cluster else _no_cluster(workers) as address:
             return side_by_side([partial(_run, request, address, watch) for request in requests])
     finally:
         for request in requests:
             storage.remove(request.job.scratch)
+
+
+@contextmanager
+def _no_cluster(workers: int | None) -> Iterator[None]:
+    check_cluster_choice(workers, None)
+    with terminable(), prefect_api():
+        yield
 
 
 def side_by_side(flows: Sequence[Callable[[], Result]]) -> list[Result]:
@@ -86,7 +95,7 @@ def side_by_side(flows: Sequence[Callable[[], Result]]) -> list[Result]:
         wait(outcomes, timeout=10)
 
 
-def _run(request: Request, scheduler: str, watch: Watcher) -> Report | Exception:
+def _run(request: Request, scheduler: str | None, watch: Watcher) -> Report | Exception:
     from twinaudit.flows.audit import audit_flow
     from twinaudit.tasks.step import TaskError
 

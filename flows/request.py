@@ -51,8 +51,8 @@ class Request:
             loaded.limits.model_dump(exclude_none=True) and any(m.gate for m in loaded.models.values())
         ):
             raise InputError("A gate needs limits, and a model that they apply to. Add `limits` to the spec.")
-        if device != "auto" and not (scheduler and device == "cuda"):  # a cluster's cards are checked on it
-            pick_device(device)
+        if scheduler is None or device not in ("auto", "cuda"):  # a cluster's cards are checked on it
+            device = pick_device(device).type
         folder = run_folder.numbered(run_folder.choose_folder(out, loaded.name), taken)
         job = Job(loaded, folder, device, not no_cache, day)
         with _usable(folder):

@@ -14,6 +14,7 @@ from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.flows import cluster
 from twinaudit.flows.request import Progress
+from twinaudit.flows.tether import LOOPBACK
 from twinaudit.io import storage
 from twinaudit.io.scorers import Parcels
 
@@ -21,9 +22,16 @@ from twinaudit.io.scorers import Parcels
 class _DescribedOnce(SettingsContext):
     """Prefect describes its settings anew for every task, which is most of the cost of submitting one."""
 
+    same_machine: bool
+
     @cached_property
     def _description(self) -> dict[str, Any]:
-        return super().serialize()
+        # Workers rebuild described settings for every task too, which only other machines have reason to.
+        described = super().serialize()
+        return {
+            "profile": described["profile"],
+            "settings": self.settings if self.same_machine else described["settings"],
+        }
 
     def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
         return self._description if include_secrets else super().serialize(include_secrets)
@@ -48,7 +56,10 @@ class Stages:
         self._routes_to_gpu = cluster.has_gpu_workers(runner.client)
         settings = SettingsContext.get()
         assert settings is not None
-        self._settings = _DescribedOnce(profile=settings.profile, settings=settings.settings)
+        here = all(worker["host"] == LOOPBACK for worker in cluster.workers_of(runner.client).values())
+        self._settings = _DescribedOnce(
+            profile=settings.profile, settings=settings.settings, same_machine=here
+        )
         self.done = self.reused = 0
 
     def submit(
@@ -115,3 +126,27 @@ class Stages:
         if time.monotonic() - since > 2 * cluster.WORKER_PATIENCE:
             raise ConnectionError("The cluster lost the workers that this run needs. Run again to resume.")
         return since
+
+
+class WithoutCluster:
+    """Each task at once, in the flow's own process."""
+
+    def __init__(self, job: object, progress: Progress) -> None:
+        self._job, self._progress, self._done = job, progress, 0
+
+    def submit(
+        self,
+        task: Task[..., str],
+        target: str,
+        after: Iterable[str] = (),
+        gpu: bool = False,
+        **parameters: Any,
+    ) -> str:
+        if not storage.exists(target):
+            task(self._job, target, **parameters)
+            self._done += 1
+            self._progress(self._done, self._done, str(task.task_run_name).format(**parameters))
+        return target
+
+    def finish(self) -> None:
+        pass

@@ -50,7 +50,7 @@ class Job:
         self.scratch = run_folder.scratch_for(folder, self.token)
         self.cache = run_folder.cache_for(folder) if use_cache else self.scratch
         self.code = storage.digest(versions())  # a worker's build of torch may differ from ours
-        self.block_rows = int(os.environ.get("TWINAUDIT_BLOCK_ROWS", 500_000))
+        self.block_rows = int(os.environ.get("TWINAUDIT_BLOCK_ROWS", 1_000_000))
         self.data_hash = ""
         self.scorer_hashes: dict[str, str] = {}
         self.table_in_memory = False
@@ -177,17 +177,22 @@ class Job:
         inputs = (self.tally(0), self.alternatives, self.balls, self.comparable)
         return self.scored("findings", "json", *inputs, self.spec.min_group)
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether an earlier run left the findings, so that little but the report remains to be done."""
+        return storage.exists(self.columns) and storage.exists(self.findings)
+
     @cached_property
     def _scoring(self) -> str:
         scorers = [(name, self.scorer(name)) for name in self.spec.models]
-        return storage.digest(self.model, self.prepared.reference, scorers, self.spec.data.id)
+        return self._digest(self.model, self.prepared.reference, scorers, self.spec.data.id)
 
     @cached_property
     def _lineage(self) -> dict[str, str]:
         """Each moved column's twins depend on its own mechanism and on those of its moved ancestors."""
         keys: dict[str, str] = {}
         for column in self.moved:
-            keys[column] = storage.digest(
+            keys[column] = self._digest(
                 self.fit(column), [keys.get(parent) for parent in self.parents[column]]
             )
         return keys
@@ -197,8 +202,18 @@ class Job:
         entry = self.spec.models[name]
         return entry.version is not None or entry.sources not in ([], ["python"])
 
+    def _digest(self, *parts: Any) -> str:
+        """Earlier outputs count by their names within the cache, so that the cache can be moved."""
+
+        def within(part: Any) -> Any:
+            if isinstance(part, list | tuple):
+                return [within(each) for each in part]
+            return part.removeprefix(self.cache) if isinstance(part, str) else part
+
+        return storage.digest(within(parts))
+
     def _file(self, stage: str, ending: str, *parts: Any, passing: bool = False) -> str:
-        key = storage.digest(self.code, self.prepared.digest, self.spec.seed, self.device, parts)
+        key = self._digest(self.code, self.prepared.digest, self.spec.seed, self.device, parts)
         return f"{self.scratch if passing else self.cache}/{stage}/{key}.{ending}"
 
 

@@ -15,6 +15,7 @@ from twinaudit.causal.levels import Level
 from twinaudit.causal.luck import row_keys
 from twinaudit.errors import InputError, suggestion
 from twinaudit.io import storage
+from twinaudit.io.ahead import one_ahead
 from twinaudit.io.census import Census, doubt_error
 from twinaudit.io.sampling import Sampler
 from twinaudit.io.spec import ColumnSpec, Spec
@@ -93,7 +94,8 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
         return storage.write_bytes(f"{folder}/{name}.parquet", content)
 
     blocks: list[str] = []
-    for table in _blocks(_audited(census), max(min(block_rows, BLOCK_CELLS // len(columns)), 1)):
+    rows = max(min(block_rows, BLOCK_CELLS // len(columns)), 1)
+    for table in one_ahead(_blocks(_audited(census), rows)):
         block = survey.frame(table, census.gaps)
         blocks.append(write(f"block-{len(blocks):05d}", block))
         sampler.add(block)

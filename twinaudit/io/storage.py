@@ -126,7 +126,8 @@ def read_frame(url: str, columns: list[str] | None = None) -> pd.DataFrame:
 
 
 def write_frame(url: str, frame: pd.DataFrame) -> str:
-    return write_bytes(url, frame.to_parquet(index=False))
+    # Real numbers never repeat, so give up early on a dictionary of them.
+    return write_bytes(url, frame.to_parquet(index=False, dictionary_pagesize_limit=1 << 16))
 
 
 def digest(*parts: object) -> str:

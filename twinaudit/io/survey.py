@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinaudit.errors import InputError
+from twinaudit.io.ahead import one_ahead
 from twinaudit.io.layout import UNNAMED, Chunk
 from twinaudit.io.parquet import Parquet, is_text
 from twinaudit.io.profile import Profile, Said
@@ -94,7 +95,7 @@ class Survey:
         return frame.astype(dtypes) if dtypes else frame
 
     def _chunks(self) -> Iterator[Chunk]:
-        for chunk in self.table.chunks():
+        for chunk in one_ahead(self.table.chunks()):
             table = chunk.table
             for name in self._sensitive if self.table.typed else ():
                 # A gap that was turned into text before the file was written is not a group.
