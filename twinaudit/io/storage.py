@@ -109,6 +109,8 @@ def create(url: str, content: bytes) -> bool:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # made, but left empty
             remove(url)
+        elif error.errno == errno.EINVAL and exists(url):  # how some S3 servers' refusal reaches us
+            return False
         raise
     return True
 
