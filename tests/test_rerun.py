@@ -1,0 +1,213 @@
+"""The cache, replays, and a run folder under faults. None of it needs a server."""
+
+import errno
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pandas as pd
+import pytest
+
+from tests import tiny
+from tests.inline import InlineStages, audit_inline
+from twinaudit import InputError
+from twinaudit.flows.audit import _submit_findings, run_stages
+from twinaudit.flows.request import Request
+from twinaudit.io import run_folder, storage
+from twinaudit.tasks import fitting, job
+from twinaudit.tasks.step import disk_errors
+
+GRAPH = ["s -> x1", "s, x1 -> x2"]
+SCORING = {
+    *("check the model score", "resample the mechanisms", "try other graphs", "search the balls"),
+    *("find comparable people", "score block 0", "measure"),
+}
+PAIRS = {"make pairs, block 0", "make pairs, block 1", "train the metric net"}
+
+
+class Plan(dict):
+    """Each task's output by the task's name, with nothing run but the preparation."""
+
+    def __init__(self, folder, **changes):
+        request = Request.of(
+            tiny.write_spec(folder, **{"graph": GRAPH} | changes), out=folder / "run", device="cpu"
+        )
+        InlineStages(request.job).submit(fitting.prepare_table, request.job.columns)
+        _submit_findings(self, request.job, request.parcels)
+
+    def submit(self, task, target, after=(), gpu=False, **parameters):
+        self[task.task_run_name.format(**parameters)] = target
+        return target
+
+    def new_since(self, earlier):
+        return {name for name, target in self.items() if target not in earlier.values()}
+
+
+def of_column(name):
+    return {f"fit {name}", f"refit {name}", f"transport {name}, block 0"}
+
+
+def model(**keys):
+    return {"models": {"score": {"python": "scoring:predict", "version": 1, **keys}}}
+
+
+OF_THE_MODEL = {"diagnose the twins", "write twins, block 0", *PAIRS, *SCORING} - {"check the model score"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "new"),
+    [
+        ({"limits": {"flip_rate": 0.2}, "name": "other"}, set()),
+        (model(gate=False), set()),
+        (model(version=2), SCORING),
+        (model(threshold=0.6), SCORING),
+        ({"min_group": 50}, {"measure"}),
+        ({"epsilon": 0.2}, {"search the balls", "measure"}),
+        ({"radius": 0.2}, {*PAIRS, "search the balls", "find comparable people", "measure"}),
+        ({"other_graphs": {"flat": ["s -> x1, x2"]}}, {"try other graphs", "measure"}),
+        ({"graph": ["s -> x1", "x1 -> x2"]}, of_column("x2") | OF_THE_MODEL),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
+)
+def test_a_change_reruns_exactly_what_depends_on_it(tmp_path, changes, new):
+    before = Plan(tmp_path)
+    assert Plan(tmp_path, **changes).new_since(before) == new
+
+
+@pytest.mark.parametrize("change", ["cell", "seed", "kept rows", "code"])
+def test_nothing_is_reused_when_data_seed_or_code_change(tmp_path, monkeypatch, change):
+    before = Plan(tmp_path)
+    kept = {"path": "table.csv", "id": "id", "keep": {"x2": {"min": -1}}}
+    changes = {"seed": {"seed": 1}, "kept rows": {"data": kept}}.get(change, {})
+    if change == "cell":
+        table = tiny.table()
+        table.loc[7, "x1"] += 1e-9
+        table.to_csv(tmp_path / "table.csv", index=False)
+    if change == "code":
+        other = job.versions() | {"source": "other"}
+        monkeypatch.setattr(job, "versions", lambda: other)
+    assert Plan(tmp_path, **changes).new_since(before) == set(before)
+
+
+def test_a_python_scorer_runs_again_unless_it_has_a_version_and_the_same_code(tmp_path):
+    assert Plan(tmp_path, version=None).new_since(Plan(tmp_path, version=None)) == SCORING
+    before = Plan(tmp_path)
+    (tmp_path / "scoring.py").write_text(tiny.SCORERS.replace("1 / (1 +", "1 / (2 +"))
+    assert Plan(tmp_path).new_since(before) == SCORING
+
+
+def test_a_new_limit_only_writes_the_report(first_run, runs, variant):
+    run = audit_inline(variant(limits={"cdp": 0.9}), runs / "a")
+    assert (run.ran, run.report["verdict"]) == ({"write the report"}, "pass")
+    tiny.assert_same_measures(run.report, first_run.report)
+
+
+def test_one_worker_and_small_blocks_give_the_numbers_of_two_workers_and_one_block(
+    first_run, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TWINAUDIT_BLOCK_ROWS", "70")
+    run = audit_inline(first_run.spec, tmp_path / "a", no_cache=True)
+    assert "score block 4" in run.ran
+    tiny.assert_same_measures(run.report, first_run.report)
+    pd.testing.assert_frame_equal(*(pd.read_parquet(each.folder / "twins") for each in (run, first_run)))
+    assert [path for path in (tmp_path / run_folder.CACHE).rglob("*") if path.is_file()] == []
+
+
+def test_a_stored_spec_replays_its_run_and_says_if_the_data_differ(first_run, runs, tmp_path):
+    stored = first_run.folder / "spec.yaml"
+    replay = audit_inline(stored, runs / "a")
+    tiny.assert_same_measures(replay.report, first_run.report)
+    assert replay.report["warnings"] == []
+    other = tmp_path / "other.csv"  # other bytes, though the same rows, which spares the fits
+    other.write_bytes((first_run.spec.parent / "table.csv").read_bytes().replace(b"\n", b"\r\n"))
+    (warning,) = audit_inline(stored, runs / "b", data=other).report["warnings"]
+    assert "hash" in warning
+
+
+def test_of_two_runs_aimed_at_one_folder_the_second_changes_nothing(runs, variant):
+    second = Request.of(variant(limits={"cdp": 0.9}), out=runs / "a", device="cpu")
+    first = audit_inline(variant(), runs / "a")
+    before = storage.file_hash(str(first.folder))
+    with pytest.raises(InputError, match="holds a finished run"):
+        run_stages(InlineStages(second.job), second.job, second.parcels)
+    assert storage.file_hash(str(first.folder)) == before
+
+
+def leave_a_claim(folder, **owner):
+    dead = subprocess.Popen([sys.executable, "-c", ""])
+    dead.wait()
+    (folder / "twins").mkdir(parents=True)
+    (folder / "twins/part-00009.parquet").touch()
+    claim = {"run": "old", "host": socket.gethostname(), "pid": dead.pid, "time": time.time()}
+    (folder / ".writing").write_text(json.dumps(claim | owner))
+
+
+@pytest.mark.parametrize("abandoned", [False, True])
+def test_only_one_of_many_runs_writes_to_a_folder(tmp_path, abandoned):
+    folder, together = tmp_path / "run", Barrier(8)
+    if abandoned:
+        leave_a_claim(folder)
+
+    def write(run):
+        together.wait()
+        try:
+            with run_folder.claimed(str(folder), run):
+                storage.write_bytes(f"{folder}/twins/{run}", b"")
+                storage.write_bytes(f"{folder}/report.json", b"")
+        except InputError:
+            return None
+        return run
+
+    with ThreadPoolExecutor(8) as threads:
+        (winner,) = filter(None, threads.map(write, "abcdefgh"))
+    assert {path.name for path in folder.rglob("*")} == {"report.json", "twins", winner}
+
+
+def test_a_fresh_claim_from_another_machine_yields_only_to_its_own_run(tmp_path):
+    leave_a_claim(tmp_path, host="elsewhere")
+    with pytest.raises(InputError, match="Another run is writing"), run_folder.claimed(str(tmp_path), "new"):
+        pass
+    assert (tmp_path / "twins/part-00009.parquet").exists()
+    with run_folder.claimed(str(tmp_path), "old"):
+        assert not (tmp_path / "twins").exists()
+
+
+@pytest.mark.parametrize("full_at", ["tally", "report.html"])
+def test_a_full_disk_is_a_clear_error_and_harms_nothing(first_run, runs, variant, monkeypatch, full_at):
+    spec = variant()
+    earlier = audit_inline(spec, runs / "earlier")
+    before = storage.file_hash(str(earlier.folder))
+    if full_at == "tally":
+        shutil.rmtree(runs / ".twinaudit-cache/tally")
+
+    def filling(path, mode):
+        with open(path, mode) as file:
+            file.write(b"half")
+        if "tally" in path if full_at == "tally" else (runs / "a/spec.yaml").exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return open(path, mode)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "open", filling, raising=False)
+        with pytest.raises(InputError, match="is full"), disk_errors(str(runs)):
+            audit_inline(spec, runs / "a")
+    assert storage.file_hash(str(earlier.folder)) == before
+    assert [*runs.glob("a/*"), *runs.rglob("*.partial")] == []
+    tiny.assert_same_measures(audit_inline(spec, runs / "a").report, first_run.report)
+
+
+def test_the_scratch_of_a_run_killed_long_ago_is_removed(tmp_path):
+    folder = str(tmp_path / "run")
+    old, live = (
+        f"{run_folder.cache_for(folder)}/scratch/2020-01-01-a/x",
+        run_folder.scratch_for(folder, "b") + "/x",
+    )
+    for file in (old, live):
+        storage.write_bytes(file, b"")
+    run_folder.sweep_scratch(folder)
+    assert (storage.exists(old), storage.exists(live)) == (False, True)
