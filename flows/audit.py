@@ -1,11 +1,14 @@
 """The audit flow: which task waits for which."""
 
 import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
-from prefect import flow, get_client, get_run_logger
+from prefect import Task, flow, get_client, get_run_logger
 from prefect.client.schemas import State
 from prefect.runtime import flow_run
+from prefect_dask import DaskTaskRunner
 
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
@@ -39,51 +42,65 @@ def audit_flow(
     gate: bool = False,
 ) -> State[Any]:
     """Audit a model for causal fairness. The parameters mean what the flags of `twinaudit run` do."""
-    request, progress = handed() or (None, None)
-    if request is None:
-        options: dict[str, Any] = {"scheduler": scheduler, "device": device, "no_cache": no_cache}
-        out, day = lasting_out(out), date or scheduled_day()
-        try:
-            request = Request.of(spec, out=out, data=data, day=day, gate=gate, **options)
-        except InputError as error:
-            advice = f"{error.redacted} Run `twinaudit check` on the spec for the details."
-            raise InputError(advice if error.redacted else str(error)) from None
+    options: dict[str, Any] = {"data": data, "scheduler": scheduler, "device": device, "no_cache": no_cache}
+    request, progress = handed() or (checked_request(spec, out, date, gate=gate, **options), None)
+    if progress is None:
         with get_client(sync_client=True) as client:
             client.update_flow_run(flow_run.id, name=_run_name(request.job.spec.name))
     job = request.job
-    try:
-        with disk_errors(job.folder):
-            if scheduler is None and job.is_measured:  # starting a cluster would be most of the work
-                run_stages(WithoutCluster(job, progress_artifact(progress)), job, request.parcels)
-            else:
-                _run_on_cluster(request, workers, scheduler, progress)
-    except InputError as error:
-        raise redacted(error, job) from None
-    finally:
-        storage.remove(job.scratch)
+    if scheduler is None and job.is_measured:  # starting a cluster would be most of the work
+        with _tidied(job):
+            run_stages(WithoutCluster(job, progress_artifact(progress)), job, request.parcels)
+    else:
+        with staged(job, progress, workers, scheduler) as (stages, runner):
+            run_stages(stages, job, shared(runner, request.parcels))
     return announce(job.folder)
 
 
-def _run_on_cluster(
-    request: Request, workers: int | None, scheduler: str | None, progress: Progress | None
-) -> None:
-    job = request.job
-    with task_runner(workers, scheduler) as runner:
+def checked_request(spec: str, out: str | None, date: datetime.date | None, **options: Any) -> Request:
+    """For a flow that Prefect started, and that was handed no request."""
+    try:
+        return Request.of(spec, out=lasting_out(out), day=date or scheduled_day(), **options)
+    except InputError as error:
+        advice = f"{error.redacted} Run `twinaudit check` on the spec for the details."
+        raise InputError(advice if error.redacted else str(error)) from None
+
+
+@contextmanager
+def staged(
+    job: Job, progress: Progress | None, workers: int | None, scheduler: str | None
+) -> Iterator[tuple[Stages, DaskTaskRunner]]:
+    """A checked cluster to submit the job's tasks to."""
+    with _tidied(job), task_runner(workers, scheduler) as runner:
         must_see = {f"the folder {storage.parent(job.folder)}": job.marker, "the data": job.spec.data.path}
         job.device = check_workers(runner.client, must_see, job.device)
         get_run_logger().info("Computing on %s.", job.device)
         stages = Stages(runner, job, progress_artifact(progress))
-        run_stages(stages, job, shared(runner, request.parcels))
+        yield stages, runner
         get_run_logger().info("Ran %d tasks and reused the output of %d.", stages.done, stages.reused)
 
 
-def run_stages(stages: Stages | WithoutCluster, job: Job, parcels: Parcels) -> None:
+@contextmanager
+def _tidied(job: Job) -> Iterator[None]:
+    """Errors take the form that Prefect may store, and the scratch folder goes."""
+    try:
+        with disk_errors(job.folder):
+            yield
+    except InputError as error:
+        raise redacted(error, job) from None
+    finally:
+        storage.remove(job.scratch)
+
+
+def run_stages(
+    stages: Stages | WithoutCluster, job: Job, parcels: Parcels, write: Task[..., str] = reporting.write_report
+) -> None:
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()
     check_used(job.spec, job.prepared)
     _submit_findings(stages, job, parcels)
     stages.finish()
-    stages.submit(reporting.write_report, f"{job.folder}/{run_folder.REPORT}")
+    stages.submit(write, f"{job.folder}/{run_folder.REPORT}")
     stages.finish()
     if run_folder.read_report(job.folder)["record"]["run"] != job.token:
         run_folder.check_free(job.folder)  # another run got there first

@@ -54,13 +54,17 @@ def parse_day(day: datetime.date | str | None) -> datetime.date | None:
 
 
 def run_requests(
-    requests: Sequence[Request], workers: int | None, scheduler: str | None, watch: Watcher
+    requests: Sequence[Request],
+    workers: int | None,
+    scheduler: str | None,
+    watch: Watcher,
+    repair: bool = False,
 ) -> list[Report | Exception]:
     """Side by side on one cluster. One audit's failure is its result, and does not stop the others."""
     try:
-        needs_cluster = scheduler is not None or not all(request.job.is_measured for request in requests)
-        with session(workers, scheduler) if needs_cluster else _no_cluster(workers) as address:
-            return side_by_side([partial(_run, request, address, watch) for request in requests])
+        only_reports = not repair and scheduler is None and all(each.job.is_measured for each in requests)
+        with _no_cluster(workers) if only_reports else session(workers, scheduler) as address:
+            return side_by_side([partial(_run, request, address, watch, repair) for request in requests])
     finally:
         for request in requests:
             storage.remove(request.job.scratch)
@@ -95,15 +99,16 @@ def side_by_side(flows: Sequence[Callable[[], Result]]) -> list[Result]:
         wait(outcomes, timeout=10)
 
 
-def _run(request: Request, scheduler: str | None, watch: Watcher) -> Report | Exception:
+def _run(request: Request, scheduler: str | None, watch: Watcher, repair: bool) -> Report | Exception:
     from twinaudit.flows.audit import audit_flow
+    from twinaudit.flows.repair import repair_flow
     from twinaudit.tasks.step import TaskError
 
-    job = request.job
+    job, flow = request.job, repair_flow if repair else audit_flow
     parameters: dict[str, Any] = {"device": job.device, "no_cache": job.cache == job.scratch}
     try:
         with handing(request, partial(watch, request)):
-            audit_flow(job.spec.name, out=job.folder, date=job.day, scheduler=scheduler, **parameters)
+            flow(job.spec.name, out=job.folder, date=job.day, scheduler=scheduler, **parameters)
         return Report(job.folder)
     except (InputError, TaskError) as error:
         if job.failure not in str(error):

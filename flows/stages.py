@@ -49,7 +49,7 @@ def shared(runner: DaskTaskRunner, parcels: Parcels) -> Any:
 
 class Stages:
     def __init__(self, runner: DaskTaskRunner, job: object, progress: Progress) -> None:
-        self._client, self._job, self._progress = runner.client, job, progress
+        self._client, self.job, self._progress = runner.client, job, progress
         self._futures: dict[str, distributed.Future[Any]] = {}
         self._running: dict[distributed.Future[Any], str] = {}
         # A resource that no worker declares would leave its tasks waiting for ever.
@@ -80,7 +80,7 @@ class Stages:
         with self._settings:
             future = self._client.submit(
                 task,
-                parameters={"job": self._job, "target": target, **parameters},
+                parameters={"job": self.job, "target": target, **parameters},
                 wait_for=[self._futures[path] for path in after if path in self._futures],
                 return_type="state",
                 key=f"{task.name}-{uuid.uuid4().hex}",  # or Dask pickles everything thrice to make one

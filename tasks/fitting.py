@@ -8,7 +8,8 @@ from twinaudit.errors import InputError
 from twinaudit.fairness import refits
 from twinaudit.fairness.inspection import diagnose
 from twinaudit.io import storage
-from twinaudit.io.prepare import prepare
+from twinaudit.io.prepare import Prepared, prepare
+from twinaudit.io.spec import Spec
 from twinaudit.tasks.job import Job
 from twinaudit.tasks.reading import for_fitting, read_causes, read_mechanisms, read_sample
 from twinaudit.tasks.step import step
@@ -22,6 +23,10 @@ def prepare_table(job: Job, target: str) -> str:
     prepared = prepare(spec, job.table, job.block_rows)
     if prepared.sha256 != job.data_hash:
         raise InputError(f"{spec.data.path} changed while it was being read. Run again once it is whole.")
+    return write_columns(spec, prepared, target)
+
+
+def write_columns(spec: Spec, prepared: Prepared, target: str) -> str:
     sample = storage.read_frame(prepared.sample)
     stated = {name: said.model_dump() for name, said in spec.columns.items()}
     weights = sample["_weight"] * sample["_stands_for"]

@@ -26,7 +26,7 @@ PAIR_BLOCKS = 2
 @cache
 def source_digest() -> str:
     root, found = Path(twinaudit.__file__).parent, hashlib.sha256()
-    for package in ("causal", "metric", "fairness", "io", "tasks"):
+    for package in ("causal", "metric", "fairness", "repair", "io", "tasks"):
         for file in sorted((root / package).glob("*.py")):
             found.update(file.read_bytes())
     return found.hexdigest()[:12]
@@ -200,6 +200,8 @@ class Job:
     def _is_named_by_content(self, name: str) -> bool:
         """Code can read anything, so only its owner can say that it is the same as before."""
         entry = self.spec.models[name]
+        if entry.averages:
+            return self._is_named_by_content(entry.averages)
         return entry.version is not None or entry.sources not in ([], ["python"])
 
     def _digest(self, *parts: Any) -> str:

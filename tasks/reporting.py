@@ -1,6 +1,7 @@
 """Gather the findings, apply the limits, and put the finished run in its folder."""
 
 import datetime
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from twinaudit.causal.columns import Column, Ordered, Unordered
@@ -98,12 +99,23 @@ def _column(job: Job, column: Column) -> dict[str, Any]:
 
 @step("write the report")
 def write_report(job: Job, target: str) -> str:
-    stored_spec = dump_spec(_replayable(job))
-    report = _report(job, stored_spec)
+    return publish(job, target, job.spec, dict, {})
+
+
+def publish(
+    job: Job,
+    target: str,
+    stated: Spec,
+    amended: Callable[[dict[str, Any]], dict[str, Any]],
+    files: Mapping[str, str],
+) -> str:
+    """`stated` is the spec that would make this run again. A flow may amend the report, and add files."""
+    stored_spec = dump_spec(_replayable(job, stated))
+    report = amended(_report(job, stored_spec))
     report["changes"] = changes_since_last(job.folder, report, stored_spec)
     page = render_page(report)
     with run_folder.claimed(job.folder, job.token):
-        run_folder.copy_into(job.folder, _files(job))
+        run_folder.copy_into(job.folder, {**_files(job), **files})
         storage.write_bytes(f"{job.folder}/{run_folder.SPEC}", stored_spec.encode())
         storage.write_bytes(f"{job.folder}/{run_folder.PAGE}", page.encode())
         return storage.write_json(target, report)
@@ -153,11 +165,11 @@ def _report(job: Job, stored_spec: str) -> dict[str, Any]:
     }
 
 
-def _replayable(job: Job) -> Spec:
+def _replayable(job: Job, spec: Spec) -> Spec:
     """A table that came from memory has no path, so a replay must be given one."""
     path = "(passed from Python)" if job.table_in_memory else job.spec.data.path
     data = job.spec.data.model_copy(update={"path": path, "sha256": job.prepared.sha256})
-    return job.spec.model_copy(update={"data": data})
+    return spec.model_copy(update={"data": data})
 
 
 def _files(job: Job) -> dict[str, str]:

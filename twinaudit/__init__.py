@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from twinaudit.errors import InputError
     from twinaudit.flows.launch import audit
     from twinaudit.metric.net import MetricNet
+    from twinaudit.repair.adapter import Adapter
 
 __version__ = "0.1.0"
-__all__ = ["CausalModel", "Equation", "InputError", "MetricNet", "audit"]
+__all__ = ["Adapter", "CausalModel", "Equation", "InputError", "MetricNet", "audit"]
 
 # Loaded on first use, so that `--help` needs no torch and the mathematics needs no Prefect.
 _HOMES = {
+    "Adapter": "repair.adapter",
     "CausalModel": "causal.public",
     "Equation": "causal.equations",
     "InputError": "errors",

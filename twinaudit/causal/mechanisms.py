@@ -6,7 +6,7 @@ among people with the same parents, on a standard normal scale, and is what the 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -73,7 +73,7 @@ class Mechanism(ABC):
         before, after = (
             {p.name: values[p.name][rows] for p in self.parents} for values in (observed, changed)
         )
-        noise = self.to_noise(value[rows], before, Luck(luck.keys[rows], luck.seed, luck.draw))
+        noise = self.to_noise(value[rows], before, replace(luck, keys=luck.keys[rows]))
         return value.index_put((rows,), self.unless_unmoved(self.from_noise(noise, after), value[rows]))
 
     def unless_unmoved(self, value: Tensor, observed: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class Logistic:
     # Per column: its name, then its levels or its centre and spread. A gap is a level, or a flag.
     terms: list[dict[str, Any]]
     coefficients: list[float]
+    amount: bool = False  # a linear regression of an outcome such as a price
 
     @classmethod
     def fit(
@@ -29,21 +30,22 @@ class Logistic:
         favourable: Floats,
         weights: Floats,
         unordered: Collection[str] = (),
+        amount: bool = False,
     ) -> "Logistic":
         """`unordered` names columns whose numbers are only codes."""
         from statsmodels.genmod import families, generalized_linear_model  # slow to import
         from statsmodels.tools.sm_exceptions import ModelWarning
 
         known = ~np.isnan(favourable)
-        if len(np.unique(favourable[known])) < 2:
+        if not amount and len(np.unique(favourable[known])) < 2:
             raise InputError(
                 "A logistic model needs both favourable and unfavourable outcomes among the audited rows."
             )
-        blank = cls([_term(table.loc[known, name], name in unordered) for name in columns], [])
+        blank = cls([_term(table.loc[known, name], name in unordered) for name in columns], [], amount)
         model = generalized_linear_model.GLM(
             favourable[known],
-            blank._design(table[known]),
-            family=families.Binomial(),
+            blank.design(table[known]),
+            family=families.Gaussian() if amount else families.Binomial(),
             var_weights=weights[known] / weights[known].mean(),
         )
         with warnings.catch_warnings(), np.errstate(over="ignore"):
@@ -63,9 +65,9 @@ class Logistic:
                 features = _numeric_features(values, term)
                 total += features @ self.coefficients[used : used + features.shape[1]]
                 used += features.shape[1]
-        return np.asarray(expit(total))
+        return np.asarray(total if self.amount else expit(total))
 
-    def _design(self, table: pd.DataFrame) -> Floats:
+    def design(self, table: pd.DataFrame) -> Floats:
         parts = [np.ones((len(table), 1))]
         for term in self.terms:
             values = table[term["column"]]

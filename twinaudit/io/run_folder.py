@@ -25,7 +25,7 @@ REPORT, PAGE, SPEC = "report.json", "report.html", "spec.yaml"
 MODEL, METRIC_NET = "model.safetensors", "metric_net.safetensors"
 
 _OURS = {
-    *(PAGE, SPEC, MODEL, METRIC_NET, "twins", "pairs", "steps"),
+    *(PAGE, SPEC, MODEL, METRIC_NET, "twins", "pairs", "steps", "adapted", "candidates"),
     *("people.parquet", "comparable.parquet", "witnesses.parquet"),
 }
 _CLAIM = ".writing"

@@ -19,15 +19,17 @@ from twinaudit.fairness.scoring import Predict
 from twinaudit.io import storage
 from twinaudit.io.adapters import Checked, answer_of, answer_of_onnx, can_score
 from twinaudit.io.spec import Spec
+from twinaudit.repair.candidate import Candidate
 
 
 @dataclass(frozen=True)
 class Parcel:
     """A user's scorer on its way to a worker. It travels in memory and is never written to a file."""
 
-    kind: str  # "python", "passed" or "onnx"
+    kind: str  # "python", "passed", "onnx" or "saved"
     content: bytes | None  # None for code that cannot be copied, and that workers import themselves
     sha256: str
+    averaged: "Parcel | None" = None  # the scorer that a saved candidate averages
 
 
 Parcels = Mapping[str, Parcel]
@@ -46,15 +48,33 @@ def pack_scorers(spec: Spec, passed: Mapping[str, object] | None = None) -> Parc
                 raise InputError(f'The model "{name}" has no file at {entry.onnx}.')
             content = storage.read_bytes(entry.onnx)
             parcels[name] = Parcel("onnx", content, hashlib.sha256(content).hexdigest())
+    saved = [name for name, entry in spec.models.items() if entry.saved is not None]
+    for name in sorted(saved, key=lambda name: spec.models[name].averages is not None):
+        parcels[name] = pack_saved(spec, name, parcels)
     return parcels
+
+
+def pack_saved(spec: Spec, name: str, parcels: Parcels) -> Parcel:
+    entry = spec.models[name]
+    if not storage.exists(path := entry.saved or ""):
+        raise InputError(f'The model "{name}" has no file at {path}.')
+    content = storage.read_bytes(path)
+    if entry.averages is None:
+        return Parcel("saved", content, hashlib.sha256(content).hexdigest())
+    inner = parcels[entry.averages]
+    settings = (inner.sha256 + spec.models[entry.averages].model_dump_json()).encode()
+    return Parcel("saved", content, hashlib.sha256(content + settings).hexdigest(), inner)
 
 
 def open_scorer(spec: Spec, name: str, parcel: Parcel) -> Predict:
     entry = spec.models[name]
+    averaged = parcel.averaged and open_scorer(spec, entry.averages or "", parcel.averaged)
     try:
         if parcel.content is None:
             with _beside(entry.folder or "."):
                 answer = answer_of(_target(entry.python or ""), entry.inputs)
+        elif parcel.kind == "saved":
+            answer = Candidate.from_bytes(parcel.content).scorer(averaged)
         elif parcel.kind == "onnx":
             answer = answer_of_onnx(parcel.content, entry.inputs)
         else:

@@ -150,6 +150,10 @@ class ScorerSpec(Section):
     """An ONNX file, relative to the spec."""
     column: Text | None = None
     """A column of logged scores, for a model that is not at hand."""
+    saved: str | None = None
+    """A candidate's file from `twinaudit repair`, relative to the spec."""
+    averages: Text | None = None
+    """For a saved twin-averaged candidate, the model of this spec that it averages."""
     folder: str | None = None
     """Where a python scorer is imported from. The default is the spec's folder."""
     inputs: Names | None = None
@@ -168,7 +172,11 @@ class ScorerSpec(Section):
     @property
     def sources(self) -> list[str]:
         """Which kinds of scorer are named: one, or none for a scorer that is passed from Python."""
-        return [kind for kind in ("logistic", "python", "onnx", "column") if getattr(self, kind) is not None]
+        return [
+            kind
+            for kind in ("logistic", "python", "onnx", "column", "saved")
+            if getattr(self, kind) is not None
+        ]
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -280,6 +288,17 @@ class Spec(Section):
                 )
             if self.outcome and self.outcome.column in (scorer.logistic or []):
                 raise ValueError(f'models: "{name}" cannot use the outcome that it predicts. Take it out')
+            if scorer.averages is not None:
+                called = [
+                    n for n, own in self.models.items() if not (own.logistic or own.column or own.averages)
+                ]
+                if scorer.saved is None:
+                    raise ValueError(f'models: "{name}" has averages, so it needs saved too')
+                if scorer.averages not in called:
+                    raise ValueError(
+                        f'models: "{name}" can only average a python, onnx or saved model of this spec. '
+                        + suggestion(scorer.averages, called)
+                    )
             if scorer.column in in_graph:
                 raise ValueError(f'models: the logged score "{scorer.column}" cannot also be in the graph')
         return self

@@ -21,7 +21,7 @@ BUNDLED = ("adult", "compas", "german", "german-age", "law")
 
 AnySection = TypeVar("AnySection", bound=Section)
 
-_SOURCES = ("logistic", "python", "onnx", "column")
+_SOURCES = ("logistic", "python", "onnx", "column", "saved")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)(?::([^{}]*))?\}")
 
 
@@ -60,6 +60,7 @@ def load_spec(
             name: scorer.model_copy(
                 update={
                     "onnx": resolved(scorer.onnx),
+                    "saved": resolved(scorer.saved),
                     "folder": resolved(scorer.folder) or (base if scorer.python else None),
                 }
             )
@@ -73,7 +74,7 @@ def dump_spec(spec: Spec) -> str:
     """YAML that `load_spec` reads back to the same audit, from any folder and on any day."""
     content = spec.model_dump(mode="json", exclude_none=True)
     paths = [(content["data"], "path")]
-    paths += [(scorer, key) for scorer in content["models"].values() for key in ("onnx", "folder")]
+    paths += [(scorer, key) for scorer in content["models"].values() for key in ("onnx", "saved", "folder")]
     for section, key in paths:
         if key in section:
             section[key] = literal_path(section[key])
@@ -126,7 +127,9 @@ def _take_passed(content: dict[str, Any], passed: list[str]) -> None:
     for name in passed:
         models = content.setdefault("models", {})
         if isinstance(models, dict) and isinstance(options := models.get(name, {}), dict):
-            models[name] = {key: value for key, value in options.items() if key not in (*_SOURCES, "folder")}
+            models[name] = {
+                key: value for key, value in options.items() if key not in (*_SOURCES, "folder", "averages")
+            }
 
 
 def _resolved(path: str, base: str, day: datetime.date) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinaudit.report import graph_plot, plots, sentences, wording
+from twinaudit.report import graph_plot, plots, repair, sentences, wording
 from twinaudit.report.results import Results
 
 
@@ -31,7 +31,13 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else wording.printable(value),
     )
-    environment.globals |= {"plots": plots, "graph": graph_plot, "sentences": sentences, "words": wording}
+    environment.globals |= {
+        "plots": plots,
+        "graph": graph_plot,
+        "sentences": sentences,
+        "words": wording,
+        "repair": repair,
+    }
     environment.filters |= {
         "clipped": wording.clipped,
         "listed": wording.listed,

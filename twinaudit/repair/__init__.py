@@ -1,0 +1,1 @@
+"""Fairer candidates for a model, built on the audit's mechanisms and balls."""

@@ -1,0 +1,88 @@
+"""A net that is penalised for changing its score within the PCP ball.
+
+The loss is the usual one, plus strength × E max (ĝ(x′) − ĝ(x))² / 2 Var(y), over a few x′ from the
+ball of x. So a strength of 1 counts a change of score as it would an error of the same size.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from twinaudit.causal.columns import Floats
+from twinaudit.causal.luck import generator
+from twinaudit.causal.model import Causes
+from twinaudit.causal.network import Members
+from twinaudit.causal.norms import Norm
+from twinaudit.causal.people import People
+from twinaudit.fairness.logistic import Logistic
+
+_NEIGHBOURS, _HIDDEN = 4, 24
+_STEPS, _BATCH, _RATE = 500, 256, 0.02
+_PRIOR = 4.0  # the precision of a normal prior on the hidden layer's weights
+_FEATURE_END = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class BallNet:
+    encoding: Logistic  # only its terms, which turn columns into numbers
+    member: Members
+    units: tuple[float, float] | None  # an amount's mean and spread; None for a probability
+
+    def __call__(self, table: pd.DataFrame) -> Floats:
+        if table.empty:
+            return np.zeros(0)
+        output = self.member(_features(self.encoding, table))[0, 0]
+        return (output.sigmoid() if self.units is None else self.units[0] + self.units[1] * output).numpy()
+
+
+def train_ball_net(
+    causes: Causes, people: People, outcome: Floats, encoding: Logistic, radius: float, strength: float
+) -> BallNet:
+    """Every strength starts from the same weights, and sees the same batches."""
+    tables = [people.table, _neighbours(causes, people, radius)]
+    features = torch.cat([_features(encoding, table) for table in tables]).float()
+    features = features.view(1 + _NEIGHBOURS, len(people), -1)
+    mean, spread = float(outcome.mean()), float(outcome.std()) or 1.0
+    units = (mean, spread) if encoding.amount else None
+    target = torch.tensor((outcome - mean) / spread if units else outcome).float()
+
+    rng, width = generator(causes.seed, "ball net"), features.shape[2]
+    hidden = torch.randn(_HIDDEN, width, generator=rng) / width**0.5
+    start = (hidden, torch.zeros(1, _HIDDEN), torch.zeros(1, width))
+    weights = [part[None].requires_grad_() for part in start]
+    members, optimiser = Members(*weights), torch.optim.Adam(weights, _RATE)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
+    for rows in torch.multinomial(people.weights, _STEPS * _BATCH, True, generator=rng).view(_STEPS, _BATCH):
+        outputs = members(features[:, rows].flatten(0, 1)).view(-1, _BATCH)
+        own, wanted = outputs[0], target[rows]
+        if units:
+            scores, error = outputs, (own - wanted) ** 2 / 2
+        else:
+            scores = outputs.sigmoid() / spread
+            error = binary_cross_entropy_with_logits(own, wanted, reduction="none")
+        change = (scores[1:] - scores[0]).square().amax(0)
+        prior = _PRIOR * (members.hidden.square().sum() + members.output.square().sum()) / (2 * len(people))
+        optimiser.zero_grad()
+        (error.mean() + strength * change.mean() / 2 + prior).backward()
+        optimiser.step()
+        schedule.step()
+    return BallNet(encoding, Members(*(part.detach() for part in weights)), units)
+
+
+def _neighbours(causes: Causes, people: People, radius: float) -> pd.DataFrame:
+    """Rows from everyone's ball, at random sensitive levels: everyone's first, then everyone's second."""
+    copies = people.once_per(range(_NEIGHBOURS))
+    noise = causes.encode(copies, draw=0)
+    if causes.ranked:
+        step = Norm.of("l2", causes.ranked, copies.keys.device).within(copies.keys, causes.seed, "ball net")
+        noise = causes.nudged(noise, radius * step)
+    return copies.written(causes.decode(noise, copies.values, causes.random_levels(copies.keys, "ball net")))
+
+
+def _features(encoding: Logistic, table: pd.DataFrame) -> Tensor:
+    """The column of ones goes last."""
+    return torch.tensor(encoding.design(table)).roll(-1, 1).clamp(-_FEATURE_END, _FEATURE_END)

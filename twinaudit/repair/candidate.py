@@ -1,0 +1,63 @@
+"""A candidate as plain numbers, and its safetensors file."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from twinaudit.causal.archive import from_safetensors, to_safetensors
+from twinaudit.causal.model import Causes
+from twinaudit.causal.network import Members
+from twinaudit.errors import InputError
+from twinaudit.fairness.logistic import Logistic
+from twinaudit.fairness.scoring import Predict
+from twinaudit.repair.averaging import Averaged, Shares
+from twinaudit.repair.ball_net import BallNet
+from twinaudit.repair.newcomers import Reader
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    model: Logistic | BallNet | None  # None for the user's own scorer, which no file holds
+    reader: Reader | None = None  # for a candidate that scores a person's twins
+    shares: Shares = ()
+
+    @property
+    def inputs(self) -> list[str]:
+        """What its own model reads."""
+        model = self.model.encoding if isinstance(self.model, BallNet) else self.model
+        return [term["column"] for term in model.terms] if model else []
+
+    def scorer(self, own: Predict | None = None) -> Predict:
+        if self.model is not None and own is not None:
+            raise InputError("The file holds its own model, so take out the key averages.")
+        if (predict := self.model or own) is None:
+            raise InputError(
+                "The file averages a model that it does not hold. Name it with the key averages."
+            )
+        return predict if self.reader is None else Averaged(self.reader, self.shares, predict)
+
+    def to_bytes(self) -> bytes:
+        tensors: dict[str, torch.Tensor] = {}
+        described: dict[str, Any] = {}
+        if isinstance(self.model, BallNet):
+            tensors |= vars(self.model.member)
+            described |= {"encoding": asdict(self.model.encoding), "units": self.model.units}
+        elif self.model is not None:
+            described["logistic"] = asdict(self.model)
+        if self.reader is not None:
+            tensors["causes"] = torch.tensor(np.frombuffer(self.reader.causes.to_bytes(), np.uint8))
+            described |= {"usual": self.reader.usual, "shares": self.shares}
+        return to_safetensors(tensors, {"a candidate": described})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Candidate":
+        tensors, description = from_safetensors(content, "a candidate")
+        described, reader = description["a candidate"], None
+        if "causes" in tensors:
+            reader = Reader(Causes.from_bytes(tensors.pop("causes").numpy().tobytes()), described["usual"])
+        if "encoding" in described:
+            return cls(BallNet(Logistic(**described["encoding"]), Members(**tensors), described["units"]))
+        model = Logistic(**described["logistic"]) if "logistic" in described else None
+        return cls(model, reader, described.get("shares", ()))

@@ -1,0 +1,111 @@
+"""Build the candidates from training rows, which are all that this module ever sees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+
+from twinaudit.causal.columns import Floats
+from twinaudit.causal.levels import Level
+from twinaudit.causal.mechanisms import Mechanism
+from twinaudit.causal.model import Causes
+from twinaudit.causal.people import People
+from twinaudit.errors import InputError
+from twinaudit.fairness.logistic import Logistic
+from twinaudit.repair.adapting import adapted
+from twinaudit.repair.averaging import group_shares
+from twinaudit.repair.ball_net import train_ball_net
+from twinaudit.repair.candidate import Candidate
+from twinaudit.repair.newcomers import Reader, content_keys, without
+
+STRENGTHS = (1, 10, 100)
+
+_TWINNED_ROWS = 20_000
+_GAP_LEFT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    causes: Causes
+    people: People  # in random order
+    reference: Mapping[str, Level]
+    outcome: str
+    favourable: Sequence[Level] | None  # None for an amount, such as a price
+    unaffected: Sequence[str] = ()  # columns outside the graph that candidates may use
+    unordered: Sequence[str] = ()  # columns whose numbers are only codes
+
+    @cached_property
+    def reader(self) -> Reader:
+        """Neither the outcome nor its effects are known when a model decides."""
+        later = [self.outcome, *_effects(self.causes, self.outcome)]
+        return Reader.of(without(self.causes, later), self.people)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        names = dict.fromkeys([*self.reader.causes.fitted, *self.unaffected])
+        return [name for name in names if name != self.outcome and name not in self.causes.sensitive]
+
+    def baseline(self, columns: Sequence[str], table: pd.DataFrame | None = None) -> Logistic:
+        """A logistic regression or, of an amount, a linear one."""
+        table, weights = self.people.table if table is None else table, self.people.weights.numpy()
+        amount = self.favourable is None
+        return Logistic.fit(table, columns, self._outcomes(table), weights, self.unordered, amount)
+
+    def adapted(self, outcome: Mapping[str, Mechanism]) -> Candidate:
+        """`outcome` holds the outcome's mechanism, unless it is in the graph."""
+        do = self.causes.setting(self.reference)
+        model = self.baseline(self.inputs, adapted(self.causes, self.people, do, outcome))
+        return Candidate(model, self.reader, [(do, 1.0)])
+
+    def averaged(self, model: Logistic | None = None) -> Candidate:
+        """With no `model`, the candidate is given the user's own scorer when it is opened."""
+        return Candidate(model, self.reader, group_shares(self.people, self.causes.sensitive))
+
+    def ball_net(self, radius: float, strength: float) -> Candidate:
+        known = self.people.take(torch.tensor(self.people.table[self.outcome].notna().to_numpy()))
+        people = known.take(torch.arange(min(len(known), _TWINNED_ROWS)))
+        outcome, encoding = self._outcomes(people.table), self.baseline(self.inputs)
+        return Candidate(train_ball_net(self.reader.causes, people, outcome, encoding, radius, strength))
+
+    def dropped_proxies(self, columns: Sequence[str]) -> Candidate:
+        """Drop the attribute, then the column that carries most of the gap, and so on until half is gone.
+
+        The model is fitted anew each time, since other columns take over. One column always stays.
+        """
+        people = self.people.take(torch.arange(min(len(self.people), _TWINNED_ROWS)))
+        twins = people.written(self.causes.twins(people, self.causes.setting(self.reference), draw=0))
+        _, cell = content_keys(people.values[name] for name in self.causes.sensitive).unique(
+            return_inverse=True
+        )
+
+        def gap(model: Logistic, moved: Sequence[str]) -> float:
+            """The size of each group's `cdp`, weighted by the group's."""
+            change = model(people.table.assign(**{name: twins[name] for name in moved})) - model(people.table)
+            return float(torch.bincount(cell, people.weights * torch.tensor(change)).abs().sum())
+
+        kept = [name for name in columns if name not in self.causes.sensitive]
+        model = self.baseline(kept)
+        allowed = _GAP_LEFT * gap(model, kept)
+        while len(kept) > 1 and gap(model, kept) > allowed:
+            kept.remove(kept[int(np.argmax([gap(model, [name]) for name in kept]))])
+            model = self.baseline(kept)
+        return Candidate(model)
+
+    def _outcomes(self, table: pd.DataFrame) -> Floats:
+        outcome = table[self.outcome]
+        if outcome.isna().all():
+            raise InputError(f'The outcome "{self.outcome}" is missing in every training row.')
+        amounts = outcome if self.favourable is None else outcome.isin(self.favourable)
+        return np.where(outcome.isna(), np.nan, amounts.to_numpy(float, na_value=np.nan))
+
+
+def _effects(causes: Causes, name: str) -> list[str]:
+    """By the fitted edges, since a resolving column hides none of what caused it."""
+    reached = [name]
+    for effect, mechanism in causes.fitted.items():
+        if any(parent.name in reached for parent in mechanism.parents):
+            reached.append(effect)
+    return reached[1:]
