@@ -8,7 +8,7 @@ from typing import Any, Literal
 from prefect import Task, flow, get_client, get_run_logger
 from prefect.client.schemas import State
 from prefect.runtime import flow_run
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
@@ -93,7 +93,10 @@ def _tidied(job: Job) -> Iterator[None]:
 
 
 def run_stages(
-    stages: Stages | WithoutCluster, job: Job, parcels: Parcels, write: Task[..., str] = reporting.write_report
+    stages: Stages | WithoutCluster,
+    job: Job,
+    parcels: Parcels,
+    write: Task[..., str] = reporting.write_report,
 ) -> None:
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()

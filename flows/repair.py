@@ -14,6 +14,7 @@ from twinaudit.flows.request import handed
 from twinaudit.flows.stages import Stages, shared
 from twinaudit.io import run_folder
 from twinaudit.io.prepare import check_used
+from twinaudit.io.recipes import entry_for, outcome_of, recipes
 from twinaudit.io.scorers import Parcels, pack_saved
 from twinaudit.tasks import fitting, repair
 from twinaudit.tasks.job import Job
@@ -41,7 +42,7 @@ def repair_flow(
 
 
 def run_repair(stages: Stages, job: Job, parcels: Parcels, share: Callable[[Parcels], Any] = dict) -> None:
-    repair.outcome_of(job.spec)
+    outcome_of(job.spec)
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()
     check_used(job.spec, job.prepared)
@@ -54,8 +55,7 @@ def run_repair(stages: Stages, job: Job, parcels: Parcels, share: Callable[[Parc
     files = _submit_training(stages, training)
     stages.finish()
 
-    recipes = repair.recipes(job.spec)
-    entries = {name: repair.entry_for(job.spec, recipes[name], path) for name, path in files.items()}
+    entries = {name: entry_for(job.spec, recipe, files[name]) for name, recipe in recipes(job.spec).items()}
     # With a name of its own, a repair stays out of the history of the audit, which covers other rows.
     changed = {
         "name": f"{job.spec.name}-repair",
@@ -77,5 +77,5 @@ def _submit_training(stages: Stages, job: Side) -> dict[str, str]:
         submit(repair.adapt_block, repair.adapted_file(job, block), with_outcome, block=block)
     return {
         name: submit(repair.train_candidate, repair.candidate_file(job, recipe), with_outcome, name=name)
-        for name, recipe in repair.recipes(job.spec).items()
+        for name, recipe in recipes(job.spec).items()
     }

@@ -43,7 +43,7 @@ def read_sample(job: Job, names: Iterable[str] | None = None) -> People:
 
 
 def for_fitting(job: Job, sample: People, parents: Iterable[str]) -> People:
-    """Given all sensitive columns, the strata bias nothing, and small groups may count as they were sampled."""
+    """Given all sensitive columns, the strata bias nothing, so small groups count as they were sampled."""
     if not set(job.spec.sensitive) <= set(parents):
         return sample
     return replace(sample, weights=sample.weights.new_tensor(sample.table["_weight"].to_numpy()))

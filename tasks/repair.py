@@ -2,60 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from twinaudit.causal import archive
 from twinaudit.causal.levels import MAX_LEVELS
 from twinaudit.causal.mechanisms import Mechanism
-from twinaudit.errors import InputError
 from twinaudit.fairness.census import BOOKKEEPING
-from twinaudit.io import run_folder, storage
-from twinaudit.io.spec import Outcome, ScorerSpec, Spec
+from twinaudit.io import storage
+from twinaudit.io.recipes import Recipe, entry_for, outcome_of, recipes
 from twinaudit.repair.adapting import adapted, fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
-from twinaudit.repair.training import STRENGTHS, Training
+from twinaudit.repair.training import Training
 from twinaudit.tasks.reading import for_fitting, read_block, read_causes, read_mechanisms, read_sample
 from twinaudit.tasks.reporting import publish
 from twinaudit.tasks.split import Side
 from twinaudit.tasks.step import step
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A model that the training rows make. A `baseline` is the user's own logistic model."""
-
-    kind: str  # baseline, adapted, averaged, ball or dropped
-    of: str | None = None  # the user's model that it starts from
-    strength: float | None = None
-
-
-def outcome_of(spec: Spec) -> Outcome:
-    if spec.outcome is None:
-        raise InputError(
-            "A repair trains models, so it needs an outcome. Add outcome: {column, favourable} to the spec, "
-            "or only the column if it is an amount."
-        )
-    if spec.outcome.column in spec.sensitive:
-        raise InputError(f'The outcome "{spec.outcome.column}" cannot also be sensitive. Name another.')
-    return spec.outcome
-
-
-def recipes(spec: Spec) -> dict[str, Recipe]:
-    """By name. A logged score has no code to call on a twin, so it is not averaged."""
-    logistic = [name for name, entry in spec.models.items() if entry.logistic]
-    callable_ = [name for name, entry in spec.models.items() if not entry.column and not entry.averages]
-    candidates = [
-        ("adapted", Recipe("adapted")),
-        *((f"averaged-{name}", Recipe("averaged", name)) for name in callable_),
-        *((f"ball-{strength}", Recipe("ball", strength=strength)) for strength in STRENGTHS),
-        ("dropped-proxies", Recipe("dropped", next(iter(logistic), None))),
-    ]
-    found = {name: Recipe("baseline", name) for name in logistic}
-    for name, recipe in candidates:
-        found[run_folder.numbered(run_folder.safe_name(name), [*spec.models, *found])] = recipe
-    return found
 
 
 def candidate_file(job: Side, recipe: Recipe) -> str:
@@ -70,25 +32,6 @@ def outcome_file(job: Side) -> str:
 
 def adapted_file(job: Side, block: int) -> str:
     return job.trained("adapted", "parquet", block)
-
-
-def entry_for(spec: Spec, recipe: Recipe, path: str) -> ScorerSpec:
-    """How a spec names the saved model. It decides as the user's does, where their scores have one unit."""
-    if recipe.kind == "baseline":
-        return spec.models[recipe.of or ""].model_copy(update={"logistic": None, "saved": path})
-    like = spec.models[recipe.of] if recipe.kind == "averaged" and recipe.of else _like(spec)
-    return ScorerSpec(
-        saved=path,
-        averages=recipe.of if recipe.kind == "averaged" and not like.logistic else None,
-        threshold=like.threshold,
-        higher_is_better=like.higher_is_better,
-        gate=False,
-    )
-
-
-def _like(spec: Spec) -> ScorerSpec:
-    amount = outcome_of(spec).favourable is None
-    return next((entry for entry in spec.models.values() if amount or entry.logistic), ScorerSpec())
 
 
 @step("fit the outcome")
@@ -135,8 +78,7 @@ def _outcome(job: Side) -> dict[str, Mechanism]:
 
 def _training(job: Side) -> Training:
     spec, people = job.spec, read_sample(job)
-    unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered"]
-    unordered += [name for name in spec.sensitive if not spec.bands_of(name)]
+    unordered = spec.coded_columns
     numeric = set(job.prepared.numeric) - set(unordered)
     usable = [
         name for name in spec.unaffected if name in numeric or people.table[name].nunique() < MAX_LEVELS
@@ -151,7 +93,8 @@ def _training(job: Side) -> Training:
 def write_repair_report(job: Side, target: str) -> str:
     spec, training = job.whole.spec, Side(job.whole, held_out=False)
     files = {f"adapted/part-{block:05d}.parquet": adapted_file(training, block) for block in training.blocks}
-    inputs, trained = _training(training).inputs, {}
+    inputs = _training(training).inputs
+    trained: dict[str, dict[str, Any]] = {}
     for name, recipe in recipes(spec).items():
         file = (
             f"candidates/{name if recipe.kind != 'baseline' else f'baseline-{len(trained) + 1}'}.safetensors"

@@ -43,9 +43,7 @@ def ready_scorer(job: Job, target: str, model: str, parcels: Parcels) -> str:
         scorer = _fit_logged(job, beside(target, "safetensors"), sample, entry.column)
     elif entry.logistic is not None:
         outcome, weights = sample.table["_outcome"].to_numpy(), sample.weights.cpu().numpy()
-        unordered = [name for name, said in spec.columns.items() if said.kind == "unordered"]
-        unordered += [name for name in spec.sensitive if not spec.bands_of(name)]
-        logistic = Logistic.fit(sample.table, entry.logistic, outcome, weights, unordered)
+        logistic = Logistic.fit(sample.table, entry.logistic, outcome, weights, spec.coded_columns)
         scorer, stored["logistic"] = Scorer(logistic, seed=spec.seed), asdict(logistic)
     else:
         predict = open_scorer(spec, model, parcels[model])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from prefect import Task, get_run_logger, task
+from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
 
@@ -37,7 +37,7 @@ def redacted(error: InputError, job: Any) -> InputError:
     return InputError(f"{error.redacted} The details are in {job.failure}.")
 
 
-def _is_storage_error(task: Any, run: Any, state: State[Any]) -> bool:
+def _is_storage_error(task: Any, task_run: Any, state: State[Any]) -> bool:
     return storage.is_storage_error(state.data)
 
 
@@ -63,7 +63,7 @@ def step(name: str) -> Callable[[Callable[..., str]], Task[..., str]]:
             get_run_logger().info("Used %.2f CPU-seconds.", time.process_time() - start)
             return target
 
-        return task(
+        return Task(
             discreet,
             task_run_name=name,
             cache_policy=NO_CACHE,

@@ -15,13 +15,13 @@ from twinaudit.errors import InputError
 from twinaudit.io.dry_run import dry_run
 from twinaudit.io.prepare import prepare
 from twinaudit.io.spec_file import load_spec
-from twinaudit.io.starter import Request, write_starter
+from twinaudit.io.starter import Wishes, write_starter
 from twinaudit.report.checklist import print_check
 
 
 def started(path, sensitive=("sex",), **options):
     options = options if "score" in options else {"outcome": "repaid", **options}
-    write_starter(Request(str(path), sensitive, **options), str(path.parent / "audit.yaml"))
+    write_starter(Wishes(str(path), sensitive, **options), str(path.parent / "audit.yaml"))
     return load_spec(path.parent / "audit.yaml")
 
 

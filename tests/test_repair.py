@@ -54,7 +54,7 @@ def twin_change(predict, world):
 def _brief_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("twinaudit.repair.ball_net._STEPS", 150)
-        patch.setattr("twinaudit.tasks.repair.STRENGTHS", (1, 100))
+        patch.setattr("twinaudit.io.recipes.STRENGTHS", (1, 100))
         yield
 
 

@@ -168,11 +168,11 @@ def repair(
 
     from twinaudit.flows.launch import parse_day, run_requests
     from twinaudit.flows.request import Request
+    from twinaudit.io.recipes import outcome_of
     from twinaudit.io.run_folder import PAGE, read_report
     from twinaudit.io.spec_file import load_spec
     from twinaudit.report.repair import print_trade_offs
     from twinaudit.report.terminal import ProgressBars
-    from twinaudit.tasks.repair import outcome_of
 
     day, out = parse_day(date), out or "runs/{name}-repair/{timestamp}"
     outcome_of(load_spec(spec, data=data, day=day))
@@ -245,7 +245,7 @@ def init(
     sheet
         The sheet of a workbook.
     """
-    from twinaudit.io.starter import Request, write_starter
+    from twinaudit.io.starter import Wishes, write_starter
     from twinaudit.report.checklist import print_starter
 
     csv = {
@@ -259,8 +259,8 @@ def init(
     }
     given: dict[str, object] = {key: value for key, value in csv.items() if value is not None}
     edges = bands.split(",") if bands else []
-    request = Request(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
-    print_starter(out, write_starter(request, out), _console())
+    wishes = Wishes(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
+    print_starter(out, write_starter(wishes, out), _console())
 
 
 @app.command
@@ -284,12 +284,6 @@ def check(spec: str, /, *, data: str | None = None, date: datetime.date | None =
     from twinaudit.report.checklist import print_check
 
     print_check(dry_run(loaded), _console())
-
-
-def _console() -> "Console":
-    from rich.console import Console
-
-    return Console(width=None if sys.stdout.isatty() else 140)
 
 
 @app.command
@@ -348,11 +342,10 @@ def explain(run: str, person: Annotated[str, Parameter(name="ID", allow_leading_
     person
         The person's value in the data.id column or, without one, their row number, counted from 0.
     """
-    from rich.console import Console
 
     from twinaudit.report.explanation import explain_person
 
-    explain_person(Console(width=None if sys.stdout.isatty() else 140), run, person)
+    explain_person(_console(), run, person)
 
 
 @app.command
@@ -366,16 +359,20 @@ def history(folder: str, /, *, out: str | None = None) -> None:
     out
         The page of plots to write, by default history.html in that folder.
     """
-    from rich.console import Console
 
     from twinaudit.report.history import show_history
 
-    show_history(Console(width=None if sys.stdout.isatty() else 140), folder, out)
+    show_history(_console(), folder, out)
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else 140)
 
 
 def _tell(result: "Report | Exception", gate: bool) -> int:
     """Show how an audit ended, and return its exit code."""
-    from rich.console import Console
 
     from twinaudit.io.run_folder import PAGE, read_report
     from twinaudit.report.terminal import print_findings
@@ -386,8 +383,7 @@ def _tell(result: "Report | Exception", gate: bool) -> int:
     if isinstance(result, Exception):
         sys.excepthook(type(result), result, result.__traceback__)
         return CRASHED
-    console = Console(width=None if sys.stdout.isatty() else 140)
-    print_findings(console, read_report(result.folder), f"{result.folder}/{PAGE}")
+    print_findings(_console(), read_report(result.folder), f"{result.folder}/{PAGE}")
     return {"breach": BREACH, "inconclusive": INCONCLUSIVE}.get(result.verdict or "", 0) if gate else 0
 
 

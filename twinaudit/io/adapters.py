@@ -56,7 +56,7 @@ class Checked:
         found = found[:, 0] if found.ndim == 2 and found.shape[1] == 1 else found
         if found.ndim == 2:
             classes: list[Any] = list(getattr(answer, "columns", range(found.shape[1])))
-            return found.astype(float) @ np.array(self._scored(classes), float)
+            return np.asarray(found.astype(float) @ np.array(self._scored(classes), float))
         if self.entry.favourable is not None or pd.api.types.infer_dtype(found.ravel()) == "string":
             return self._of_labels(found)
         return np.array(found, float)

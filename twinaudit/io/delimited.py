@@ -1,4 +1,4 @@
-"""CSV and its relatives, streamed as text. What the text means is decided in `survey`."""
+"""CSV and its relatives, streamed as text. What the text means is decided in `profile`."""
 
 import csv
 import io

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinaudit.causal.columns import Column
-from twinaudit.io.census import Census
+from twinaudit.io.intake import Intake
 from twinaudit.io.prepare import inspect
 from twinaudit.io.scorers import check_steady, open_scorer, pack_scorers
 from twinaudit.io.spec import Spec
@@ -16,16 +16,16 @@ TRIAL_ROWS = 500
 @dataclass(frozen=True)
 class DryRun:
     spec: Spec
-    census: Census
+    intake: Intake
     columns: dict[str, Column]
     scores: dict[str, tuple[float, float]]  # the range on some rows, for each scorer that needs no fit
 
 
 def dry_run(spec: Spec) -> DryRun:
     parcels = pack_scorers(spec)
-    census, columns = inspect(spec)
-    table = next(selected.chunk.table for selected in census.selected() if len(selected.positions))
-    head = census.survey.frame(table.select(census.survey.columns), census.gaps)
+    intake, columns = inspect(spec)
+    table = next(selected.chunk.table for selected in intake.selected() if len(selected.positions))
+    head = intake.reader.frame(table.select(intake.reader.columns), intake.gaps)
     trial = head.iloc[:: max(len(head) // TRIAL_ROWS, 1)].reset_index(drop=True)
     scores = {}
     for name, scorer in spec.models.items():
@@ -38,4 +38,4 @@ def dry_run(spec: Spec) -> DryRun:
         else:
             continue
         scores[name] = (float(np.min(found)), float(np.max(found)))
-    return DryRun(spec, census, columns, scores)
+    return DryRun(spec, intake, columns, scores)

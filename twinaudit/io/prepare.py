@@ -16,7 +16,7 @@ from twinaudit.causal.luck import row_keys
 from twinaudit.errors import InputError, suggestion
 from twinaudit.io import storage
 from twinaudit.io.ahead import one_ahead
-from twinaudit.io.census import Census, doubt_error
+from twinaudit.io.intake import Intake, doubt_error
 from twinaudit.io.sampling import Sampler
 from twinaudit.io.spec import ColumnSpec, Spec
 
@@ -59,18 +59,18 @@ def preflight(spec: Spec) -> None:
     inspect(spec, quick=True)
 
 
-def inspect(spec: Spec, quick: bool = False) -> tuple[Census, dict[str, Column]]:
+def inspect(spec: Spec, quick: bool = False) -> tuple[Intake, dict[str, Column]]:
     """The table's counts, and its graph columns as their first rows suggest, with nothing written."""
-    census = Census(spec, PREFLIGHT_ROWS, quick)
-    _check_present(spec, census.table.columns)
-    census.count()
-    _check_values(spec, census)
-    head, columns = census.head, {}
+    intake = Intake(spec, PREFLIGHT_ROWS, quick)
+    _check_present(spec, intake.table.columns)
+    intake.count()
+    _check_values(spec, intake)
+    head, columns = intake.head, {}
     for name in spec.graph_columns:
-        if head[name].notna().any() or (census.complete and len(head) == census.rows["audited"]):
+        if head[name].notna().any() or (intake.complete and len(head) == intake.rows["audited"]):
             stated = spec.columns.get(name, ColumnSpec()).model_dump()
             columns[name] = infer_column(head[name], sensitive=name in spec.sensitive, **stated)
-    return census, columns
+    return intake, columns
 
 
 def check_used(spec: Spec, prepared: Prepared) -> None:
@@ -80,12 +80,12 @@ def check_used(spec: Spec, prepared: Prepared) -> None:
 
 
 def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
-    census = Census(spec).count()
-    survey, columns = census.survey, census.survey.columns
+    intake = Intake(spec).count()
+    reader, columns = intake.reader, intake.reader.columns
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
-    flags = [field.name for field in census.schema if pa.types.is_boolean(field.type)]
-    leveled = [name for name in columns if survey.profiles[name].is_text or name in (*unordered, *flags)]
-    sampler = Sampler(list(census.sizes.values()), spec.seed, leveled, list(census.gaps))
+    flags = [field.name for field in intake.schema if pa.types.is_boolean(field.type)]
+    leveled = [name for name in columns if reader.profiles[name].is_text or name in (*unordered, *flags)]
+    sampler = Sampler(list(intake.sizes.values()), spec.seed, leveled, list(intake.gaps))
     digest = hashlib.sha256()
 
     def write(name: str, frame: pd.DataFrame) -> str:
@@ -95,47 +95,47 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
 
     blocks: list[str] = []
     rows = max(min(block_rows, BLOCK_CELLS // len(columns)), 1)
-    for table in one_ahead(_blocks(_audited(census), rows)):
-        block = survey.frame(table, census.gaps)
+    for table in one_ahead(_blocks(_audited(intake), rows)):
+        block = reader.frame(table, intake.gaps)
         blocks.append(write(f"block-{len(blocks):05d}", block))
         sampler.add(block)
     prepared = Prepared(
         folder=folder,
         blocks=blocks,
         sample=write("sample", sampler.sample()),
-        rows=census.rows,
-        unknown=census.unknown,
-        reference=census.reference,
-        cells=census.cells,
-        favourable=census.favourable,
+        rows=intake.rows,
+        unknown=intake.unknown,
+        reference=intake.reference,
+        cells=intake.cells,
+        favourable=intake.favourable,
         columns=columns,
-        numeric=census.numeric,
-        gaps=census.gaps,
+        numeric=intake.numeric,
+        gaps=intake.gaps,
         sha256=storage.file_hash(spec.data.path),
         digest=digest.hexdigest()[:24],
-        doubts=census.doubts,
+        doubts=intake.doubts,
     )
     prepared.save()
     return prepared
 
 
-def _audited(census: Census) -> Iterator[pa.Table]:
-    place_of = {cell: place for place, cell in enumerate(census.sizes)}
-    changed = InputError(f"{census.table.name} changed while it was being read. Run again once it is whole.")
+def _audited(intake: Intake) -> Iterator[pa.Table]:
+    place_of = {cell: place for place, cell in enumerate(intake.sizes)}
+    changed = InputError(f"{intake.table.name} changed while it was being read. Run again once it is whole.")
     written = 0
-    for selected in census.selected():
+    for selected in intake.selected():
         if not place_of.keys() >= set(selected.cells):
             raise changed
         places = np.array([place_of[cell] for cell in selected.cells], dtype=np.int64)
         added = {
             "_row": selected.positions,
             "_key": row_keys(selected.labels),
-            "_weight": selected.weights / census.mean_weight,
+            "_weight": selected.weights / intake.mean_weight,
             "_cell": places[selected.cell_of_row],
         }
         written += len(selected.positions)
-        yield pa.table({name: selected.chunk.table[name] for name in census.survey.columns} | added)
-    if written != census.rows["audited"]:
+        yield pa.table({name: selected.chunk.table[name] for name in intake.reader.columns} | added)
+    if written != intake.rows["audited"]:
         raise changed
 
 
@@ -166,7 +166,7 @@ def _check_present(spec: Spec, columns: Sequence[str]) -> None:
             raise InputError(f'{key}: "{name}" is not a column of {table}. {suggestion(name, columns)}')
 
 
-def _check_values(spec: Spec, found: Census | Prepared) -> None:
+def _check_values(spec: Spec, found: Intake | Prepared) -> None:
     doubts = found.doubts
     for name, _ in _scorer_columns(spec):
         if name in doubts:

@@ -68,7 +68,7 @@ def pack_saved(spec: Spec, name: str, parcels: Parcels) -> Parcel:
 
 def open_scorer(spec: Spec, name: str, parcel: Parcel) -> Predict:
     entry = spec.models[name]
-    averaged = parcel.averaged and open_scorer(spec, entry.averages or "", parcel.averaged)
+    averaged = open_scorer(spec, entry.averages or "", parcel.averaged) if parcel.averaged else None
     try:
         if parcel.content is None:
             with _beside(entry.folder or "."):

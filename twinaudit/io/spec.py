@@ -14,6 +14,7 @@ from twinaudit.errors import InputError, suggestion
 
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
+SOURCES = ("logistic", "python", "onnx", "column", "saved")
 
 
 def _listed(value: object) -> object:
@@ -172,11 +173,7 @@ class ScorerSpec(Section):
     @property
     def sources(self) -> list[str]:
         """Which kinds of scorer are named: one, or none for a scorer that is passed from Python."""
-        return [
-            kind
-            for kind in ("logistic", "python", "onnx", "column", "saved")
-            if getattr(self, kind) is not None
-        ]
+        return [kind for kind in SOURCES if getattr(self, kind) is not None]
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -259,6 +256,12 @@ class Spec(Section):
         """The columns of the graph, then any that only an alternative graph names."""
         graphs = [self.causal_graph, *self.alternative_graphs.values()]
         return list(dict.fromkeys(name for graph in graphs for name in graph.columns))
+
+    @property
+    def coded_columns(self) -> list[str]:
+        """Those whose numbers, if they hold any, only name levels."""
+        stated = [name for name, column in self.columns.items() if column.kind == "unordered"]
+        return [*stated, *(name for name in self.sensitive if not self.bands_of(name))]
 
     def bands_of(self, name: str) -> list[float] | None:
         return self.columns[name].bands if name in self.columns else None

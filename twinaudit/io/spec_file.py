@@ -15,13 +15,12 @@ from pydantic_core import ErrorDetails
 from twinaudit.errors import InputError, suggestion
 from twinaudit.io import storage
 from twinaudit.io.plain_yaml import MAX_CHARACTERS, parse_yaml, plain_copy
-from twinaudit.io.spec import Section, Spec
+from twinaudit.io.spec import SOURCES, Section, Spec
 
 BUNDLED = ("adult", "compas", "german", "german-age", "law")
 
 AnySection = TypeVar("AnySection", bound=Section)
 
-_SOURCES = ("logistic", "python", "onnx", "column", "saved")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)(?::([^{}]*))?\}")
 
 
@@ -50,7 +49,7 @@ def load_spec(
         spec = validated(Spec, content)
         for name, scorer in spec.models.items():
             if not scorer.sources and name not in passed:
-                raise InputError(f'models: "{name}" names no scorer. Give it one of {", ".join(_SOURCES)}.')
+                raise InputError(f'models: "{name}" names no scorer. Give it one of {", ".join(SOURCES)}.')
 
         def resolved(path: str | None) -> str | None:
             return None if path is None else _resolved(path, base, day)
@@ -128,7 +127,7 @@ def _take_passed(content: dict[str, Any], passed: list[str]) -> None:
         models = content.setdefault("models", {})
         if isinstance(models, dict) and isinstance(options := models.get(name, {}), dict):
             models[name] = {
-                key: value for key, value in options.items() if key not in (*_SOURCES, "folder", "averages")
+                key: value for key, value in options.items() if key not in (*SOURCES, "folder", "averages")
             }
 
 

@@ -27,7 +27,8 @@ def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Pr
 
     def side(url: str, columns: list[str] | None = None) -> pd.DataFrame:
         block = storage.read_frame(url, columns)
-        return block[(_drawn(block, spec.seed) & block["_cell"].isin(trained)) == held_out]
+        drawn = _drawn(block, spec.seed) & np.isin(block["_cell"], trained)
+        return block.take(np.flatnonzero(drawn == held_out))
 
     counted = (side(url, ["_key", "_cell", "_weight"]).groupby("_cell")["_weight"] for url in whole.blocks)
     totals = pd.concat([each.agg(["size", "sum"]) for each in counted]).groupby("_cell").sum()
@@ -48,7 +49,7 @@ def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Pr
 
     blocks: list[str] = []
     for block in (block for block in map(side, whole.blocks) if len(block)):
-        block = block.assign(_cell=totals.index.get_indexer(block["_cell"])).reset_index(drop=True)
+        block = block.assign(_cell=totals.index.get_indexer(pd.Index(block["_cell"]))).reset_index(drop=True)
         blocks.append(write(f"block-{len(blocks):05d}", block))
         sampler.add(block)
     taken, reason = int(totals["size"].sum()), "kept for training" if held_out else "held out"

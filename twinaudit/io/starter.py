@@ -23,8 +23,8 @@ from twinaudit.io.prepare import preflight
 from twinaudit.io.selection import gaps, holds_levels
 from twinaudit.io.spec import ColumnSpec, Data
 from twinaudit.io.spec_file import literal_path, load_spec, validated
-from twinaudit.io.survey import Survey
 from twinaudit.io.tables import Table
+from twinaudit.io.typed_table import TypedTable
 
 HEAD_ROWS = 250_000
 HEAD_CELLS = 10_000_000
@@ -35,7 +35,7 @@ _PLAIN = re.compile(r"\w[\w ,.>-]*")
 
 
 @dataclass(frozen=True)
-class Request:
+class Wishes:
     table: str
     sensitive: Sequence[str]
     outcome: str | None = None
@@ -46,17 +46,17 @@ class Request:
     csv: dict[str, object] = field(default_factory=dict)
 
 
-def write_starter(request: Request, out: str) -> list[str]:
+def write_starter(wishes: Wishes, out: str) -> list[str]:
     """Write a spec that has passed the checks of a run, and return the guesses in it."""
     out = storage.absolute(out)
     if storage.exists(out):
         raise InputError(f"{out} already exists. Delete it, or choose another file with --out.")
-    if not request.outcome and not request.score:
+    if not wishes.outcome and not wishes.score:
         raise InputError(
             "Name what to audit: --score for a column of scores, or --outcome for what happened."
         )
     try:
-        draft = _Draft(request)
+        draft = _Draft(wishes)
         text = draft.text(_relative(draft.path, storage.parent(out)))
         preflight(load_spec(parse_yaml(text.encode()), data=literal_path(draft.path)))
     except InputError as error:
@@ -69,33 +69,33 @@ def write_starter(request: Request, out: str) -> list[str]:
 
 
 class _Draft:
-    def __init__(self, request: Request) -> None:
-        self.request, self.path = request, storage.absolute(request.table)
+    def __init__(self, wishes: Wishes) -> None:
+        self.wishes, self.path = wishes, storage.absolute(wishes.table)
         self.guesses: list[str] = []
         self.left_out: dict[str, str] = {}
         self.id: str | None = None
         roles = [
-            *((name, "--sensitive") for name in request.sensitive),
-            *([(request.outcome, "--outcome")] if request.outcome else []),
-            *([(request.score, "--score")] if request.score else []),
+            *((name, "--sensitive") for name in wishes.sensitive),
+            *([(wishes.outcome, "--outcome")] if wishes.outcome else []),
+            *([(wishes.score, "--score")] if wishes.score else []),
         ]
         named = [name for name, _ in roles]
         if len(set(named)) < len(named):
             raise InputError("--sensitive, --outcome and --score must name different columns.")
-        data = validated(Data, {"path": self.path, "csv": request.csv})
+        data = validated(Data, {"path": self.path, "csv": wishes.csv})
         table = Table(data, named)
-        for name, flag in [*roles, *((name, "--leave-out") for name in request.leave_out)]:
+        for name, flag in [*roles, *((name, "--leave-out") for name in wishes.leave_out)]:
             table.require(name, flag)
-        self.survey = Survey(table, data, {}, request.sensitive)
-        for _ in self.survey.learn():
+        self.reader = TypedTable(table, data, {}, wishes.sensitive)
+        for _ in self.reader.learn():
             pass
         for name in named:
-            profile = self.survey.profiles[name]
-            if doubt := profile.doubt() or profile.doubt_as_label(request.favourable):
+            profile = self.reader.profiles[name]
+            if doubt := profile.doubt() or profile.doubt_as_label(wishes.favourable):
                 raise InputError(f"{table.name}: {doubt}")
         self.head, self.gappy = self._read()
         self.nodes: list[str] = []
-        for name in self.survey.columns:
+        for name in self.reader.columns:
             if name not in named:
                 if reason := self._reason_to_leave_out(name):
                     self.left_out[name] = reason
@@ -111,8 +111,8 @@ class _Draft:
         """The first rows, the columns with gaps, and the size of every group."""
         tables: list[pa.Table] = []
         gappy: set[str] = set()
-        self.sizes = {name: pd.Series(dtype=float) for name in self.request.sensitive}
-        for chunk in self.survey.replay():
+        self.sizes = {name: pd.Series(dtype=float) for name in self.wishes.sensitive}
+        for chunk in self.reader.replay():
             if sum(map(len, tables)) < min(HEAD_ROWS, HEAD_CELLS // chunk.table.num_columns):
                 tables.append(chunk.table)
             gappy |= {name for name in chunk.table.column_names if gaps(chunk.table[name]).any()}
@@ -121,11 +121,11 @@ class _Draft:
                     known = chunk.table[name].filter(~gaps(chunk.table[name])).to_pandas()
                     counts = known.value_counts().sort_index()
                     self.sizes[name] = sizes.add(counts, fill_value=0) if len(sizes) else counts
-        return self.survey.frame(pa.concat_tables(tables), gappy), gappy
+        return self.reader.frame(pa.concat_tables(tables), gappy), gappy
 
     def _reason_to_leave_out(self, name: str) -> str | None:
-        profile, values = self.survey.profiles[name], self.head[name].dropna()
-        if name in self.request.leave_out:
+        profile, values = self.reader.profiles[name], self.head[name].dropna()
+        if name in self.wishes.leave_out:
             return "you said so"
         if profile.holds_dates:
             return "it holds dates"
@@ -136,24 +136,24 @@ class _Draft:
         if (levels := values.nunique()) == 1:
             return "it is constant"
         if looks_like_id(name, values, profile):
-            if not self.id and levels == self.survey.rows and not name.startswith(UNNAMED):
+            if not self.id and levels == self.reader.rows and not name.startswith(UNNAMED):
                 self.id = name
             return "it looks like an id"
         if (doubt := profile.doubt()) and (profile.misread_numbers or levels <= MAX_STARTER_LEVELS):
             if profile.misread_numbers or not profile.cells["code"]:
-                raise InputError(f"{self.survey.table.name}: {doubt} Or pass --leave-out {name!r}.")
+                raise InputError(f"{self.reader.table.name}: {doubt} Or pass --leave-out {name!r}.")
             return "it holds codes or padded numbers, and needs a kind"
         if profile.is_text and levels > min(MAX_STARTER_LEVELS, max(len(values) // 2, 10)):
             return f"it has {levels:,} levels"
-        if len(self.nodes) + len(self.request.sensitive) >= MAX_COLUMNS:
+        if len(self.nodes) + len(self.wishes.sensitive) >= MAX_COLUMNS:
             return f"a graph takes {MAX_COLUMNS} columns at most"
         return None
 
     def text(self, path: str) -> str:
-        request = self.request
-        stem = re.sub(r"[\\\x00-\x1f]", "", self.survey.table.name.partition(".")[0]).strip() or "audit"
-        groups = {name: self._groups(name) for name in request.sensitive}
-        order = [*request.sensitive, *self.nodes]
+        wishes = self.wishes
+        stem = re.sub(r"[\\\x00-\x1f]", "", self.reader.table.name.partition(".")[0]).strip() or "audit"
+        groups = {name: self._groups(name) for name in wishes.sensitive}
+        order = [*wishes.sensitive, *self.nodes]
         edges = [line for name in self.nodes for line in edge_lines(order[: order.index(name)], [name])]
         lines = [
             "# Written by `twinaudit init`. It runs as it stands, but review each line marked GUESS.",
@@ -164,7 +164,7 @@ class _Draft:
             f"  path: {_typed(literal_path(path))}",
             *([f"  id: {_typed(self.id)}"] if self.id else []),
             *self._scored(),
-            *([f"  csv: {_typed(request.csv)}"] if request.csv else []),
+            *([f"  csv: {_typed(wishes.csv)}"] if wishes.csv else []),
             *self._missing(),
             "  # keep: {column: [level, level], other: {min: 18}}  # to audit only some rows",
             "",
@@ -207,21 +207,21 @@ class _Draft:
             raise InputError(f'--sensitive: the column "{name}" has no values. Choose another.')
         many = len(sizes) > MAX_STARTER_GROUPS
         only = len(self.sizes) == 1
-        if pd.api.types.is_numeric_dtype(sizes.index) and (many or (only and self.request.bands)):
+        if pd.api.types.is_numeric_dtype(sizes.index) and (many or (only and self.wishes.bands)):
             median = sizes.index[int(np.searchsorted(sizes.cumsum(), sizes.sum() / 2))]
-            edges = list(self.request.bands) or [float(min(median, sizes.index[-2]))]
+            edges = list(self.wishes.bands) or [float(min(median, sizes.index[-2]))]
             bands = validated(ColumnSpec, {"bands": edges}).bands or []
-            if not self.request.bands:
+            if not self.wishes.bands:
                 self.guesses.append(f'"{name}" is cut into two groups at its median, {bands[0]:g}.')
             sizes = sizes.groupby(np.array(band_names(bands))[band_index(sizes.index, bands)]).sum()
-        elif only and self.request.bands:
+        elif only and self.wishes.bands:
             raise InputError(f'--bands: the column "{name}" does not hold numbers. Leave the bands out.')
         reference: Level = sizes.index.tolist()[int(sizes.argmax())]
         self.guesses.append(f'The reference level of "{name}" is its largest group, "{reference}".')
         return reference, [int(edge) if edge == int(edge) else edge for edge in bands]
 
     def _scored(self) -> list[str]:
-        if (score := self.request.score) not in self.gappy:
+        if (score := self.wishes.score) not in self.gappy:
             return []
         self.guesses.append(f'Rows with no "{score}" are set aside.')
         return [f"  keep: {_typed({score: {}})}  # only rows that have a score"]
@@ -239,10 +239,10 @@ class _Draft:
         return [f"  missing: {choice}  # GUESS: {meaning}. Choose stop, set_aside or own_value."]
 
     def _outcome(self) -> list[str]:
-        if not (name := self.request.outcome):
+        if not (name := self.wishes.outcome):
             return []
-        if self.request.favourable is not None:
-            return [f"outcome: {_typed({'column': name, 'favourable': self.request.favourable})}"]
+        if self.wishes.favourable is not None:
+            return [f"outcome: {_typed({'column': name, 'favourable': self.wishes.favourable})}"]
         counts = self.head[name].value_counts()
         levels = counts.index[counts > 0].tolist()
         if len(levels) != 2:
@@ -259,7 +259,7 @@ class _Draft:
         values = self.head[name]
         column = infer_column(values)
         line = f"  {_typed(name)}: {{kind: {column.kind}}}"
-        if marks := self.survey.profiles[name].gap_marks:
+        if marks := self.reader.profiles[name].gap_marks:
             self.guesses.append(f'"{marks[0]}" is a level of "{name}". If it means missing, pass --na.')
         return line + "  # GUESS: counts or grades. For codes, say unordered." * could_be_codes(
             column, values
@@ -267,7 +267,7 @@ class _Draft:
 
     def _models(self, columns: list[str]) -> list[str]:
         lines = []
-        if score := self.request.score:
+        if score := self.wishes.score:
             better = higher_is_likely_better(score)
             self.guesses.append(f'A higher "{score}" is {"better" if better else "worse"} for the person.')
             lines += [
@@ -276,7 +276,7 @@ class _Draft:
                 f"    higher_is_better: {_typed(better)}  # GUESS",
                 "    # threshold: 0.5  # where the decision changes; needed unless scores are probabilities",
             ]
-        if self.request.outcome:
+        if self.wishes.outcome:
             lines += ["  baseline:  # fitted here, as a stand-in", f"    logistic: {_typed(columns)}"]
             lines += ["    gate: false"] if score else []
         return lines

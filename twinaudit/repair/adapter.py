@@ -67,7 +67,9 @@ class Adapter:
         table = adapted(
             causes, people, self._setting, {"_outcome": fit_outcome(people, "_outcome", self.seed)}
         )
-        return table.drop(columns=[*self.to, "_outcome"]), table["_outcome"].rename(outcome.name)
+        return table.drop(columns=[*self.to, "_outcome"]), pd.Series(
+            table["_outcome"].array, table.index, name=outcome.name
+        )
 
     def get_feature_names_out(self, input_features: object = None) -> npt.NDArray[np.object_]:
         return np.array([name for name in self.feature_names_in_ if name not in self.to], object)

@@ -13,6 +13,7 @@ from rich.text import Text
 from twinaudit.causal.columns import Column
 from twinaudit.io.dry_run import DryRun
 from twinaudit.io.guesses import could_be_codes
+from twinaudit.report.wording import printable
 
 _SHOWN_LEVELS = 6
 
@@ -45,7 +46,7 @@ def print_check(found: DryRun, console: Console) -> None:
 
 
 def _rows(found: DryRun) -> Iterator[list[str]]:
-    rows = found.census.rows
+    rows = found.intake.rows
     yield ["read", f"{rows['read']:,}"]
     for reason, count in rows["set_aside"].items():
         yield [f"set aside: {reason}", f"{count:,}"]
@@ -53,8 +54,8 @@ def _rows(found: DryRun) -> Iterator[list[str]]:
 
 
 def _groups(found: DryRun) -> Iterator[list[str]]:
-    reference = found.census.reference
-    for cell in found.census.cells:
+    reference = found.intake.reference
+    for cell in found.intake.cells:
         notes = ["reference"] if cell["levels"] == reference else []
         notes += [f"under min_group ({found.spec.min_group}), not assessed"] * (
             cell["n"] < found.spec.min_group
@@ -64,7 +65,7 @@ def _groups(found: DryRun) -> Iterator[list[str]]:
 
 
 def _columns(found: DryRun) -> Iterator[list[str]]:
-    spec, head, gaps = found.spec, found.census.head, found.census.gaps
+    spec, head, gaps = found.spec, found.intake.head, found.intake.gaps
     for name, column in found.columns.items():
         values, stated = head[name].dropna(), spec.columns.get(name)
         if name in spec.sensitive:
@@ -78,7 +79,7 @@ def _columns(found: DryRun) -> Iterator[list[str]]:
             held += "; if these are codes, set kind: unordered"
         yield [name, column.kind, source, held]
     if spec.outcome:
-        favourable = found.census.favourable
+        favourable = found.intake.favourable
         held = f"favourable: {', '.join(map(str, favourable))}" if favourable else ""
         yield [spec.outcome.column, "outcome", "", held]
 
@@ -116,20 +117,20 @@ def _scorers(found: DryRun) -> Iterator[list[str]]:
 
 
 def _cautions(found: DryRun) -> Iterator[list[str]]:
-    spec, census = found.spec, found.census
+    spec, intake = found.spec, found.intake
     if not spec.causal_graph.descendants(spec.sensitive, held=spec.resolving):
         yield ["The attribute moves no column in this graph, so twins differ in the attribute alone."]
     for name in spec.graph_columns:
-        for mark in census.survey.profiles[name].gap_marks:
+        for mark in intake.reader.profiles[name].gap_marks:
             yield [f'"{mark}" is a level of "{name}". If it means missing, list it under data.csv.na.']
     placed = {*spec.graph_columns, *spec.unaffected, spec.data.id, spec.data.weight}
     placed |= {scorer.column for scorer in spec.models.values()}
     placed |= {spec.outcome.column} if spec.outcome else set()
-    outside = [name for name in census.survey.columns if name not in placed]
+    outside = [name for name in intake.reader.columns if name not in placed]
     if outside:
         yield [f"Outside the graph, so the same for a person and their twin: {', '.join(outside)}."]
     for name in outside:
-        if census.survey.profiles[name].misread_numbers and (doubt := census.survey.profiles[name].doubt()):
+        if intake.reader.profiles[name].misread_numbers and (doubt := intake.reader.profiles[name].doubt()):
             yield [f"{doubt} Until then, scorers get it as text."]
     if spec.limits == type(spec.limits)():
         yield ["There are no limits, so the audit gives no verdict."]
@@ -148,4 +149,4 @@ def _grid(rows: Iterable[list[str]]) -> Table:
 
 def _text(content: str) -> Text:
     """A cell of the user's table must not become markup or a terminal's control code."""
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", content))
+    return Text(printable(content))

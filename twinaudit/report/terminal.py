@@ -28,7 +28,7 @@ def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: C
 
 
 def finding_rows(report: Mapping[str, Any]) -> list[dict[str, str]]:
-    """One row per model and group, as text."""
+    """One row per model and group, as text. A small group shows no figure, which could be one person's."""
     found = {
         (m["model"], str(m["group"]), m["measure"]): m
         for m in report["measures"]
@@ -42,7 +42,9 @@ def finding_rows(report: Mapping[str, Any]) -> list[dict[str, str]]:
             )
             name = ", ".join(map(str, group["group"].values())) + " (reference)" * group["reference"]
             row = {"model": model, "group": name, "n": f"{group['n']:,}"}
-            row |= {measure: _figure(found.get((model, str(group["group"]), measure))) for measure in _SHOWN}
+            for measure in _SHOWN:
+                shown = found.get((model, str(group["group"]), measure)) if group["assessed"] else None
+                row[measure] = _figure(shown)
             rows.append(row | {"status": (worst(own) or "") if group["assessed"] else "not assessed"})
     return rows
 
@@ -55,6 +57,8 @@ def _figure(measure: Mapping[str, Any] | None) -> str:
     form = ",.0f" if abs(measure["value"]) >= 100 else ".2f" if measure["measure"] != "cdp" else ".3f"
     if measure["method"] is None or measure["low"] is None:
         return format(measure["value"], form)
+    if measure["measure"] == "flip_rate":  # a share's interval is lopsided
+        return "{value:.2f} ({low:.2f}–{high:.2f})".format_map(measure)
     return f"{measure['value']:{form}} ± {(measure['high'] - measure['low']) / 2:{form}}"
 
 

@@ -21,7 +21,7 @@ _TOTAL = re.compile(
 )
 
 
-class Survey:
+class TypedTable:
     """Types only widen as `learn` reads on, and `replay` reads the whole table with the final ones."""
 
     def __init__(

@@ -15,14 +15,14 @@ from twinaudit.errors import InputError, suggestion
 from twinaudit.io.parquet import is_text
 from twinaudit.io.selection import Cell, Selected, Selection, gaps, holds_levels, is_number
 from twinaudit.io.spec import Range, Spec
-from twinaudit.io.survey import Survey
 from twinaudit.io.tables import Table
+from twinaudit.io.typed_table import TypedTable
 
 MAX_GROUPS = 200
 
 
 @dataclass
-class Tally:
+class _Counts:
     """Counts over the audited rows."""
 
     selection: Selection
@@ -35,7 +35,7 @@ class Tally:
     head: list[pa.Table] = field(default_factory=list)
 
 
-class Census:
+class Intake:
     """`head` holds the graph's columns for `head_rows` rows. With `quick`, reading may stop there."""
 
     def __init__(self, spec: Spec, head_rows: int = 0, quick: bool = False) -> None:
@@ -43,29 +43,29 @@ class Census:
         self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)])
         for name, key in _structural_columns(spec):
             self.table.require(name, key)
-        self.survey = Survey(self.table, spec.data, spec.columns, spec.sensitive)
+        self.reader = TypedTable(self.table, spec.data, spec.columns, spec.sensitive)
         self._quick, self.complete = quick, True
-        self._tally = Tally(Selection(spec))
+        self._counts = _Counts(Selection(spec))
 
-    def count(self) -> "Census":
+    def count(self) -> "Intake":
         """Counting goes along with learning the types, and starts again in the rare case that they change."""
         readings, sound = None, True
-        for chunk in self.survey.learn():
-            sound = sound and readings in (None, self.survey.readings)
-            readings = self.survey.readings
+        for chunk in self.reader.learn():
+            sound = sound and readings in (None, self.reader.readings)
+            readings = self.reader.readings
             try:
                 if sound:
-                    self._add(self._tally.selection.take(chunk))
+                    self._add(self._counts.selection.take(chunk))
             except InputError:
                 sound = False  # a misread column may be the cause, and is the better thing to report
-            if self._quick and self.survey.rows > self._head_rows and (not sound or self._found_all()):
+            if self._quick and self.reader.rows > self._head_rows and (not sound or self._found_all()):
                 self.complete = False
                 break
         self._refuse_doubts()
         if not sound:
             self._recount(Selection(self.spec))
-        if self._tally.selection.matched_too_loosely:
-            self._recount(Selection(self.spec, self._tally.selection.exact_matches))
+        if self._counts.selection.matched_too_loosely:
+            self._recount(Selection(self.spec, self._counts.selection.exact_matches))
         self._refuse_gaps()
         self._refuse_repeated_ids()
         if self.complete:
@@ -73,30 +73,30 @@ class Census:
         return self
 
     def selected(self) -> Iterator[Selected]:
-        selection = Selection(self.spec, self._tally.selection.matches)
-        return (selection.take(chunk) for chunk in self.survey.replay())
+        selection = Selection(self.spec, self._counts.selection.matches)
+        return (selection.take(chunk) for chunk in self.reader.replay())
 
     @property
     def rows(self) -> dict[str, Any]:
-        selection = self._tally.selection
+        selection = self._counts.selection
         set_aside = dict(sorted(selection.set_aside.items()))
-        return {"read": selection.read, "audited": self._tally.sizes.total(), "set_aside": set_aside}
+        return {"read": selection.read, "audited": self._counts.sizes.total(), "set_aside": set_aside}
 
     @property
     def unknown(self) -> dict[str, int]:
-        return self._tally.selection.unknown
+        return self._counts.selection.unknown
 
     @property
     def sizes(self) -> dict[Cell, int]:
-        return dict(sorted(self._tally.sizes.items()))
+        return dict(sorted(self._counts.sizes.items()))
 
     @property
     def mean_weight(self) -> float:
-        return float(sum(self._tally.weights.values()) / self._tally.sizes.total())
+        return float(sum(self._counts.weights.values()) / self._counts.sizes.total())
 
     @property
     def cells(self) -> list[dict[str, Any]]:
-        weights, mean = self._tally.weights, self.mean_weight
+        weights, mean = self._counts.weights, self.mean_weight
         return [
             {"levels": self._named(cell), "n": size, "weight": float(weights[cell] / mean)}
             for cell, size in self.sizes.items()
@@ -105,17 +105,17 @@ class Census:
     @property
     def gaps(self) -> dict[str, int]:
         """The missing values of each column that has any."""
-        counts = self._tally.gaps
-        return {name: counts[name].total() for name in self.survey.columns if name in counts}
+        counts = self._counts.gaps
+        return {name: counts[name].total() for name in self.reader.columns if name in counts}
 
     @property
     def numeric(self) -> list[str]:
-        kinds = {name: self.schema.field(name).type for name in self.survey.columns}
+        kinds = {name: self.schema.field(name).type for name in self.reader.columns}
         return [name for name, kind in kinds.items() if is_number(kind) or pa.types.is_boolean(kind)]
 
     @property
     def head(self) -> pd.DataFrame:
-        return self.survey.frame(pa.concat_tables(self._tally.head), self.gaps)
+        return self.reader.frame(pa.concat_tables(self._counts.head), self.gaps)
 
     @property
     def reference(self) -> dict[str, Level]:
@@ -130,27 +130,27 @@ class Census:
     def favourable(self) -> list[Level] | None:
         if (outcome := self.spec.outcome) is None or outcome.favourable is None:
             return None
-        levels = list(self._tally.levels.get(outcome.column, {}))
+        levels = list(self._counts.levels.get(outcome.column, {}))
         return [self._matched(typed, levels, outcome.column, "outcome") for typed in outcome.favourable]
 
     @property
     def doubts(self) -> dict[str, str]:
-        found = {name: profile.doubt() for name, profile in self.survey.profiles.items()}
+        found = {name: profile.doubt() for name, profile in self.reader.profiles.items()}
         return {name: f"{self.table.name}: {doubt}" for name, doubt in found.items() if doubt}
 
     def _recount(self, selection: Selection) -> None:
-        self._tally = Tally(selection)
-        for chunk in self.survey.replay():
-            self._add(self._tally.selection.take(chunk))
-            if self._tally.selection.read >= self.survey.rows:
+        self._counts = _Counts(selection)
+        for chunk in self.reader.replay():
+            self._add(self._counts.selection.take(chunk))
+            if self._counts.selection.read >= self.reader.rows:
                 break
 
     def _add(self, selected: Selected) -> None:
-        tally, table, spec = self._tally, selected.chunk.table, self.spec
+        counts, table, spec = self._counts, selected.chunk.table, self.spec
         self.schema = table.schema
-        if tally.sizes.total() < self._head_rows:
-            tally.head.append(table.select(self._nodes))
-        if len(tally.sizes.keys() | set(selected.cells)) > MAX_GROUPS:
+        if counts.sizes.total() < self._head_rows:
+            counts.head.append(table.select(self._nodes))
+        if len(counts.sizes.keys() | set(selected.cells)) > MAX_GROUPS:
             names = " and ".join(f'"{name}"' for name in spec.sensitive)
             raise InputError(
                 f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, the limit. "
@@ -158,17 +158,17 @@ class Census:
             )
         for place, cell in enumerate(selected.cells):
             weights = selected.weights[selected.cell_of_row == place]
-            tally.sizes[cell] += len(weights)
-            tally.weights[cell] = weights.sum(dtype=np.longdouble) + tally.weights.get(cell, 0)
+            counts.sizes[cell] += len(weights)
+            counts.weights[cell] = weights.sum(dtype=np.longdouble) + counts.weights.get(cell, 0)
         for name in table.column_names:
             if (missing := gaps(table[name])).any():
-                counts = np.bincount(selected.cell_of_row[missing], minlength=len(selected.cells))
-                tally.gaps.setdefault(name, Counter()).update(
-                    dict(zip(selected.cells, counts.tolist(), strict=True))
+                by_cell = np.bincount(selected.cell_of_row[missing], minlength=len(selected.cells))
+                counts.gaps.setdefault(name, Counter()).update(
+                    dict(zip(selected.cells, by_cell.tolist(), strict=True))
                 )
-                tally.first_gap.setdefault(name, int(selected.chunk.numbers[missing.argmax()]))
+                counts.first_gap.setdefault(name, int(selected.chunk.numbers[missing.argmax()]))
             if self._has_levels(name, table[name].type):
-                levels = tally.levels.setdefault(name, {})
+                levels = counts.levels.setdefault(name, {})
                 levels |= dict.fromkeys(table[name].filter(~missing).unique()[: MAX_LEVELS + 1].to_pylist())
                 if len(levels) > MAX_LEVELS:
                     raise InputError(
@@ -176,7 +176,7 @@ class Census:
                         "an id, take it out of the graph; otherwise merge its rare levels."
                     )
         if spec.data.id:
-            tally.id_hashes.append(selected.id_hashes)
+            counts.id_hashes.append(selected.id_hashes)
 
     def _has_levels(self, name: str, kind: pa.DataType) -> bool:
         outcome, stated = self.spec.outcome, self.spec.columns.get(name)
@@ -199,7 +199,7 @@ class Census:
     def _matched(self, typed: Level, levels: list[Level], name: str, key: str) -> Level:
         if (
             find_level(typed, levels) is None
-            and find_level(typed, self.survey.profiles[name].levels) is not None
+            and find_level(typed, self.reader.profiles[name].levels) is not None
         ):
             raise InputError(
                 f'{key}: every row whose "{name}" is "{typed}" is set aside. Mend data.keep or data.missing.'
@@ -217,15 +217,15 @@ class Census:
         return True
 
     def _refuse_absences(self) -> None:
-        for (name, typed), found in self._tally.selection.matches.items():
+        for (name, typed), found in self._counts.selection.matches.items():
             if not found:
                 problem = f'data.keep: "{typed}" is not a level of the column "{name}".'
-                levels = self.survey.profiles[name].levels
+                levels = self.reader.profiles[name].levels
                 raise InputError(
                     f"{problem} {suggestion(typed, levels) if levels else 'Take it out.'}", problem
                 )
-        if not self._tally.sizes:
-            reasons = ", ".join(f"{n:,} {reason}" for reason, n in self._tally.selection.set_aside.items())
+        if not self._counts.sizes:
+            reasons = ", ".join(f"{n:,} {reason}" for reason, n in self._counts.selection.set_aside.items())
             raise InputError(f"{self.table.name}: every row is set aside ({reasons}). Mend it or data.keep.")
         for name, reference in self.reference.items():
             if self._groups(name) == [reference]:
@@ -239,16 +239,16 @@ class Census:
         spec = self.spec
         ranged = [name for name, rule in spec.data.keep.items() if isinstance(rule, Range)]
         values = [*self._nodes, *ranged, spec.data.weight, spec.outcome and spec.outcome.column]
-        for name, profile in self.survey.profiles.items():
+        for name, profile in self.reader.profiles.items():
             if (name in values or name in spec.data.keep) and (
                 doubt := profile.doubt(as_node=name in values)
             ):
                 raise doubt_error(name, f"{self.table.name}: {doubt}")
         labels = {
-            name: self.survey.profiles[name].doubt_as_label(typed) for name, typed in spec.sensitive.items()
+            name: self.reader.profiles[name].doubt_as_label(typed) for name, typed in spec.sensitive.items()
         }
         if spec.outcome and spec.outcome.favourable:
-            profile = self.survey.profiles[spec.outcome.column]
+            profile = self.reader.profiles[spec.outcome.column]
             labels[profile.name] = profile.doubt_as_label(*spec.outcome.favourable, also=["NA"])
         for name, doubt in labels.items():
             if doubt and not isinstance(spec.data.keep.get(name), list):
@@ -256,22 +256,22 @@ class Census:
 
     def _refuse_gaps(self) -> None:
         for name in self._nodes if self.spec.data.missing == "stop" else ():
-            if counts := self._tally.gaps.get(name):
+            if counts := self._counts.gaps.get(name):
                 groups = ", ".join(
-                    f"{n:,} of {self._tally.sizes[cell]:,} {' '.join(map(str, self._named(cell).values()))}"
+                    f"{n:,} of {self._counts.sizes[cell]:,} {' '.join(map(str, self._named(cell).values()))}"
                     for cell, n in Counter({cell: counts[cell] for cell in self.sizes}).most_common(12)
                 )
-                scope = f"of {'' if self.complete else 'the first '}{self._tally.sizes.total():,} rows"
+                scope = f"of {'' if self.complete else 'the first '}{self._counts.sizes.total():,} rows"
                 problem = f'The column "{name}" is missing in {counts.total():,} {scope}'
-                row = self._tally.first_gap[name]
+                row = self._counts.first_gap[name]
                 advice = f"first in row {row:,}. Set data.missing to set_aside or own_value."
                 raise InputError(f"{problem} ({groups}), {advice}", f"{problem}, {advice}")
 
     def _refuse_repeated_ids(self) -> None:
-        if not (name := self.spec.data.id) or not self._tally.id_hashes:
+        if not (name := self.spec.data.id) or not self._counts.id_hashes:
             return
-        hashes = np.concatenate(self._tally.id_hashes)
-        self._tally.id_hashes.clear()
+        hashes = np.concatenate(self._counts.id_hashes)
+        self._counts.id_hashes.clear()
         hashes.sort()
         suspects = hashes[1:][hashes[1:] == hashes[:-1]][:100]
         seen: dict[object, int] = {}
