@@ -115,10 +115,13 @@ class Bench:
         return timing
 
     def checking(self) -> float:
-        """The last audit's CPU-seconds that are ours but in no task: imports, and checking the input."""
+        """The last audit's CPU-seconds that are ours but in no task.
+
+        The command imports torch and the library and checks the input; the cluster imports them again.
+        """
         script = (
             "import gc, time; gc.set_threshold(100_000); from twinaudit.flows.request import Request;"
-            "Request.of('audit.yaml'); print(time.process_time())"
+            "imports = time.process_time(); Request.of('audit.yaml'); print(time.process_time() + imports)"
         )
         return float(subprocess.check_output([sys.executable, "-c", script], cwd=self.folder))
 

@@ -51,11 +51,11 @@ def prefect_api(port: int = 0, lasting: bool = False) -> Iterator[Api]:
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     with ExitStack() as stack:
-        if not (url := (named := PREFECT_API_URL.value())):
-            server = stack.enter_context(local_server(port, lasting))
-            import twinaudit.flows.audit  # noqa: F401  (slow, so done while the server starts)
+        named = PREFECT_API_URL.value()
+        server = None if named else stack.enter_context(local_server(port, lasting))
+        import twinaudit.flows.audit  # noqa: F401  (slow, so done while the server and the cluster start)
 
-            url = server.healthy_address()
+        url = server.healthy_address() if server else named
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         if not lasting:
             stack.enter_context(_quiet())

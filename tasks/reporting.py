@@ -13,7 +13,7 @@ from twinaudit.io import run_folder, storage
 from twinaudit.io.history import changes_since_last
 from twinaudit.io.spec import Spec
 from twinaudit.io.spec_file import dump_spec
-from twinaudit.io.steps import refused_people
+from twinaudit.io.steps import clearest_first
 from twinaudit.report.page import render_page
 from twinaudit.report.results import highest_rates
 from twinaudit.report.sentences import reversed_directions
@@ -36,8 +36,8 @@ def measure(job: Job, target: str) -> str:
         {"ot": read_tensors(job.matches, device)} if "ot" in spec.methods else {},
         [name for name, entry in spec.models.items() if entry.column],
     )
-    people, refused = refused_people(
-        spec, (storage.read_frame(beside(job.tally(b), "parquet")) for b in job.blocks)
+    people, refused = clearest_first(
+        storage.read_frame(beside(job.tally(block), "people.parquet")) for block in job.blocks
     )
     storage.write_frame(beside(target, "parquet"), people)
     storage.write_bytes(job.model, causes.to_bytes())

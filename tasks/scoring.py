@@ -19,7 +19,7 @@ from twinaudit.fairness.scoring import Scale, Scorer
 from twinaudit.fairness.survey import Survey
 from twinaudit.io import storage
 from twinaudit.io.scorers import Parcels, check_steady, open_scorer
-from twinaudit.io.steps import steps_frame
+from twinaudit.io.steps import refused_people, steps_frame
 from twinaudit.tasks.job import Job, beside
 from twinaudit.tasks.reading import (
     for_fitting,
@@ -92,5 +92,7 @@ def score_block(job: Job, target: str, block: int, parcels: Parcels) -> str:
         for method, other in others.items():
             tally |= survey.under(other, contrast, method)
     # The last contrast sets every sensitive column, as in `twins/`.
-    storage.write_frame(beside(target, "parquet"), steps_frame(job.spec, survey, each_person, alone))
+    steps = steps_frame(job.spec, survey, each_person, alone)
+    storage.write_frame(beside(target, "parquet"), steps)
+    storage.write_frame(beside(target, "people.parquet"), refused_people(job.spec, steps))
     return write_tensors(target, tally)

@@ -8,10 +8,10 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 
-from tests.table_cases import audited, loans, prepared_from, saved, spec_for
+from tests.table_cases import audited, loans, prepared_from, read_back, saved, spec_for
 from twinaudit.causal.luck import row_keys, uniform
 from twinaudit.errors import InputError
-from twinaudit.io import delimited, sampling, storage
+from twinaudit.io import delimited, sampling, spool, storage
 from twinaudit.io import prepare as preparing
 from twinaudit.io.prepare import Prepared, check_used, preflight, prepare
 from twinaudit.io.spec_file import load_spec
@@ -216,3 +216,15 @@ def test_table_and_folder_can_be_urls(tmp_path, name):
     prepared = prepare(spec_for(url), f"{root}/prepared")
     assert_frame_equal(audited(Prepared.load(prepared.folder))[prepared.columns], loans())
     storage.remove(root)
+
+
+@pytest.mark.parametrize("room", [0, 2000, 2**30])
+def test_text_is_parsed_once_while_there_is_room_and_reads_alike_when_there_is_not(
+    tmp_path, monkeypatch, room
+):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 300)
+    monkeypatch.setattr(spool, "MAX_BYTES", room)
+    passes, chunks = [], delimited.Delimited.chunks
+    monkeypatch.setattr(delimited.Delimited, "chunks", lambda self: passes.append(1) or chunks(self))
+    assert_frame_equal(read_back(saved(loans(), tmp_path)), loans())
+    assert len(passes) == (1 if room == 2**30 else 2)

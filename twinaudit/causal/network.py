@@ -177,7 +177,8 @@ def _train(
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():
             fit = likelihood(Members(*parts)(features[batch]), batch)
-            gradients = torch.autograd.grad(fit, parts, weights.index_select(1, batch) / -len(batch))
+            loss = (fit * (weights.index_select(1, batch) / -len(batch))).sum()
+            gradients = torch.autograd.grad(loss, parts)
         with torch.no_grad():
             terms = zip(parts, gradients, pulls(parts, min(1, 4 * step / steps)), masks, strict=True)
             rate = _RATE * min(1, (step + 1) / 10) * (1 + math.cos(math.pi * step / steps)) / 2

@@ -26,7 +26,7 @@ class Warp:
         warp = cls._bounded(numbers)
         opened = warp.forward(numbers)
         warp = replace(warp, centre=float(opened.mean()), spread=float(opened.std(correction=0)) or 1.0)
-        if _moment(opened, 4) < 8:
+        if moment(opened, 4) < 8:
             return warp
         low, middle, high = np.quantile(opened.numpy(), [0.16, 0.5, 0.84]).tolist()
         return replace(warp, centre=middle, spread=(high - low) / 2 or warp.spread, tail=3.0)
@@ -41,8 +41,8 @@ class Warp:
         if high <= 1:
             ceiling = float((1 - numbers[numbers < 1]).min()) / 2 if high == 1 else 0.0
             return cls("logit", max(floor, ceiling), low=0.0, high=1.0)
-        skew = _moment(numbers, 3)
-        if skew > 0.5 and abs(_moment((numbers + floor).log(), 3)) < skew:
+        skew = moment(numbers, 3)
+        if skew > 0.5 and abs(moment((numbers + floor).log(), 3)) < skew:
             return cls("log", floor, low=0.0)
         return cls("softplus", spread / 10, low=0.0) if low > 0 else cls(low=0.0)
 
@@ -74,5 +74,5 @@ class Warp:
         return values if self.low is None else values.clamp(self.low, self.high)
 
 
-def _moment(values: Tensor, power: int) -> float:
+def moment(values: Tensor, power: int) -> float:
     return float((((values - values.mean()) / values.std(correction=0)) ** power).mean().nan_to_num())

@@ -15,6 +15,7 @@ from twinaudit.errors import InputError, suggestion
 from twinaudit.io.parquet import is_text
 from twinaudit.io.selection import Cell, Selected, Selection, gaps, holds_levels, is_number
 from twinaudit.io.spec import Range, Spec
+from twinaudit.io.spool import Spool
 from twinaudit.io.tables import Table
 from twinaudit.io.typed_table import TypedTable
 
@@ -38,12 +39,14 @@ class _Counts:
 class Intake:
     """`head` holds the graph's columns for `head_rows` rows. With `quick`, reading may stop there."""
 
-    def __init__(self, spec: Spec, head_rows: int = 0, quick: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, head_rows: int = 0, quick: bool = False, spool: Spool | None = None
+    ) -> None:
         self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
         self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)])
         for name, key in _structural_columns(spec):
             self.table.require(name, key)
-        self.reader = TypedTable(self.table, spec.data, spec.columns, spec.sensitive)
+        self.reader = TypedTable(self.table, spec.data, spec.columns, spec.sensitive, spool)
         self._quick, self.complete = quick, True
         self._counts = _Counts(Selection(spec))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from twinaudit.io.ahead import one_ahead
 from twinaudit.io.intake import Intake, doubt_error
 from twinaudit.io.sampling import Sampler
 from twinaudit.io.spec import ColumnSpec, Spec
+from twinaudit.io.spool import Spool
 
 PREFLIGHT_ROWS = 250_000
 BLOCK_CELLS = 10_000_000  # a wide table gets shorter blocks
@@ -80,7 +82,11 @@ def check_used(spec: Spec, prepared: Prepared) -> None:
 
 
 def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
-    intake = Intake(spec).count()
+    with closing(Spool()) as spool:
+        return _write(spec, Intake(spec, spool=spool).count(), folder, block_rows)
+
+
+def _write(spec: Spec, intake: Intake, folder: str, block_rows: int) -> Prepared:
     reader, columns = intake.reader, intake.reader.columns
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
     flags = [field.name for field in intake.schema if pa.types.is_boolean(field.type)]
@@ -89,16 +95,16 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
     digest = hashlib.sha256()
 
     def write(name: str, frame: pd.DataFrame) -> str:
-        content = frame.to_parquet(index=False, dictionary_pagesize_limit=1 << 16)
+        content = storage.as_parquet(frame)
         digest.update(content)
         return storage.write_bytes(f"{folder}/{name}.parquet", content)
 
-    blocks: list[str] = []
-    rows = max(min(block_rows, BLOCK_CELLS // len(columns)), 1)
-    for table in one_ahead(_blocks(_audited(intake), rows)):
-        block = reader.frame(table, intake.gaps)
-        blocks.append(write(f"block-{len(blocks):05d}", block))
-        sampler.add(block)
+    def frames() -> Iterator[pd.DataFrame]:
+        for table in _blocks(_audited(intake), max(min(block_rows, BLOCK_CELLS // len(columns)), 1)):
+            sampler.add(block := reader.frame(table, intake.gaps))
+            yield block
+
+    blocks = [write(f"block-{place:05d}", block) for place, block in enumerate(one_ahead(frames()))]
     prepared = Prepared(
         folder=folder,
         blocks=blocks,

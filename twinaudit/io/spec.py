@@ -192,7 +192,7 @@ class Limits(Section):
     impact_ratio: Share | None = None
     """The lowest ratio of a group's selection rate to the highest."""
     unfair_share: Share | None = None
-    """The largest share of people who have a comparable person scored unlike them."""
+    """The largest share of a group whose decision changes somewhere in their ball."""
 
 
 class Spec(Section):

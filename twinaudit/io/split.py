@@ -44,7 +44,7 @@ def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Pr
     digest = hashlib.sha256()
 
     def write(name: str, frame: pd.DataFrame) -> str:
-        digest.update(content := frame.to_parquet(index=False))
+        digest.update(content := storage.as_parquet(frame))
         return storage.write_bytes(f"{folder}/{name}.parquet", content)
 
     blocks: list[str] = []

@@ -8,6 +8,7 @@ model's own units.
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -39,36 +40,38 @@ def _identity(spec: Spec) -> list[str]:
     return list(dict.fromkeys(["_row", *([spec.data.id] if spec.data.id else []), *spec.sensitive]))
 
 
-def refused_people(spec: Spec, blocks: Iterable[pd.DataFrame]) -> tuple[pd.DataFrame, int]:
-    """The refused whose twins were accepted, the clearest cases first, and how many there are in all."""
+def refused_people(spec: Spec, steps: pd.DataFrame) -> pd.DataFrame:
+    """The refused whose twins were accepted."""
+    parts = []
+    for index, model in enumerate(spec.models):
+        accepted, chance = (steps.get(f"{name}/{index}", False) for name in ("_accepted", "_twin_accepted"))
+        rows = steps[pd.Series(chance > accepted, index=steps.index)]
+        change = rows.filter(regex=rf"^_step/{index}/").sum(axis=1)
+        found = {
+            "model": model,
+            "score": rows[f"_score/{index}"],
+            "twin_score": rows[f"_score/{index}"] + change,
+            "twin_accepted": rows.get(f"_twin_accepted/{index}", 0.0),
+            "gain": change if spec.models[model].higher_is_better else -change,
+            "extrapolated": rows["_extrapolated"],
+        }
+        own = rows[_identity(spec)].rename(columns={name: f"{name}_" for name in found})
+        parts.append(own.assign(**found))
+    return pd.concat(parts, ignore_index=True)
+
+
+def clearest_first(blocks: Iterable[pd.DataFrame]) -> tuple[pd.DataFrame, int]:
+    """The blocks' refused people, up to a cap, and how many there are in all."""
     parts, total = [], 0
     for block in blocks:
-        for index, model in enumerate(spec.models):
-            accepted, chance = (
-                block.get(f"{name}/{index}", False) for name in ("_accepted", "_twin_accepted")
-            )
-            rows = block[pd.Series(chance > accepted, index=block.index)]
-            change = rows.filter(regex=rf"^_step/{index}/").sum(axis=1)
-            found = {
-                "model": model,
-                "score": rows[f"_score/{index}"],
-                "twin_score": rows[f"_score/{index}"] + change,
-                "twin_accepted": rows.get(f"_twin_accepted/{index}", 0.0),
-                "gain": change if spec.models[model].higher_is_better else -change,
-                "extrapolated": rows["_extrapolated"],
-            }
-            own = rows[_identity(spec)].rename(columns={name: f"{name}_" for name in found})
-            parts.append(own.assign(**found))
-            total += len(rows)
+        parts.append(block)
+        total += len(block)
         if sum(map(len, parts)) > 2 * MAX_PEOPLE:
             parts = [_ranked(parts)]
     return _ranked(parts), total
 
 
 def _ranked(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    order = ["twin_accepted", "gain", "_row"]
-    return (
-        pd.concat(parts, ignore_index=True)
-        .sort_values(order, ascending=[False, False, True])
-        .head(MAX_PEOPLE)
-    )
+    people = pd.concat(parts, ignore_index=True)
+    order = np.lexsort((people["_row"], -people["gain"], -people["twin_accepted"]))
+    return people.take(order[:MAX_PEOPLE])

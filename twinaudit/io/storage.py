@@ -127,9 +127,13 @@ def read_frame(url: str, columns: list[str] | None = None) -> pd.DataFrame:
     return pd.read_parquet(io.BytesIO(read_bytes(url)), columns=columns)
 
 
-def write_frame(url: str, frame: pd.DataFrame) -> str:
+def as_parquet(frame: pd.DataFrame) -> bytes:
     # Real numbers never repeat, so give up early on a dictionary of them.
-    return write_bytes(url, frame.to_parquet(index=False, dictionary_pagesize_limit=1 << 16))
+    return frame.to_parquet(index=False, dictionary_pagesize_limit=1 << 16)
+
+
+def write_frame(url: str, frame: pd.DataFrame) -> str:
+    return write_bytes(url, as_parquet(frame))
 
 
 def digest(*parts: object) -> str:

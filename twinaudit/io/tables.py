@@ -5,10 +5,12 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from gzip import BadGzipFile
 from typing import Protocol
 from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -38,6 +40,7 @@ class Table:
     def __init__(self, data: Data, expected: Collection[str]) -> None:
         self.name = data.path.rpartition("/")[2]
         self._missing = pa.array(["", "nan", "NaN", *(mark.strip() for mark in data.csv.na)])
+        self._longest_mark = pc.max(pc.binary_length(self._missing)).as_py()
         with self._blamed():
             self.source = _open(data, expected)
             for name in BOOKKEEPING:
@@ -55,21 +58,22 @@ class Table:
         """Text comes trimmed, with nulls for missing values and without empty rows."""
         with self._blamed():
             for chunk in self.source.chunks():
-                chunk = chunk if self.typed else self._trimmed(chunk)
+                chunk = chunk if self.typed else self._tidied(chunk)
                 if len(chunk.table):
                     yield chunk
 
-    def _trimmed(self, chunk: Chunk) -> Chunk:
-        columns, filled = [], pa.scalar(False)
-        for column in chunk.table.columns:
-            text = pc.utf8_trim_whitespace(column)
-            filled = pc.or_(filled, pc.not_equal(text, ""))
-            missing = pc.is_in(text, self._missing)
-            columns.append(pc.if_else(missing, None, text) if pc.any(missing).as_py() else text)
+    def _tidied(self, chunk: Chunk) -> Chunk:
+        texts = [_trimmed(column.combine_chunks()) for column in chunk.table.columns]
+        shortest = [pc.min(pc.binary_length(text)).as_py() or 0 for text in texts]
+        columns = [
+            text if length > self._longest_mark else pc.if_else(pc.is_in(text, self._missing), None, text)
+            for text, length in zip(texts, shortest, strict=True)
+        ]
         table = pa.table(columns, names=self.columns)
-        if pc.all(filled).as_py():
+        if any(shortest):
             return Chunk(table, chunk.numbers)
-        return Chunk(table.filter(filled), chunk.numbers[filled.to_numpy()])
+        filled = reduce(pc.or_, (pc.not_equal(text, "") for text in texts))
+        return Chunk(table.filter(filled), chunk.numbers[filled.to_numpy(zero_copy_only=False)])
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -86,6 +90,12 @@ class Table:
                 raise
             problem = f"{self.name}: the file is damaged, or is not what its ending says"
             raise InputError(f"{problem} ({error!s:.100}). Export it again.", f"{problem}.") from None
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    """Most columns hold no space at all, which their bytes show at once. Beyond ASCII they are negative."""
+    spaced = np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" ")
+    return pc.utf8_trim_whitespace(cells) if spaced else cells
 
 
 def _open(data: Data, expected: Collection[str]) -> Source:

@@ -14,6 +14,7 @@ from twinaudit.io.layout import UNNAMED, Chunk
 from twinaudit.io.parquet import Parquet, is_text
 from twinaudit.io.profile import Profile, Said
 from twinaudit.io.spec import ColumnSpec, Data
+from twinaudit.io.spool import Spool
 from twinaudit.io.tables import Table
 
 _TOTAL = re.compile(
@@ -25,9 +26,15 @@ class TypedTable:
     """Types only widen as `learn` reads on, and `replay` reads the whole table with the final ones."""
 
     def __init__(
-        self, table: Table, data: Data, stated: Mapping[str, ColumnSpec], sensitive: Iterable[str]
+        self,
+        table: Table,
+        data: Data,
+        stated: Mapping[str, ColumnSpec],
+        sensitive: Iterable[str],
+        spool: Spool | None = None,
     ) -> None:
         self.table, self._sensitive = table, list(sensitive)
+        self._spool = None if table.typed else spool  # Parquet is as quick to read again
         parquet = table.source if isinstance(table.source, Parquet) else None
         self._stored_dtypes = parquet.dtypes if parquet else {}
         self.profiles: dict[str, Profile] = {}
@@ -64,6 +71,8 @@ class TypedTable:
             for name, values in columns.items():
                 self._sums[name].add(values)
             self.rows += len(raw.table)
+            if self._spool:
+                self._spool.add(chunk)
             yield chunk
         if chunk is None:
             raise InputError(
@@ -72,6 +81,9 @@ class TypedTable:
         self._refuse_totals(chunk)
 
     def replay(self) -> Iterator[Chunk]:
+        if self._spool and self._spool.whole:
+            yield from self._spool.chunks()
+            return
         for raw in self._chunks():
             columns = {name: self.profiles[name].convert(cells) for name, cells in _columns(raw)}
             yield Chunk(pa.table(columns), raw.numbers)

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from scipy import stats
 from torch import Tensor
 
 from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked
@@ -15,7 +14,7 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.mechanisms import Kept, Values, design
 from twinaudit.causal.model import Causes, snapped
 from twinaudit.causal.people import require_columns
-from twinaudit.causal.warp import Warp
+from twinaudit.causal.warp import Warp, moment
 from twinaudit.errors import InputError
 
 
@@ -117,6 +116,7 @@ def _unwarped(column: Column, values: pd.Series) -> Column:
     """A warp would bend an additive equation, so only a very skewed amount keeps its logarithm."""
     if not isinstance(column, Continuous):
         return column
-    if column.warp.shape == "log" and stats.skew(values.dropna().to_numpy(float)) > 1.5:
+    known = torch.tensor(values.dropna().to_numpy(float), device="cpu")
+    if column.warp.shape == "log" and moment(known, 3) > 1.5:
         return replace(column, whole=False)
     return replace(column, whole=False, warp=Warp(centre=column.centre, spread=column.spread))
