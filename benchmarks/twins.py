@@ -99,7 +99,7 @@ def speed(arguments):
     for rows, peer in ((5000, dowhy), (20_000, pot)):
         for method in (ours, peer):
             twins, seconds = timed(method, table.head(rows), graph)
-            miss = error(table.head(rows), truth, twins)
+            miss = error(table.head(rows), truth.head(rows), twins)
             print(f"{rows:,} rows, {method.__name__}: {seconds:.1f} CPU s, error {miss:.3f}")
     model, moved = CausalModel.fit(table.head(5000), graph, "s", device="cpu"), table[table.s == "a"]
     seconds = np.median([timed(model.twins, moved, TO_B)[1] for _ in range(5)])

@@ -7,11 +7,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pandas.testing import assert_frame_equal
 from scipy.special import expit
 
 from tests.worlds import WORLDS, edges, error, simulate
 from twinaudit import CausalModel, InputError
+from twinaudit.causal.screening import show_an_effect
 
 TO_B = {"s": "b"}
 
@@ -57,6 +59,27 @@ def test_twins_are_close_to_the_truth_and_roots_stay(bent):
 def test_the_defaults_cope_with_awkward_scales(name):
     table, truth = simulate(WORLDS[name], 4000)
     assert error(table, truth, CausalModel.fit(table, edges(WORLDS[name]), "s").twins(table, TO_B)) < 0.09
+
+
+def test_idle_parents_cost_a_small_table_little():
+    """The same equations, with and without the seven parents that do nothing."""
+    idle = WORLDS["idle"]
+    table, truth = simulate(idle, 500)
+    crowded, lean = (
+        error(table, truth, CausalModel.fit(table, graph, "s").twins(table, TO_B))
+        for graph in (edges(idle), ["s, w0 -> x1", "s, x1 -> x2"])
+    )
+    assert crowded < lean + 0.04
+
+
+def test_screening_finds_every_kind_of_effect_and_passes_over_idle_parents():
+    draws = torch.from_numpy(np.random.default_rng(0).standard_normal((9, 3000)))
+    slope, curve, left, right, spread, _its_other_feature, _idle, _also_idle, noise = draws
+    axis = 0.5 * slope + 0.3 * curve**2 + 0.4 * left * right + (0.3 * spread).exp() * noise
+    features = torch.column_stack([*draws[:8], torch.ones_like(axis)])
+    fit = torch.linalg.lstsq(features, axis).solution
+    shown = show_an_effect(features, torch.tensor([0, 1, 2, 3, 4, 4, 5, 6]), axis, torch.ones_like(axis), fit)
+    assert shown.tolist() == [True] * 6 + [False] * 2
 
 
 def test_a_twins_twin_is_the_original_at_distance_zero(bent):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal import network
-from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked, Unordered
+from twinaudit.causal.columns import Continuous, Ordered, Ranked, Unordered
 from twinaudit.causal.kinds import infer_column
 from twinaudit.causal.luck import generator
 from twinaudit.causal.mechanisms import Choice, Gappy, Kept, Mechanism, Ranks, design
@@ -40,17 +40,21 @@ def fit_variants(
         return dict.fromkeys(variants, Kept(column, (), constant=True))
 
     value, scale = people.values[name], people.weights.mean()
-    features = design(causes, people.values, value)
     each = [variant for variant in variants.values() for _ in range(variant.members)]
-    weights = torch.stack([people.weights / scale * variant.weights for variant in each])
-    uses = torch.stack([_features_used(causes, variant.without, value) for variant in each])
+    owners = [cause for cause in causes for _ in range(cause.features(value.new_zeros(1)).shape[1])]
+    inputs = network.Inputs(
+        design(causes, people.values, value),
+        value.new_tensor([parents.index(owner.name) for owner in owners]),
+        torch.stack([people.weights / scale * variant.weights for variant in each]),
+        value.new_tensor([[*(owner.name != variant.without for owner in owners), True] for variant in each]),
+    )
     rng = generator(seed, name)
     if isinstance(column, Unordered):
-        members = network.fit_choices(features, value, column.size, weights, uses, rng)
+        members = network.fit_choices(inputs, value, column.size, rng)
     elif isinstance(column, Continuous):
-        members = network.fit_points(features, column.unrelax(value), weights, uses, rng)
+        members = network.fit_points(inputs, column.unrelax(value), rng)
     elif isinstance(column, Ordered):
-        members = network.fit_intervals(features, *column.interval(value), weights, uses, rng)
+        members = network.fit_intervals(inputs, *column.interval(value), rng)
 
     fitted: dict[str, Mechanism] = {}
     first = 0
@@ -61,12 +65,6 @@ def fit_variants(
         elif isinstance(column, Unordered):
             fitted[label] = Choice(column, causes, own)
     return fitted
-
-
-def _features_used(causes: tuple[Column, ...], without: str | None, like: Tensor) -> Tensor:
-    probe = like.new_zeros(1)
-    flags = [cause.name != without for cause in causes for _ in range(cause.features(probe).shape[1])]
-    return like.new_tensor([*flags, True])
 
 
 def _fit_gappy(

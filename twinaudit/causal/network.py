@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.optim.adam import adam
 
 from twinaudit.causal.mixture import Mixture
+from twinaudit.causal.screening import show_an_effect
 
 COMPONENTS = 4
 _HIDDEN = 24
@@ -47,6 +49,23 @@ class Members:
         return Members(self.hidden[members], self.output[members], self.skip[members])
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """What the members learn from."""
+
+    features: Tensor  # rows by features, ending in a column of ones
+    owners: Tensor  # the number of each feature's parent
+    weights: Tensor  # members by rows; they average 1
+    uses: Tensor  # members by features, 0 where a member must ignore one
+
+
+@dataclass(frozen=True)
+class _Start:
+    skip: Tensor  # members, outputs, features + 1
+    prior: Tensor  # the precision of each output
+    shown: Tensor  # members by features: whether the feature's parent shows an effect
+
+
 def _mixture_parts(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Logits, means and log scales: a location and a scale, then the shape around them."""
     location, log_scale, logits, offsets, widths = outputs.split([1, 1, *[COMPONENTS] * 3], dim=1)
@@ -71,9 +90,7 @@ def _shares(logits: Tensor) -> Tensor:
     return odds / odds.sum(1, keepdim=True)
 
 
-def fit_points(
-    features: Tensor, axis: Tensor, weights: Tensor, uses: Tensor, rng: torch.Generator
-) -> Members:
+def fit_points(inputs: Inputs, axis: Tensor, rng: torch.Generator) -> Members:
     """Mixtures for a continuous column, by the density of its values."""
     target = axis.float()
 
@@ -82,16 +99,14 @@ def fit_points(
         scaled = (target[rows] - mean) * (-log_scale).exp()
         return _log_sum((logits - log_scale).addcmul(scaled, scaled, value=-0.5)) - _log_sum(logits)
 
-    return _train(features, weights, uses, *_linear_start(features, axis, weights, uses), likelihood, rng)
+    return _train(inputs, _linear_start(inputs, axis), likelihood, rng)
 
 
-def fit_intervals(
-    features: Tensor, low: Tensor, high: Tensor, weights: Tensor, uses: Tensor, rng: torch.Generator
-) -> Members:
+def fit_intervals(inputs: Inputs, low: Tensor, high: Tensor, rng: torch.Generator) -> Members:
     """Mixtures for an ordered column, by the probability of its values' intervals."""
-    if features.shape[1] == 1:  # with no parents, the axis is standard normal by construction
+    if not len(inputs.owners):  # with no parents, the axis is standard normal by construction
         shapes = ((1, 1), (2 + 3 * COMPONENTS, 1), (2 + 3 * COMPONENTS, 1))
-        return Members(*(torch.zeros(len(weights), *shape, device="cpu") for shape in shapes))
+        return Members(*(torch.zeros(len(inputs.weights), *shape, device="cpu") for shape in shapes))
     middle = torch.special.ndtri((torch.special.ndtr(low) + torch.special.ndtr(high)) / 2)
     # Float32 cannot take the difference across a sliver, whose probability is a density in any case.
     ends = torch.stack([torch.minimum(low, middle - 0.005), torch.maximum(high, middle + 0.005)]).float()
@@ -103,23 +118,23 @@ def fit_intervals(
         mass = ((end - mean) * precision).clamp(-4, 4).erf() - ((begin - mean) * precision).clamp(-4, 4).erf()
         return torch.log((_shares(logits) * mass).sum(1) + 1e-6)
 
-    start, prior = _linear_start(features, middle, weights, uses)
-    start[:, 1, -1] = (start[:, 1, -1].exp().square() + (1 - middle.var(correction=0)).clamp(min=0)).log() / 2
-    return _train(features, weights, uses, start, prior, likelihood, rng)
+    start = _linear_start(inputs, middle)
+    log_scale = start.skip[:, 1, -1]
+    log_scale[:] = (log_scale.exp().square() + (1 - middle.var(correction=0)).clamp(min=0)).log() / 2
+    return _train(inputs, start, likelihood, rng)
 
 
-def fit_choices(
-    features: Tensor, codes: Tensor, size: int, weights: Tensor, uses: Tensor, rng: torch.Generator
-) -> Members:
+def fit_choices(inputs: Inputs, codes: Tensor, size: int, rng: torch.Generator) -> Members:
     """Log-odds for an unordered column."""
-    chosen = codes.long()
-    start = features.new_zeros(len(weights), size, features.shape[1])
-    start[:, :, -1] = (weights.new_zeros(len(weights), size).index_add_(1, chosen, weights) + 0.5).log()
+    features, weights, chosen = inputs.features, inputs.weights, codes.long()
+    skip = features.new_zeros(len(weights), size, features.shape[1])
+    skip[:, :, -1] = (weights.new_zeros(len(weights), size).index_add_(1, chosen, weights) + 0.5).log()
 
     def likelihood(outputs: Tensor, rows: Tensor) -> Tensor:
         return outputs.log_softmax(1).gather(1, chosen[rows].expand(len(outputs), 1, -1))[:, 0]
 
-    return _train(features, weights, uses, start, features.new_full((size,), _CHOICE_PRIOR), likelihood, rng)
+    start = _Start(skip, features.new_full((size,), _CHOICE_PRIOR), torch.ones_like(inputs.uses[:, :-1]))
+    return _train(inputs, start, likelihood, rng)
 
 
 def _log_sum(terms: Tensor) -> Tensor:
@@ -128,11 +143,12 @@ def _log_sum(terms: Tensor) -> Tensor:
     return (terms - top).clamp(min=-40).exp().sum(1).log() + top[:, 0]
 
 
-def _linear_start(features: Tensor, axis: Tensor, weights: Tensor, uses: Tensor) -> tuple[Tensor, Tensor]:
+def _linear_start(inputs: Inputs, axis: Tensor) -> _Start:
     """The skip of a least-squares fit with normal noise, and the priors of a mixture's outputs."""
+    features, weights, shown = inputs.features, inputs.weights, []
     start = features.new_zeros(len(weights), 2 + 3 * COMPONENTS, features.shape[1])
     ridge = 0.1 * torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
-    for member, (weight, used) in enumerate(zip(weights, uses, strict=True)):
+    for member, (weight, used) in enumerate(zip(weights, inputs.uses, strict=True)):
         seen = features * used
         start[member, 0] = slope = torch.linalg.solve(
             seen.T * weight @ seen + ridge, seen.T @ (weight * axis)
@@ -140,38 +156,23 @@ def _linear_start(features: Tensor, axis: Tensor, weights: Tensor, uses: Tensor)
         start[member, 1, -1] = (
             (weight @ (axis - seen @ slope).square() + 1e-4) / (weight.sum() + 1e-4)
         ).log() / 2
+        shown.append(show_an_effect(seen, inputs.owners, axis, weight, slope))
     start[:, 2 + COMPONENTS : 2 + 2 * COMPONENTS, -1] = torch.linspace(
         -0.7, 0.7, COMPONENTS, device=start.device
     )
     start[:, 2 + 2 * COMPONENTS :, -1] = -0.15
-    return start, features.new_tensor([_LOCATION_PRIOR, _SCALE_PRIOR, *[_SHAPE_PRIOR] * (3 * COMPONENTS)])
+    prior = features.new_tensor([_LOCATION_PRIOR, _SCALE_PRIOR, *[_SHAPE_PRIOR] * (3 * COMPONENTS)])
+    return _Start(start, prior, torch.stack(shown))
 
 
-def _train(
-    features: Tensor,
-    weights: Tensor,
-    uses: Tensor,
-    start: Tensor,
-    prior: Tensor,
-    likelihood: Likelihood,
-    rng: torch.Generator,
-) -> Members:
-    """Maximise each member's weighted likelihood under a prior, which matters less as rows grow.
-
-    `weights` is members by rows and averages 1. `uses` is members by features, 0 where a member
-    must ignore one. `start` is the skip to begin with, and `prior` the precision of each of its outputs.
-    """
-    device, (rows, width), (members, outputs, _) = features.device, features.shape, start.shape
-    features, weights, uses, prior = (
-        features.float(),
-        weights.float(),
-        uses.float()[:, None],
-        prior.float()[:, None],
-    )
+def _train(inputs: Inputs, start: _Start, likelihood: Likelihood, rng: torch.Generator) -> Members:
+    """Maximise each member's weighted likelihood under a prior, which matters less as rows grow."""
+    features, weights, uses = inputs.features.float(), inputs.weights.float(), inputs.uses.float()[:, None]
+    device, (rows, width), (members, outputs, _) = features.device, features.shape, start.skip.shape
     hidden = _first_units(members, width, rng).to(device) * uses
     output = torch.randn(members, outputs, _HIDDEN, generator=rng, device="cpu").to(device)
-    parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.float())]
-    pulls = _priors(prior, width)
+    parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.skip.float())]
+    pulls = _priors(start.prior.float()[:, None], start.shown.float(), len(inputs.owners.unique()))
     steps = round(_STEPS * min(max((rows / 5000) ** 0.5, 0.5), 4))
     update, masks = _adam(parts), (uses, uses.new_ones(()), uses)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
@@ -189,16 +190,21 @@ def _train(
     return Members(*(part.detach().cpu() for part in parts))
 
 
-def _priors(prior: Tensor, width: int) -> Callable[[list[Tensor], float], tuple[Tensor, Tensor, Tensor]]:
+def _priors(
+    prior: Tensor, shown: Tensor, parents: int
+) -> Callable[[list[Tensor], float], tuple[Tensor, Tensor, Tensor]]:
     """How hard each weight is pulled to 0. More features offer more ways to fit chance, so they pull harder.
 
     Group lassos switch off all that an idle feature feeds, and any output that needs no curve. They
-    come in gradually, by `ramp`, so that a feature has time to show its use.
+    come in gradually, by `ramp`, so that a feature has time to show its use. Among many parents, they
+    pull harder on those that have `shown` no effect, and so need not on the others.
     """
-    slope = (torch.arange(width, device=prior.device) < width - 1).float()
+    slope = pad(torch.ones_like(shown[0]), (0, 1))
     shape, spread = prior == _SHAPE_PRIOR, (prior >= _SCALE_PRIOR) * slope
-    lasso = 18 + 3 * min(max(width - 3, 0), 12)
-    on_output = _OUTPUT_PRIOR + shape * 15 * min(max(width - 2, 0), 12)
+    active = shown.sum(1)[:, None, None]
+    doubt = 1 + 2 * min(max(parents - 2, 0), 4) * pad(1 - shown, (0, 1))[:, None]
+    lasso = (18 + 3 * (active - 2).clamp(0, 12)) * doubt
+    on_output = _OUTPUT_PRIOR + shape * 15 * (active - 1).clamp(0, 12)
     on_skip = prior * slope + (1 - slope) * torch.where(shape, 4.0, 0.01)
 
     def pulls(parts: list[Tensor], ramp: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -206,7 +212,7 @@ def _priors(prior: Tensor, width: int) -> Callable[[list[Tensor], float], tuple[
         return (
             _HIDDEN_PRIOR + ramp * lasso * slope / _length(hidden, 1),
             on_output + ramp * 6 / _length(output, 2),
-            on_skip + ramp * 18 * spread / _length(skip * spread, 1),
+            on_skip + ramp * 18 * doubt * spread / _length(skip * spread, 1),
         )
 
     return pulls
