@@ -29,6 +29,12 @@ def test_a_share_has_wilsons_interval_even_at_none_or_all(count):
     assert share(count, 40).interval() == pytest.approx(proportion_confint(count, 40, method="wilson"))
 
 
+def test_a_mean_of_few_people_has_students_interval():
+    errors = torch.randn(4000, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    estimate = Estimate.of(torch.tensor(0.0), errors / errors.std(), "plain", 8)
+    assert estimate.interval() == pytest.approx((-2.365, 2.365), abs=0.002)
+
+
 @pytest.mark.parametrize(("rate", "people"), [(0.3, 40), (0.05, 100), (0.55, 500)])
 def test_the_impact_ratios_interval_covers_the_truth(rate, people):
     draws = torch.rand(600, 2, people, generator=torch.Generator().manual_seed(0))

@@ -15,16 +15,21 @@ Interval = tuple[float, float]
 class Estimate:
     value: float | None
     error: float | None = None  # the standard error; of the logarithm, for a ratio
-    freedom: int = 1000
+    freedom: float = 1000
     form: Form = "plain"
-    count: float = 0.0  # how many people a share is a share of
+    count: float = 0.0  # how many people it rests on
 
     @classmethod
-    def of(cls, value: Tensor, resampled: Tensor, form: Form = "plain", count: float = 0.0) -> "Estimate":
+    def of(cls, value: Tensor, resampled: Tensor, form: Form, count: float) -> "Estimate":
         if not value.isfinite():
             return cls(None)
         error = float((resampled.log() if form == "ratio" else resampled).std())
-        return cls(float(value), error if math.isfinite(error) else None, len(resampled) - 1, form, count)
+        freedom = len(resampled) - 1.0
+        if (
+            form != "share"
+        ):  # a few people tell their own spread only roughly, however often they are resampled
+            freedom = 1 / (1 / freedom + 1 / max(count - 1, 1))
+        return cls(float(value), error if math.isfinite(error) else None, freedom, form, count)
 
     def interval(self, level: float = 0.95) -> Interval | None:
         if self.value is None or self.error is None:
