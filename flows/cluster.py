@@ -10,10 +10,10 @@ from typing import Any
 
 from distributed import Client
 from prefect.settings import PREFECT_API_URL
-from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.errors import InputError
+from twinaudit.flows.overhead import TaskClient
 from twinaudit.flows.services import local_cluster
 from twinaudit.flows.session import check_cluster_choice, flush
 from twinaudit.tasks.job import versions
@@ -34,12 +34,12 @@ def pause(seconds: float) -> None:
 class _Runner(DaskTaskRunner):
     """Prefect's own would prefer any Dask client that is open, as in a notebook, to the address given."""
 
-    def __init__(self, client: PrefectDaskClient, address: str) -> None:
+    def __init__(self, client: TaskClient, address: str) -> None:
         super().__init__(address=address)
         self._connected = client
 
     @property
-    def client(self) -> PrefectDaskClient:
+    def client(self) -> TaskClient:
         return self._connected
 
 
@@ -54,7 +54,7 @@ def task_runner(workers: int | None, scheduler: str | None) -> Iterator[DaskTask
                 flush_workers(cluster.address())
         return
     try:
-        client = PrefectDaskClient(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)
+        client = TaskClient(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
     except _NO_ANSWER:
         raise InputError(
             f"No Dask scheduler answers at {scheduler}. Check the address, and TLS if it has it."

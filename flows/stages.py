@@ -4,7 +4,6 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import distributed
@@ -13,28 +12,11 @@ from prefect.context import SettingsContext
 from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.flows import cluster
+from twinaudit.flows.overhead import DescribedOnce
 from twinaudit.flows.request import Progress
 from twinaudit.flows.tether import LOOPBACK
 from twinaudit.io import storage
 from twinaudit.io.scorers import Parcels
-
-
-class _DescribedOnce(SettingsContext):
-    """Prefect describes its settings anew for every task, which is most of the cost of submitting one."""
-
-    same_machine: bool
-
-    @cached_property
-    def _description(self) -> dict[str, Any]:
-        # Workers rebuild described settings for every task too, which only other machines have reason to.
-        described = super().serialize()
-        return {
-            "profile": described["profile"],
-            "settings": self.settings if self.same_machine else described["settings"],
-        }
-
-    def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
-        return self._description if include_secrets else super().serialize(include_secrets)
 
 
 def shared(runner: DaskTaskRunner, parcels: Parcels) -> Any:
@@ -57,7 +39,7 @@ class Stages:
         settings = SettingsContext.get()
         assert settings is not None
         here = all(worker["host"] == LOOPBACK for worker in cluster.workers_of(runner.client).values())
-        self._settings = _DescribedOnce(
+        self._settings = DescribedOnce(
             profile=settings.profile, settings=settings.settings, same_machine=here
         )
         self.done = self.reused = 0

@@ -8,6 +8,7 @@ import shutil
 import socket
 import time
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
@@ -134,13 +135,17 @@ def _clear(folder: str) -> None:
 
 def copy_into(folder: str, files: Mapping[str, str]) -> None:
     """Copies, not links, so that the run stands alone and editing it cannot change the cache."""
-    for name, source in files.items():
-        filesystem, path = storage.locate(f"{folder}/{name}")
+
+    def copy(name: str) -> None:
+        (filesystem, path), (_, source) = storage.locate(f"{folder}/{name}"), storage.locate(files[name])
         if not isinstance(filesystem, LocalFileSystem):
-            filesystem.cp_file(storage.locate(source)[1], path)
+            filesystem.cp_file(source, path)
         else:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            shutil.copyfile(storage.locate(source)[1], path)
+            shutil.copyfile(source, path)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(copy, files))
 
 
 def read_report(folder: str) -> dict[str, Any]:
