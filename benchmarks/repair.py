@@ -14,7 +14,9 @@ from fairlearn.reductions import DemographicParity, ExponentiatedGradient
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.preprocessing import StandardScaler
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit import CausalModel
@@ -62,6 +64,15 @@ def fairlearns(table, inputs):
     }
 
 
+def ceiling(table, twins, inputs):
+    """What no candidate can know: a net on each person's true twin, which therefore never flips."""
+    net = make_pipeline(
+        QuantileTransformer(output_distribution="normal", random_state=0),
+        MLPClassifier((24,), "tanh", alpha=0.1, max_iter=500, random_state=0),
+    ).fit(twins.loc[table.index, inputs], table.good)
+    return {"true twins": lambda rows: net.predict_proba(twins.loc[rows.index, inputs])[:, 1]}
+
+
 def in_world(name):
     """The outcome rises with the rank of each x column, and by a little with being in group b."""
     everyone, twins = simulate(WORLDS[name], TRAINING_ROWS + TEST_ROWS)
@@ -70,11 +81,12 @@ def in_world(name):
         3 * (everyone.filter(regex="^x").rank(pct=True) - 0.5).sum(axis=1) + 0.5 * (everyone.s == "b") - 0.3
     )
     everyone["good"] = 1 * (np.random.default_rng(1).random(len(everyone)) < expit(merit))
-    table, test, twins = everyone[:TRAINING_ROWS], everyone[TRAINING_ROWS:], twins[TRAINING_ROWS:]
+    table, test = everyone[:TRAINING_ROWS], everyone[TRAINING_ROWS:]
     causes = CausalModel.fit(table, edges(WORLDS[name]), "s")._causes
     training = Training(causes, People.read(table, causes.columns), {"s": "b"}, "good", [1], unordered=["s"])
-    for model, predict in (candidates(training, ["s", *inputs]) | fairlearns(table, inputs)).items():
-        own, twin, moved = predict(test), predict(twins), (test.s == "a").to_numpy()
+    models = candidates(training, ["s", *inputs]) | fairlearns(table, inputs) | ceiling(table, twins, inputs)
+    for model, predict in models.items():
+        own, twin, moved = predict(test), predict(twins[TRAINING_ROWS:]), (test.s == "a").to_numpy()
         yield {
             "world": name,
             "model": model,

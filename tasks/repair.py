@@ -112,11 +112,13 @@ def write_repair_report(job: Side, target: str) -> str:
         }
 
     def amended(report: Mapping[str, Any]) -> dict[str, Any]:
+        classes = job.prepared.favourable is not None
+        in_points = [name for name, model in report["models"].items() if classes and not model["probability"]]
         repair = {
             "training_rows": training.prepared.rows["audited"],
             "unseen": _unseen(job, training),
             "trained": trained,
-            "trade_offs": trade_offs(report["measures"], report["groups"]),
+            "trade_offs": trade_offs(report["measures"], report["groups"], in_points),
         }
         return {**report, "repair": repair}
 

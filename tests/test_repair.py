@@ -131,6 +131,7 @@ def test_the_unbeaten_are_judged_by_the_worst_group_and_the_size_of_its_gap():
         return {"model": model, "measure": measure, "group": group, "method": None, **figures}
 
     gaps = {"sharp": (0.9, 0.3, 0.0), "beaten": (0.7, 0.0, -0.2), "fair": (0.8, 0.01, -0.005)}
+    gaps["points"] = (0.95, 0.001, 0.0)  # it would beat all, were its gap in the same units
     groups = [{"group": {"s": level}, "assessed": level != "tiny"} for level in ("a", "c", "tiny")]
     rows = [row(model, "auc", own[0], {}) for model, own in gaps.items()]
     rows += [
@@ -139,12 +140,14 @@ def test_the_unbeaten_are_judged_by_the_worst_group_and_the_size_of_its_gap():
         for gap, group in zip((*own[1:], 0.9), groups, strict=True)
     ]
     found = {
-        each["model"]: (each["value"], each["low"], each["unbeaten"]) for each in trade_offs(rows, groups)
+        each["model"]: (each["value"], each["low"], each["unbeaten"])
+        for each in trade_offs(rows, groups, ["points"])
     }
     assert found == {
         "sharp": (0.3, pytest.approx(0.28), True),
         "beaten": (0.2, pytest.approx(0.18), False),
         "fair": (0.01, 0.0, True),
+        "points": (0.001, 0.0, None),
     }
 
 

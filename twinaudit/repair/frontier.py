@@ -1,6 +1,6 @@
 """Accuracy against each measure of fairness, and which models nothing beats on both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 Row = Mapping[str, Any]
@@ -10,8 +10,13 @@ _FAIRNESS = {"cdp": -1, "flip_rate": -1, "unfair_share": -1, "impact_ratio": 1}
 _ACCURACY = {"auc": 1, "rmse": -1}
 
 
-def trade_offs(measures: Sequence[Row], groups: Sequence[Row]) -> list[dict[str, Any]]:
-    """One row per model and measure, for the assessed group that fares worst. Of `cdp`, its size."""
+def trade_offs(
+    measures: Sequence[Row], groups: Sequence[Row], in_points: Collection[str]
+) -> list[dict[str, Any]]:
+    """One row per model and measure, for the assessed group that fares worst. Of `cdp`, its size.
+
+    Models `in_points` score in units of their own, so their `cdp` neither beats nor is beaten.
+    """
     assessed = [group["group"] for group in groups if group["group"] and group["assessed"]]
     defined = [row for row in measures if row["value"] is not None and row["method"] in (None, "transport")]
     accuracy = {row["model"]: row for row in defined if row["measure"] in _ACCURACY and not row["group"]}
@@ -25,15 +30,16 @@ def trade_offs(measures: Sequence[Row], groups: Sequence[Row]) -> list[dict[str,
             for model, row in accuracy.items()
             if model in worst
         }
+        rivals = {model: own for model, own in merits.items() if measure != "cdp" or model not in in_points}
         for model, own in merits.items():
             beaten = any(
-                other != own and other[0] >= own[0] and other[1] >= own[1] for other in merits.values()
+                other != own and other[0] >= own[0] and other[1] >= own[1] for other in rivals.values()
             )
             figures = {
                 key: worst[model][key] for key in ("model", "measure", "group", "value", "low", "high")
             }
             its = {key: accuracy[model][key] for key in ("measure", "value", "low", "high")}
-            found.append({**figures, "accuracy": its, "unbeaten": not beaten})
+            found.append({**figures, "accuracy": its, "unbeaten": not beaten if model in rivals else None})
     return found
 
 

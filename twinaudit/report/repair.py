@@ -31,6 +31,10 @@ def point(report: Row, model: str, measure: str) -> Row | None:
     return next((row for row in rows if (row["model"], row["measure"]) == (model, measure)), None)
 
 
+def in_points(report: Row) -> list[str]:
+    return [row["model"] for row in report["repair"]["trade_offs"] if row["unbeaten"] is None]
+
+
 def accuracy(report: Row, model: str) -> Row | None:
     rows = (row for row in report["measures"] if row["model"] == model and not row["group"])
     return next((row for row in rows if row["measure"] in ("auc", "rmse")), None)
@@ -77,7 +81,11 @@ def entry(trained: Row) -> str:
 
 def plot(report: Row, measure: str) -> Markup:
     """Models are numbered as in the table. A line joins those that nothing beats."""
-    rows = [row for row in report["repair"]["trade_offs"] if row["measure"] == measure]
+    rows = [
+        row
+        for row in report["repair"]["trade_offs"]
+        if row["measure"] == measure and row["unbeaten"] is not None
+    ]
     name, numbers = wording.title(rows[0]["accuracy"]["measure"]), list(report["models"])
     canvas = Canvas(_WIDTH, _HEIGHT, f"{name} against {wording.title(measure).lower()}, for each model")
     x = Axis.around([0.0, *_ends(rows)], 52, _WIDTH - 10)
@@ -127,6 +135,8 @@ def print_trade_offs(console: Console, report: Row, page: str) -> None:
         table.add_row(Text(model.label), figures(accuracy(report, model.name), model.decimals)[0], *cells)
     console.print(table)
     console.print("Each figure is the worst group's. * Nothing beats it on both that measure and accuracy.")
+    for name in in_points(report):
+        console.print(Text(f'The cdp of "{name}" is in its own units, and is not compared with the others.'))
     for column, count in repair["unseen"].items():
         console.print(Text(f'{count:,} held-out rows have a value of "{column}" that no training row has.'))
     console.print(Text(NOTICE, "yellow"))
