@@ -136,6 +136,19 @@ def test_group_measures_agree_with_fairlearn_and_scikit_learn(linear):
     assert run.measure("chance", A, "impact_ratio")["value"] == pytest.approx(frame.ratio()["selection_rate"])
 
 
+def test_rounding_that_differs_from_row_to_row_breaks_no_ties(tmp_path):
+    table = simulate(WORLDS["linear"], 400)[0].eval("y = 1 * (x2 > 0.5)")
+
+    def graded(rows):
+        return expit(rows.x1.round().to_numpy())
+
+    models = {"graded": lambda rows: graded(rows) * (1 + 2e-16 * (np.arange(len(rows)) % 3 // 2))}
+    spec = spec_of(["s -> x1"], outcome={"column": "y", "favourable": 1})
+    run, scores = audit_inline(spec, tmp_path / "run", net=False, data=table, models=models), graded(table)
+    assert run.measure("graded", {}, "auc")["value"] == pytest.approx(metrics.roc_auc_score(table.y, scores))
+    assert run.measure("graded", {}, "above_median")["value"] == np.mean(scores > np.median(scores))
+
+
 def test_a_risk_score_gives_the_same_audit_as_its_opposite(linear):
     run = linear[2]
     for name in ("cdp", "flip_up", "selection_rate", "impact_ratio", "auc", "calibration", "tpr"):

@@ -10,7 +10,7 @@ from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.model import Causes
 from twinaudit.causal.people import People
 from twinaudit.fairness.census import outcomes_of
-from twinaudit.fairness.scoring import Scorer
+from twinaudit.fairness.scoring import ROUNDING, Scorer
 
 Quantities = dict[str, Tensor]  # one number per person
 TwinMaker = Callable[["Batch"], Values]
@@ -61,7 +61,7 @@ def actual_quantities(scorer: Scorer, people: People, scores: Tensor) -> Quantit
     found = {
         "weight": torch.ones_like(scores),
         "score": scores,
-        "above_median": (scores > scorer.scale.median).double(),
+        "above_median": (scores - scorer.scale.median > ROUNDING * abs(scorer.scale.median)).double(),
     }
     if scorer.threshold is not None:
         found["accepted"] = scorer.decide(scores).double()

@@ -15,6 +15,8 @@ from twinaudit.fairness.census import BOOKKEEPING
 
 Predict = Callable[[pd.DataFrame], npt.NDArray[np.float64]]
 
+ROUNDING = 1e-14  # equal rows' scores may differ by this share, with their place in a batch, and still tie
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -37,12 +39,14 @@ class Scale:
         scores = np.asarray((raw if higher_is_better else -raw).cpu())
         weighted = {"weights": np.asarray(weights.cpu()), "method": "inverted_cdf"}
         low, median, high = np.quantile(scores, [0.002, 0.5, 0.998], **weighted).tolist()  # type: ignore[call-overload]
+        steps = np.unique(scores)
+        distinct = np.diff(steps, prepend=-np.inf) > ROUNDING * np.abs(steps)
         return cls(
             threshold=0.5 if threshold is None and probability else threshold,
             higher_is_better=higher_is_better,
             probability=probability,
             median=median,
-            steps=tuple(np.unique(scores).tolist()),
+            steps=tuple(steps[distinct].tolist()),
             shown=((0.0, 1.0) if higher_is_better else (-1.0, 0.0)) if probability else (low, high),
         )
 

@@ -68,11 +68,12 @@ class Survey:
             )
             if outcome is not None:
                 steps = scores.new_tensor(scorer.scale.steps)
-                steps = steps[:: 1 + len(steps) * len(self.census.cells) // _RANK_SLOTS].contiguous()
-                rank = torch.searchsorted(steps, scores)
+                steps = steps[:: 1 + len(steps) * len(self.census.cells) // _RANK_SLOTS]
+                # The nearest step, since a row's score may differ in its last bits from batch to batch.
+                rank = torch.searchsorted((steps[1:] + steps[:-1]) / 2, scores)
                 for name, value in (("good", 1), ("bad", 0)):
                     tally[f"{index}/shape/{name}"] = self.tallier.histogram(
-                        rank, len(steps) + 1, outcome == value
+                        rank, len(steps), outcome == value
                     )
         return tally
 
