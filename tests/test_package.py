@@ -1,5 +1,6 @@
 """What a user installs: one package, whole, whose help needs neither torch nor Prefect."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -33,6 +34,16 @@ def test_help_imports_neither_torch_nor_prefect():
     assert "run" in shown.stdout
     assert "cyclopts" in imported
     assert not imported & {"torch", "prefect", "pandas"}
+
+
+def test_a_terminal_without_accents_does_not_stop_the_command(tmp_path):
+    table = (ROOT / "data" / "german.csv").read_text().replace("other", "café")
+    (tmp_path / "table.csv").write_text(table, encoding="utf-8")
+    command = [sys.executable, "-m", "twinaudit", "check", "german", "--data", tmp_path / "table.csv"]
+    shown = subprocess.run(
+        command, check=True, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert rb"caf\xe9" in shown.stdout
 
 
 def test_the_mathematics_imports_without_prefect_dask_or_pydantic():

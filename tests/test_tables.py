@@ -136,6 +136,16 @@ def test_names_do_not_turn_a_header_or_a_title_into_a_person(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("chunking")
+def test_a_point_that_may_mark_thousands_needs_the_specs_word(tmp_path):
+    amounts = 700 + 13 * np.arange(len(CLEAN))
+    table = CLEAN.assign(income=[f"{amount:,}".replace(",", ".") for amount in amounts])
+    assert '"1.012" in row 26, among whole numbers' in str(refusal(saved(table, tmp_path)))
+    assert read_back(saved(table, tmp_path), {"csv": {"decimal": "."}}).income[24] == 1.012
+    table.loc[59, "income"] = "1.5"
+    assert read_back(saved(table, tmp_path)).income[24] == 1.012
+
+
 def test_a_point_is_refused_where_commas_mark_decimals(tmp_path):
     table = CLEAN.assign(income=CLEAN.income.astype(str).str.replace(".", ","))
     table.loc[3, "income"] = "1.234"

@@ -2,6 +2,8 @@
 
 import datetime
 import gc
+import io
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -388,6 +390,10 @@ def _tell(result: "Report | Exception", gate: bool) -> int:
 
 
 def main() -> None:
+    # Arrow's allocator would reserve 1 GiB at once, which counts against a cap such as `ulimit -v`.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(sys.argv[1:], exit_on_error=False))
     except CycloptsError:  # it has been shown already

@@ -25,6 +25,7 @@ MAX_UNDECLARED_CODES = 30
 _GAPS = pa.array(["NA", "NULL", "null", "<NA>"])
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _CODE = r"^(0\d+|[-+]?\d{16,})$"  # as a number it would lose its zeros or, in a float, its last digits
+_GROUPED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _DECORATED = r"^[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'’\s\x{a0}\x{202f}]*[%$€£¥)-]?$"
 _DATE = (
     r"^(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]\pL{3}[- ]\d\d(\d\d)?)([T ].*)?$"
@@ -47,6 +48,7 @@ class Profile:
     decimal: str = "."
     said: Said | None = None  # what the spec says of the column
     listed: frozenset[str] = frozenset()  # levels that the spec spells out, and so means to tell apart
+    points_may_group: bool = False  # until a cell shows that its point marks decimals, and not thousands
     cells: Counter[str] = field(default_factory=Counter)  # by form: whole, real, word...
     first: dict[str, Sighting] = field(default_factory=dict)
     levels: dict[str, int] = field(default_factory=dict)  # the first row of each text, up to a cap
@@ -175,6 +177,9 @@ class Profile:
     def _note(self, form: str, mask: pa.Array, cells: pa.Array, rows: Numbers) -> None:
         self.cells[form] += pc.sum(mask).as_py() or 0
         self._sight(form, mask, cells, rows)
+        if form == "real" and self.points_may_group:
+            grouped = pc.match_substring_regex(cells.filter(mask), _GROUPED)
+            self.points_may_group = pc.all(grouped, min_count=0).as_py()
 
     def _sight(self, form: str, mask: pa.Array, cells: pa.Array, rows: Numbers) -> None:
         if form not in self.first and (place := pc.index(mask, True).as_py()) >= 0:
@@ -212,6 +217,9 @@ class Profile:
             return self._about("date", _DATE_ADVICE)
         if self.misread_numbers:
             return self._stray()
+        if self.points_may_group and self.reading == "real" and self.cells["whole"] and self.cells["real"]:
+            advice = 'Set data.csv.decimal to "." if it marks decimals, or save plain numbers.'
+            return self._about("real", f"among whole numbers, so its point may mark thousands. {advice}")
         only_numbers = self.is_text and not any(self.cells[form] for form in _NOT_NUMBERS)
         if (
             only_numbers

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from twinaudit.errors import InputError
 from twinaudit.io.ahead import one_ahead
+from twinaudit.io.delimited import Delimited
 from twinaudit.io.layout import UNNAMED, Chunk
 from twinaudit.io.parquet import Parquet, is_text
 from twinaudit.io.profile import Profile, Said
@@ -39,6 +40,7 @@ class TypedTable:
         self._stored_dtypes = parquet.dtypes if parquet else {}
         self.profiles: dict[str, Profile] = {}
         self.rows = 0  # learnt from so far
+        unsaid = isinstance(table.source, Delimited) and data.csv.decimal is None
         for name in table.columns:
             column, kept = stated.get(name, ColumnSpec()), data.keep.get(name)
             said = _said(name, column, data)
@@ -47,7 +49,7 @@ class TypedTable:
                 stored = None
             listed = [*(column.order or []), *(kept if isinstance(kept, list) else [])]
             decimal = "." if parquet else data.csv.decimal or "."
-            self.profiles[name] = Profile(name, stored, decimal, said, frozenset(map(str, listed)))
+            self.profiles[name] = Profile(name, stored, decimal, said, frozenset(map(str, listed)), unsaid)
         self._sums = {name: _RunningSum() for name in table.columns}
 
     @property
