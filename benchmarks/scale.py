@@ -3,7 +3,7 @@
     python -m benchmarks.scale FOLDER [--parts small large alone wide] [--small DIR] [--large DIR]
 
 Each audit is `twinaudit run` from an empty cache, with a Python scorer and a Prefect server that is
-already up. FOLDER takes about 8 GB. Exits with 1 if a target is missed.
+already up. FOLDER takes about 7 GB. Exits with 1 if a target is missed.
 """
 
 import argparse

@@ -96,10 +96,12 @@ def speed(arguments):
     )
     for method in (ours, dowhy, pot):  # so that imports are not timed
         method(table.head(100), graph)
-    for rows, peer in ((5000, dowhy), (20_000, pot)):
-        for method in (ours, peer):
-            twins, seconds = timed(method, table.head(rows), graph)
-            miss = error(table.head(rows), truth.head(rows), twins)
+    for rows, peer, repeats in ((5000, dowhy, 7), (20_000, pot, 1)):
+        part = table.head(rows)
+        # In turns, so that a busy spell of the machine slows both.
+        turns = [[timed(method, part, graph) for method in (ours, peer)] for _ in range(repeats)]
+        for method, runs in zip((ours, peer), zip(*turns, strict=True), strict=True):
+            seconds, miss = np.median([run[1] for run in runs]), error(part, truth.head(rows), runs[0][0])
             print(f"{rows:,} rows, {method.__name__}: {seconds:.1f} CPU s, error {miss:.3f}")
     model, moved = CausalModel.fit(table.head(5000), graph, "s", device="cpu"), table[table.s == "a"]
     seconds = np.median([timed(model.twins, moved, TO_B)[1] for _ in range(5)])
