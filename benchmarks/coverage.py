@@ -18,14 +18,14 @@ from scipy.special import expit
 
 from twinaudit.causal.fitting import Variant, fit_variants
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import refits
-from twinaudit.fairness.census import Census
 from twinaudit.fairness.comparison import draws_for
 from twinaudit.fairness.findings import Findings
+from twinaudit.fairness.groups import GroupCounts
+from twinaudit.fairness.scored_rows import ScoredRows
 from twinaudit.fairness.scoring import Scale, Scorer
-from twinaudit.fairness.survey import Survey
 from twinaudit.fairness.verdict import Judgement, verdict_of
 
 SHARES = [0.4, 0.3, *[0.06] * 5]  # the reference, one large group and five small ones
@@ -51,23 +51,27 @@ def truth():
 def one_audit(rows, seed, limit):
     rng = np.random.default_rng([rows, seed])
     group = rng.choice(len(SHARES), rows, p=SHARES)
-    table = world(group == 0, rng.standard_normal((2, rows))).assign(s=group, _cell=group)
-    people = People.read(table, infer_columns(table, ["s", *PARENTS], ["s"], {}))
-    census = Census(
+    table = world(group == 0, rng.standard_normal((2, rows))).assign(s=group, _stratum=group)
+    people = EncodedRows.read(table, infer_columns(table, ["s", *PARENTS], ["s"], {}))
+    group_counts = GroupCounts(
         [{"levels": {"s": s}, "n": int(n), "weight": float(n)} for s, n in enumerate(np.bincount(group))],
         {"s": 0},
     )
     variants = {"main": Variant(), **refits.replicate_variants(people, seed)}
     fits = {name: fit_variants(people, name, parents, seed, variants) for name, parents in PARENTS.items()}
-    causes = Causes(people.columns, ("s",), {name: own["main"] for name, own in fits.items()}, seed=seed)
+    scm = StructuralModel(
+        people.columns, ("s",), {name: own["main"] for name, own in fits.items()}, seed=seed
+    )
     scorers = [Scorer(model, Scale(threshold=0.5), seed)]
-    survey = Survey(people, census, causes, scorers, draws_for(rows))
-    replicates = refits.under_replicates(refits.sample_survey(people, census, causes, scorers), fits, {})
-    tally = survey.actual() | survey.under(causes, 0, "transport")
-    measures = Findings(census, causes, {"m": scorers[0].scale}, False, tally, replicates).measures(
+    scored = ScoredRows(people, group_counts, scm, scorers, draws_for(rows))
+    replicates = refits.under_replicates(refits.scored_sample(people, group_counts, scm, scorers), fits, {})
+    sums = scored.actual() | scored.under(scm, 0, "transport")
+    measures = Findings(group_counts, scm, {"m": scorers[0].scale}, False, sums, replicates).measures(
         ["transport"], 30
     )
-    checks = Judgement(measures, {"cdp": limit}, 30).checks([], {str(g.levels): g.n for g in census.groups})
+    checks = Judgement(measures, {"cdp": limit}, 30).checks(
+        [], {str(g.levels): g.n for g in group_counts.groups}
+    )
     found = [m.row() for m in measures if m.measure in ("cdp", "flip_rate")]
     return {"rows": rows, "seed": seed, "verdict": verdict_of(checks), "measures": found}
 

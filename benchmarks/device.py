@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from twinaudit import CausalModel
-from twinaudit.causal.equations import supplied_causes
+from twinaudit.causal.equations import supplied_scm
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import fit_causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import fit_scm
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.pairs import make_pairs
 from twinaudit.metric.search import search_ball
@@ -20,7 +20,7 @@ from twinaudit.metric.search import search_ball
 class Logistic:
     threshold = 0.5
 
-    def score(self, people: People, values: Mapping[str, Tensor], draw: int | None) -> Tensor:
+    def score(self, people: EncodedRows, values: Mapping[str, Tensor], draw: int | None) -> Tensor:
         return (
             0.3 * (values["income"] + values["savings"] - values["amount"] - values["duration"])
         ).sigmoid()
@@ -41,20 +41,21 @@ def measure(rows: int, device: str) -> dict[str, float]:
         seconds[stage] = time.perf_counter() - start
         return result
 
-    table, graph = CausalModel.from_equations("loan").sample(rows), supplied_causes("loan").graph
+    table, graph = CausalModel.from_equations("loan").sample(rows), supplied_scm("loan").graph
     columns = infer_columns(table[:20_000], graph.columns, ["gender"], {})
     people, sample, anchors, searched = (
-        People.read(table[:count], columns, device) for count in (rows, 20_000, 5_000, max(rows // 100, 1))
+        EncodedRows.read(table[:count], columns, device)
+        for count in (rows, 20_000, 5_000, max(rows // 100, 1))
     )
-    causes = timed(f"fit, {len(sample):,} rows", lambda: fit_causes(sample, graph, ["gender"]))
-    timed(f"transport, {rows:,} rows", lambda: causes.twins(people, {"gender": 1.0}))
-    pairs = make_pairs(causes, anchors, 0.1)
-    net, _ = timed(f"train the net, {len(pairs):,} pairs", lambda: train_on_pairs(causes, pairs, 0.1, device))
+    scm = timed(f"fit, {len(sample):,} rows", lambda: fit_scm(sample, graph, ["gender"]))
+    timed(f"transport, {rows:,} rows", lambda: scm.twins(people, {"gender": 1.0}))
+    pairs = make_pairs(scm, anchors, 0.1)
+    net, _ = timed(f"train the net, {len(pairs):,} pairs", lambda: train_on_pairs(scm, pairs, 0.1, device))
     timed(f"embed, {rows:,} rows", lambda: net.coordinates(people.values))
     both = [{"gender": 0.0}, {"gender": 1.0}]
     timed(
         f"search, {len(searched):,} people",
-        lambda: search_ball(causes, searched, {"": Logistic()}, both, 0.1, 0.05),
+        lambda: search_ball(scm, searched, {"": Logistic()}, both, 0.1, 0.05),
     )
     return seconds
 

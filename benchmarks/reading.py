@@ -21,8 +21,8 @@ def write(folder: str, rows: int) -> None:
 
 
 def measure(folder: str, form: str) -> None:
-    from twinaudit.io.prepare import preflight, prepare
-    from twinaudit.io.spec_file import load_spec
+    from twinaudit.ingest.prepare import preflight, prepare
+    from twinaudit.spec.loading import load_spec
 
     content = {"version": 1, "name": "reading", "sensitive": {"s": 0}, "graph": ["s -> x1 -> x2 -> x3"]}
     spec = load_spec(content, data=f"{folder}/table.{form}", passed=["scorer"])

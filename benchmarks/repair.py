@@ -22,13 +22,13 @@ from tests.worlds import WORLDS, edges, simulate
 from twinaudit import CausalModel
 from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
-from twinaudit.io.prepare import prepare
-from twinaudit.io.spec_file import load_spec
-from twinaudit.io.split import prepare_side
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.ingest.prepare import prepare
+from twinaudit.ingest.split import prepare_side
 from twinaudit.repair.adapting import fit_outcome
 from twinaudit.repair.training import STRENGTHS, Training
+from twinaudit.spec.loading import load_spec
 
 CONTINUOUS = ("linear", "bent", "heavy", "money", "ratios")
 TRAINING_ROWS, TEST_ROWS, DRAWS = 5000, 10_000, 4
@@ -82,8 +82,8 @@ def in_world(name):
     )
     everyone["good"] = 1 * (np.random.default_rng(1).random(len(everyone)) < expit(merit))
     table, test = everyone[:TRAINING_ROWS], everyone[TRAINING_ROWS:]
-    causes = CausalModel.fit(table, edges(WORLDS[name]), "s")._causes
-    training = Training(causes, People.read(table, causes.columns), {"s": "b"}, "good", [1], unordered=["s"])
+    scm = CausalModel.fit(table, edges(WORLDS[name]), "s")._causes
+    training = Training(scm, EncodedRows.read(table, scm.columns), {"s": "b"}, "good", [1], unordered=["s"])
     models = candidates(training, ["s", *inputs]) | fairlearns(table, inputs) | ceiling(table, twins, inputs)
     for model, predict in models.items():
         own, twin, moved = predict(test), predict(twins[TRAINING_ROWS:]), (test.s == "a").to_numpy()
@@ -100,7 +100,7 @@ def fitted_side(spec, whole, folder, held_out):
     table = pd.read_parquet(prepare_side(spec, whole, folder, held_out).sample)
     stated, graph = {name: said.model_dump() for name, said in spec.columns.items()}, spec.causal_graph
     columns = infer_columns(table, graph.columns, list(spec.sensitive), stated)
-    people = People.read(table, columns, keys=table["_key"])
+    people = EncodedRows.read(table, columns, keys=table["_key"])
     # The judge needs only the columns that move.
     names = (
         graph.descendants(spec.sensitive)
@@ -108,7 +108,7 @@ def fitted_side(spec, whole, folder, held_out):
         else [n for n in graph.columns if n not in spec.sensitive]
     )
     fitted = {name: fit_mechanism(people, name, graph.parents[name], spec.seed) for name in names}
-    return Causes(columns, tuple(spec.sensitive), fitted), people
+    return StructuralModel(columns, tuple(spec.sensitive), fitted), people
 
 
 def on_bundled(name):
@@ -116,10 +116,10 @@ def on_bundled(name):
     spec = load_spec(name)
     with tempfile.TemporaryDirectory() as folder:
         whole = prepare(spec, f"{folder}/whole")
-        causes, people = fitted_side(spec, whole, f"{folder}/training", held_out=False)
+        scm, people = fitted_side(spec, whole, f"{folder}/training", held_out=False)
         judge, held_out = fitted_side(spec, whole, f"{folder}/held-out", held_out=True)
     ((column, reference),), outcome = whole.reference.items(), spec.outcome.column
-    training = Training(causes, people, whole.reference, outcome, whole.favourable, unordered=[column])
+    training = Training(scm, people, whole.reference, outcome, whole.favourable, unordered=[column])
     level = held_out.table[column].value_counts().drop(reference).idxmax()
     group = held_out.take(held_out.values[column] == judge.setting({column: level})[column])
     group = group.once_per(range(DRAWS))

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from twinaudit import Equation
-from twinaudit.causal.equations import drawn_table, written_causes
+from twinaudit.causal.equations import drawn_table, scm_of_equations
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import Causes, fit_causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import StructuralModel, fit_scm
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.centres import Centres
 from twinaudit.metric.search import search_ball
 
@@ -27,16 +27,16 @@ class Scorer:
     function: Callable[[Values], Tensor]
     threshold: float = 0.5
 
-    def score(self, people: People, values: Values, draw: int | None) -> Tensor:
+    def score(self, people: EncodedRows, values: Values, draw: int | None) -> Tensor:
         return self.function(values).double()
 
     def decide(self, scores: Tensor) -> Tensor:
         return scores >= self.threshold
 
 
-def report(name: str, causes: Causes, people: People, scorer: Scorer, truth: Tensor) -> None:
+def report(name: str, scm: StructuralModel, people: EncodedRows, scorer: Scorer, truth: Tensor) -> None:
     start = time.process_time()
-    found = search_ball(causes, people, {name: scorer}, [], RADIUS, 0.05)[name].own_flip_radius <= RADIUS
+    found = search_ball(scm, people, {name: scorer}, [], RADIUS, 0.05)[name].own_flip_radius <= RADIUS
     near, seconds = truth <= RADIUS, time.process_time() - start
     print(
         f"{name:38} {(found & near).sum():4} of {near.sum():4}, {(found & ~near).sum()} more, {seconds:.1f} s"
@@ -45,12 +45,12 @@ def report(name: str, causes: Causes, people: People, scorer: Scorer, truth: Ten
 
 def closed_forms(width: int) -> None:
     """Each column is its own noise, so the distance to a plane or to a corner is known."""
-    causes = written_causes({f"x{k}": Equation() for k in range(width)}, {"s": [0, 1]})
-    people = People.read(drawn_table(causes, 10_000), causes.columns)
+    scm = scm_of_equations({f"x{k}": Equation() for k in range(width)}, {"s": [0, 1]})
+    people = EncodedRows.read(drawn_table(scm, 10_000), scm.columns)
     weights = torch.linspace(1, 2, width).double()
 
     def margin(values: Values) -> Tensor:
-        return torch.stack([values[name] for name in causes.ranked], dim=1) @ weights / weights.norm()
+        return torch.stack([values[name] for name in scm.ranked], dim=1) @ weights / weights.norm()
 
     plane, pair = margin(people.values).abs(), torch.stack([people.values["x0"], people.values["x1"]], dim=1)
     corner = torch.where((pair > 0).all(1), pair.amin(1), pair.clamp(max=0).norm(dim=1))
@@ -59,7 +59,7 @@ def closed_forms(width: int) -> None:
         ("linear, bare decisions", lambda values: margin(values) >= 0, plane),
         ("tree with a corner", lambda values: (values["x0"] > 0) & (values["x1"] > 0), corner),
     ):
-        report(f"{name}, {width} columns", causes, people, Scorer(function), truth)
+        report(f"{name}, {width} columns", scm, people, Scorer(function), truth)
 
 
 def discrete() -> None:
@@ -71,8 +71,8 @@ def discrete() -> None:
             "juv_other_count -> priors_count -> c_charge_degree",
         ]
     )
-    everyone = People.read(table, infer_columns(table, graph.columns, ["race"], {}))
-    causes, people = fit_causes(everyone, graph, ["race"]), everyone.take(torch.arange(500))
+    everyone = EncodedRows.read(table, infer_columns(table, graph.columns, ["race"], {}))
+    scm, people = fit_scm(everyone, graph, ["race"]), everyone.take(torch.arange(500))
     weights = {
         "age": 0.045,
         "priors_count": -0.17,
@@ -83,15 +83,15 @@ def discrete() -> None:
     scorer = Scorer(
         lambda values: (sum(values[name] * weight for name, weight in weights.items()) - 0.8).sigmoid()
     )
-    centres, rng = Centres.of(causes, people, [], 0), torch.Generator().manual_seed(0)
+    centres, rng = Centres.of(scm, people, [], 0), torch.Generator().manual_seed(0)
     rows = torch.arange(len(people)).repeat(500)
-    step = RADIUS * torch.randn(len(rows), len(causes.ranked), generator=rng, dtype=torch.float64)
+    step = RADIUS * torch.randn(len(rows), len(scm.ranked), generator=rng, dtype=torch.float64)
     values, _ = centres.around(rows, step)
     flips = scorer.decide(scorer.function(values)) != scorer.decide(scorer.function(people.values))[rows]
     seen = {name: codes[flips] for name, codes in values.items()}
     lengths = centres.shortened(rows[flips], step[flips], seen).norm(dim=1)
     nearest = lengths.new_full((len(people),), torch.inf).scatter_reduce(0, rows[flips], lengths, "amin")
-    report("logistic, 5 ordered columns of COMPAS", causes, people, scorer, nearest)
+    report("logistic, 5 ordered columns of COMPAS", scm, people, scorer, nearest)
 
 
 if __name__ == "__main__":

@@ -30,9 +30,9 @@ def read_folder(folder):
 
 def errors(table, truth, graph):
     model = CausalModel.fit(table, graph, "s", device="cpu")
-    causes, people = model._causes, model._read(table)
-    additive = causes.swapping(
-        {name: fit_comparator("additive", fit, people, 0) for name, fit in causes.fitted.items()}
+    scm, people = model._causes, model._read(table)
+    additive = scm.swapping(
+        {name: fit_comparator("additive", fit, people, 0) for name, fit in scm.fitted.items()}
     )
     twins = {"transport": model.twins(table, TO_B), "additive": CausalModel(additive).twins(table, TO_B)}
     return {method: error(table, truth, each) for method, each in twins.items()}

@@ -10,16 +10,17 @@ from prefect.client.schemas import State
 from prefect.runtime import flow_run
 from prefect_dask.task_runners import DaskTaskRunner
 
+from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
 from twinaudit.flows.request import Progress, Request, handed
 from twinaudit.flows.schedule import lasting_out, scheduled_day
 from twinaudit.flows.stages import Stages, WithoutCluster, shared
 from twinaudit.flows.watch import announce, progress_artifact
-from twinaudit.io import run_folder, storage
-from twinaudit.io.prepare import check_used
-from twinaudit.io.scorers import Parcels
-from twinaudit.tasks import fitting, metric, reporting, scoring, stress, twins
+from twinaudit.ingest.prepare import check_used
+from twinaudit.runs import run_folder
+from twinaudit.scorers.serialised import SerialisedScorers
+from twinaudit.tasks import fitting, metric, reporting, robustness, scoring, twins
 from twinaudit.tasks.job import PAIR_BLOCKS, Job
 from twinaudit.tasks.step import disk_errors, redacted
 
@@ -50,10 +51,10 @@ def audit_flow(
     job = request.job
     if scheduler is None and job.is_measured:  # starting a cluster would be most of the work
         with _tidied(job):
-            run_stages(WithoutCluster(job, progress_artifact(progress)), job, request.parcels)
+            run_stages(WithoutCluster(job, progress_artifact(progress)), job, request.serialised)
     else:
         with staged(job, progress, workers, scheduler) as (stages, runner):
-            run_stages(stages, job, shared(runner, request.parcels))
+            run_stages(stages, job, shared(runner, request.serialised))
     return announce(job.folder)
 
 
@@ -95,13 +96,13 @@ def _tidied(job: Job) -> Iterator[None]:
 def run_stages(
     stages: Stages | WithoutCluster,
     job: Job,
-    parcels: Parcels,
+    serialised: SerialisedScorers,
     write: Task[..., str] = reporting.write_report,
 ) -> None:
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()
     check_used(job.spec, job.prepared)
-    _submit_findings(stages, job, parcels)
+    _submit_findings(stages, job, serialised)
     stages.finish()
     stages.submit(write, f"{job.folder}/{run_folder.REPORT}")
     stages.finish()
@@ -109,10 +110,10 @@ def run_stages(
         run_folder.check_free(job.folder)  # another run got there first
 
 
-def _submit_findings(stages: Stages | WithoutCluster, job: Job, parcels: Parcels) -> None:
+def _submit_findings(stages: Stages | WithoutCluster, job: Job, serialised: SerialisedScorers) -> None:
     submit = stages.submit
     scorers = [
-        submit(scoring.ready_scorer, job.scorer(name), model=name, parcels=parcels)
+        submit(scoring.ready_scorer, job.scorer(name), model=name, serialised=serialised)
         for name in job.spec.models
     ]
     fits = [submit(fitting.fit_column, job.fit(name), column=name) for name in job.parents]
@@ -126,13 +127,20 @@ def _submit_findings(stages: Stages | WithoutCluster, job: Job, parcels: Parcels
     diagnostics = submit(fitting.diagnose_twins, job.diagnostics, [*fits, *refits])
     ready = [*fits, *scorers]
     results = [
-        submit(stress.score_replicates, job.replicates, [*ready, *refits], gpu=True, parcels=parcels),
-        submit(stress.score_alternatives, job.alternatives, [*ready, *refits, diagnostics], parcels=parcels),
-        submit(metric.search_balls, job.balls, ready, gpu=True, parcels=parcels),
-        submit(metric.find_comparable, job.comparable, [*ready, net], parcels=parcels),
+        submit(
+            robustness.score_replicates, job.replicates, [*ready, *refits], gpu=True, serialised=serialised
+        ),
+        submit(
+            robustness.score_alternatives,
+            job.alternatives,
+            [*ready, *refits, diagnostics],
+            serialised=serialised,
+        ),
+        submit(metric.search_balls, job.balls, ready, gpu=True, serialised=serialised),
+        submit(metric.find_comparable, job.comparable, [*ready, net], serialised=serialised),
     ]
     if "ot" in job.spec.methods:
-        results.append(submit(stress.score_matches, job.matches, ready, parcels=parcels))
+        results.append(submit(robustness.score_matches, job.matches, ready, serialised=serialised))
 
     for block in job.blocks:
         moved: dict[str, str] = {}
@@ -143,5 +151,7 @@ def _submit_findings(stages: Stages | WithoutCluster, job: Job, parcels: Parcels
             )
         submit(twins.write_twins, job.twins(block), moved.values(), block=block)
         after = [*ready, *methods, *moved.values()]
-        results.append(submit(scoring.score_block, job.tally(block), after, block=block, parcels=parcels))
+        results.append(
+            submit(scoring.score_block, job.tally(block), after, block=block, serialised=serialised)
+        )
     submit(reporting.measure, job.findings, [*results, diagnostics, net], gpu=True)

@@ -101,7 +101,7 @@ def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> s
             from prefect.settings import PREFECT_API_URL as api_setting
             from prefect.settings import temporary_settings
 
-            from twinaudit.io.storage import exists
+            from twinaudit.storage import exists
             from twinaudit.tasks.job import versions as own_versions
 
             own = own_versions()

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.flows.request import Location, Request, handing
 from twinaudit.flows.session import check_cluster_choice, prefect_api, session, terminable
-from twinaudit.io import storage
-from twinaudit.io.run_folder import Report
+from twinaudit.runs.run_folder import Report
 
 Result = TypeVar("Result")
 Watcher = Callable[[Request, int, int, str], None]

@@ -12,13 +12,13 @@ from prefect.states import Completed
 from twinaudit.flows.audit import checked_request, run_stages, staged
 from twinaudit.flows.request import handed
 from twinaudit.flows.stages import Stages, shared
-from twinaudit.io import run_folder
-from twinaudit.io.prepare import check_used
-from twinaudit.io.recipes import entry_for, outcome_of, recipes
-from twinaudit.io.scorers import Parcels, pack_saved
+from twinaudit.ingest.prepare import check_used
+from twinaudit.pipeline.recipes import entry_for, outcome_of, recipes
+from twinaudit.runs import run_folder
+from twinaudit.scorers.serialised import SerialisedScorers, pack_saved
 from twinaudit.tasks import fitting, repair
 from twinaudit.tasks.job import Job
-from twinaudit.tasks.split import Side, split_table
+from twinaudit.tasks.split import Split, split_table
 
 
 @flow(name="twinaudit-repair", flow_run_name="repair {spec}", persist_result=False, log_prints=False)
@@ -36,18 +36,20 @@ def repair_flow(
     options: dict[str, Any] = {"data": data, "scheduler": scheduler, "device": device, "no_cache": no_cache}
     request, progress = handed() or (checked_request(spec, out, date, **options), None)
     with staged(request.job, progress, workers, scheduler) as (stages, runner):
-        run_repair(stages, request.job, request.parcels, partial(shared, runner))
+        run_repair(stages, request.job, request.serialised, partial(shared, runner))
     folder = request.job.folder
     return Completed(message=f"The report is at {folder}/{run_folder.PAGE}", data=folder)
 
 
-def run_repair(stages: Stages, job: Job, parcels: Parcels, share: Callable[[Parcels], Any] = dict) -> None:
+def run_repair(
+    stages: Stages, job: Job, serialised: SerialisedScorers, share: Callable[[SerialisedScorers], Any] = dict
+) -> None:
     outcome_of(job.spec)
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()
     check_used(job.spec, job.prepared)
-    training = Side(job, held_out=False)
-    for name, side in (("held-out", Side(job, held_out=True)), ("training", training)):
+    training = Split(job, held_out=False)
+    for name, side in (("held-out", Split(job, held_out=True)), ("training", training)):
         stages.job = side
         stages.submit(split_table, side.columns, side=name)
     stages.finish()
@@ -63,13 +65,13 @@ def run_repair(stages: Stages, job: Job, parcels: Parcels, share: Callable[[Parc
         "methods": ["transport"],
     }
     spec = job.spec.model_copy(update=changed)
-    parcels = {**parcels, **{name: pack_saved(spec, name, parcels) for name in entries}}
-    stages.job = held_out = Side(job, held_out=True, spec=spec)
-    held_out.scorer_hashes = {name: parcel.sha256 for name, parcel in parcels.items()}
-    run_stages(stages, held_out, share(parcels), repair.write_repair_report)
+    serialised = {**serialised, **{name: pack_saved(spec, name, serialised) for name in entries}}
+    stages.job = held_out = Split(job, held_out=True, spec=spec)
+    held_out.scorer_hashes = {name: parcel.sha256 for name, parcel in serialised.items()}
+    run_stages(stages, held_out, share(serialised), repair.write_repair_report)
 
 
-def _submit_training(stages: Stages, job: Side) -> dict[str, str]:
+def _submit_training(stages: Stages, job: Split) -> dict[str, str]:
     submit = stages.submit
     fits = [submit(fitting.fit_column, job.fit(name), column=name) for name in job.parents]
     with_outcome = [*fits, submit(repair.fit_outcome_mechanism, repair.outcome_file(job))]

@@ -11,12 +11,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from twinaudit.causal.people import pick_device
+from twinaudit import storage
+from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
-from twinaudit.io import run_folder, storage
-from twinaudit.io.prepare import preflight
-from twinaudit.io.scorers import Parcels, pack_scorers
-from twinaudit.io.spec_file import load_spec
+from twinaudit.ingest.prepare import preflight
+from twinaudit.runs import run_folder
+from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
+from twinaudit.spec.loading import load_spec
 from twinaudit.tasks.job import Job
 
 Location = str | os.PathLike[str]
@@ -26,7 +27,7 @@ Progress = Callable[[int, int, str], None]  # tasks done, tasks in all, and the 
 @dataclass(frozen=True)
 class Request:
     job: Job
-    parcels: Parcels
+    serialised: SerialisedScorers
 
     @classmethod
     def of(
@@ -62,7 +63,7 @@ class Request:
                 with _usable(folder):
                     _store_table(job, data)
             preflight(job.spec)
-            parcels = pack_scorers(job.spec, models)
+            serialised = pack_scorers(job.spec, models)
             job.data_hash = storage.file_hash(job.spec.data.path)
             with _usable(folder):
                 storage.write_bytes(job.marker, b"")
@@ -71,8 +72,8 @@ class Request:
             with suppress(Exception):  # the storage itself may be what failed
                 storage.remove(job.scratch)
             raise
-        job.scorer_hashes = {name: parcel.sha256 for name, parcel in parcels.items()}
-        return cls(job, parcels)
+        job.scorer_hashes = {name: parcel.sha256 for name, parcel in serialised.items()}
+        return cls(job, serialised)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 from prefect import get_client
 from prefect.runtime import deployment, flow_run
 
+from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.io import storage
 
 DEPLOYED_OUT = "~/twinaudit/runs/{name}/{timestamp}"
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 from zoneinfo import available_timezones
 
+from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
 from twinaudit.flows.session import check_cluster_choice, prefect_api, terminable
-from twinaudit.io import run_folder, storage
-from twinaudit.io.spec_file import BUNDLED, load_spec
+from twinaudit.runs import run_folder
+from twinaudit.spec.loading import BUNDLED, load_spec
 
 
 def serve_audits(

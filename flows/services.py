@@ -16,7 +16,7 @@ import httpx
 import psutil
 
 from twinaudit.errors import InputError
-from twinaudit.flows.tether import LOOPBACK
+from twinaudit.flows.child_process import LOOPBACK
 
 _START_SECONDS = 180
 
@@ -53,7 +53,7 @@ class Service:
 
 
 @contextmanager
-def _tethered(kind: str, argument: int, environment: Mapping[str, str]) -> Iterator[Service]:
+def _child_process(kind: str, argument: int, environment: Mapping[str, str]) -> Iterator[Service]:
     folder = Path(tempfile.mkdtemp(prefix="twinaudit-"))
     # With our own path, workers can import whatever the caller's scorers were imported from.
     inherited = {
@@ -63,7 +63,7 @@ def _tethered(kind: str, argument: int, environment: Mapping[str, str]) -> Itera
     }
     with (folder / "log").open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "twinaudit.flows.tether", kind, str(folder), str(argument)],
+            [sys.executable, "-P", "-m", "twinaudit.flows.child_process", kind, str(folder), str(argument)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -109,7 +109,7 @@ def local_cluster(workers: int | None) -> Iterator[Service]:
         "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
         "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
     }
-    with _tethered("cluster", workers or min(CPU_COUNT, 8), one_thread | heap | settings) as service:
+    with _child_process("cluster", workers or min(CPU_COUNT, 8), one_thread | heap | settings) as service:
         yield service
 
 
@@ -131,5 +131,5 @@ def local_server(port: int = 0, lasting: bool = False) -> Iterator[Service]:
             f"Prefect's server cannot listen on port {port}. Choose another with --port or, "
             "if a server runs there already, set PREFECT_API_URL."
         ) from None
-    with _tethered("server", port, {} if lasting else passing) as service:
+    with _child_process("server", port, {} if lasting else passing) as service:
         yield service

@@ -11,22 +11,22 @@ from prefect import Task
 from prefect.context import SettingsContext
 from prefect_dask.task_runners import DaskTaskRunner
 
+from twinaudit import storage
 from twinaudit.flows import cluster
+from twinaudit.flows.child_process import LOOPBACK
 from twinaudit.flows.overhead import DescribedOnce
 from twinaudit.flows.request import Progress
-from twinaudit.flows.tether import LOOPBACK
-from twinaudit.io import storage
-from twinaudit.io.scorers import Parcels
+from twinaudit.scorers.serialised import SerialisedScorers
 
 
-def shared(runner: DaskTaskRunner, parcels: Parcels) -> Any:
+def shared(runner: DaskTaskRunner, serialised: SerialisedScorers) -> Any:
     """Large scorers go to the cluster once, as a future that tasks take in their place."""
-    if sum(len(parcel.content or b"") for parcel in parcels.values()) < 2**20:
-        return parcels
+    if sum(len(parcel.content or b"") for parcel in serialised.values()) < 2**20:
+        return serialised
     with warnings.catch_warnings():
         # Dask advises scattering, but what is scattered is lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        return runner.client.submit(dict, parcels, key=f"scorers-{uuid.uuid4().hex}")
+        return runner.client.submit(dict, serialised, key=f"scorers-{uuid.uuid4().hex}")
 
 
 class Stages:

@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 from prefect import flow, get_run_logger
 
-from twinaudit.causal.people import pick_device
+from twinaudit import storage
+from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
 from twinaudit.flows.cluster import check_workers, task_runner
 from twinaudit.flows.session import session
 from twinaudit.flows.stages import Stages
 from twinaudit.flows.watch import progress_artifact
-from twinaudit.io import storage
-from twinaudit.metric.published import DATA, FORMS, RADII
-from twinaudit.metric.study import NETS, grid
-from twinaudit.report.study import summary
+from twinaudit.study.experiment import NETS, grid
+from twinaudit.study.page import summary
+from twinaudit.study.published import DATA, FORMS, RADII
 from twinaudit.tasks.step import disk_errors
 from twinaudit.tasks.study import Study, gather_results, train_cell
 

@@ -15,8 +15,8 @@ from prefect.events import emit_event
 from prefect.states import Completed
 
 from twinaudit.flows.request import Progress
-from twinaudit.io import run_folder
 from twinaudit.report.terminal import finding_rows
+from twinaudit.runs import run_folder
 
 
 def progress_artifact(also: Progress | None) -> Progress:

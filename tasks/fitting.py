@@ -1,5 +1,6 @@
 """Prepare the table and fit its mechanisms."""
 
+from twinaudit import storage
 from twinaudit.causal import archive
 from twinaudit.causal.comparators import fit_comparator
 from twinaudit.causal.fitting import fit_mechanism, fit_variants
@@ -7,11 +8,10 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.errors import InputError
 from twinaudit.fairness import refits
 from twinaudit.fairness.inspection import diagnose
-from twinaudit.io import storage
-from twinaudit.io.prepare import Prepared, prepare
-from twinaudit.io.spec import Spec
+from twinaudit.ingest.prepare import Prepared, prepare
+from twinaudit.spec.keys import Spec
 from twinaudit.tasks.job import Job
-from twinaudit.tasks.reading import for_fitting, read_causes, read_mechanisms, read_sample
+from twinaudit.tasks.reading import for_fitting, read_mechanisms, read_sample, read_scm
 from twinaudit.tasks.step import step
 
 _COMPARATOR_ROWS = 20_000
@@ -56,17 +56,17 @@ def refit_column(job: Job, target: str, column: str) -> str:
 
 @step("fit the {method} method")
 def fit_method(job: Job, target: str, method: str) -> str:
-    fitted, people = read_causes(job).fitted, job.census.sample(read_sample(job), _COMPARATOR_ROWS)
+    fitted, people = read_scm(job).fitted, job.group_counts.sample(read_sample(job), _COMPARATOR_ROWS)
     mechanisms = {name: fit_comparator(method, fitted[name], people, job.spec.seed) for name in job.moved}
     return storage.write_bytes(target, archive.pack(mechanisms))
 
 
 @step("diagnose the twins")
 def diagnose_twins(job: Job, target: str) -> str:
-    causes, variants = read_causes(job), {name: read_mechanisms(job.refits(name)) for name in job.parents}
+    scm, variants = read_scm(job), {name: read_mechanisms(job.refits(name)) for name in job.parents}
     halves = [
-        causes.swapping({name: own[label] for name, own in variants.items()}) for label in refits.HALF_LABELS
+        scm.swapping({name: own[label] for name, own in variants.items()}) for label in refits.HALF_LABELS
     ]
     return storage.write_json(
-        target, diagnose(causes, halves, job.spec.causal_graph, read_sample(job), job.census)
+        target, diagnose(scm, halves, job.spec.causal_graph, read_sample(job), job.group_counts)
     )

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import twinaudit
-from twinaudit.fairness.census import Census
-from twinaudit.io import run_folder, storage
-from twinaudit.io.prepare import Prepared
-from twinaudit.io.spec import Spec
+from twinaudit import storage
+from twinaudit.fairness.groups import GroupCounts
+from twinaudit.ingest.prepare import Prepared
+from twinaudit.runs import run_folder
+from twinaudit.spec.keys import Spec
 
 LIBRARIES = ("torch", "numpy", "pandas", "pyarrow", "scipy", "statsmodels", "prefect", "distributed")
 PAIR_BLOCKS = 2
@@ -26,7 +27,7 @@ PAIR_BLOCKS = 2
 @cache
 def source_digest() -> str:
     root, found = Path(twinaudit.__file__).parent, hashlib.sha256()
-    for package in ("causal", "metric", "fairness", "repair", "io", "tasks"):
+    for package in ("causal", "metric", "fairness", "repair", "spec", "ingest", "scorers", "runs", "tasks"):
         for file in sorted((root / package).glob("*.py")):
             found.update(file.read_bytes())
     return found.hexdigest()[:12]
@@ -85,8 +86,8 @@ class Job:
         return Prepared.load(self.table)
 
     @cached_property
-    def census(self) -> Census:
-        return Census(self.prepared.cells, self.prepared.reference)
+    def group_counts(self) -> GroupCounts:
+        return GroupCounts(self.prepared.strata, self.prepared.reference)
 
     @cached_property
     def parents(self) -> dict[str, tuple[str, ...]]:

@@ -3,15 +3,15 @@
 import pandas as pd
 import torch
 
-from twinaudit.fairness.census import cells_of
+from twinaudit import storage
+from twinaudit.fairness.groups import strata_of
 from twinaudit.fairness.individual import search_groups
-from twinaudit.io import storage
-from twinaudit.io.scorers import Parcels
-from twinaudit.metric.learned import Learned, train_on_pairs
+from twinaudit.metric.learned import LearnedMetric, train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
+from twinaudit.scorers.serialised import SerialisedScorers
 from twinaudit.tasks.job import PAIR_BLOCKS, Job, beside
-from twinaudit.tasks.reading import device_for, read_causes, read_sample, read_scorers
+from twinaudit.tasks.reading import device_for, read_sample, read_scm, read_scorers
 from twinaudit.tasks.step import step
 
 _ANCHORS = 5000  # each gives a near and a far pair
@@ -23,7 +23,7 @@ def write_pairs(job: Job, target: str, block: int) -> str:
     anchors = torch.arange(min(len(sample), _ANCHORS), device=sample.keys.device).tensor_split(PAIR_BLOCKS)[
         block
     ]
-    return storage.write_frame(target, make_pairs(read_causes(job), sample.take(anchors), job.spec.radius))
+    return storage.write_frame(target, make_pairs(read_scm(job), sample.take(anchors), job.spec.radius))
 
 
 @step("train the metric net")
@@ -34,30 +34,32 @@ def train_metric_net(job: Job, target: str) -> str:
     )
     if pairs.empty:
         return storage.write_json(target, None)
-    net, accuracy = train_on_pairs(read_causes(job), pairs, job.spec.radius, device_for(job))
+    net, accuracy = train_on_pairs(read_scm(job), pairs, job.spec.radius, device_for(job))
     storage.write_bytes(beside(target, "safetensors"), net.to_bytes())
     return storage.write_json(target, accuracy)
 
 
 @step("search the balls")
-def search_balls(job: Job, target: str, parcels: Parcels) -> str:
-    spec, scorers = job.spec, dict(zip(job.spec.models, read_scorers(job, parcels), strict=True))
-    found = search_groups(read_sample(job), job.census, read_causes(job), scorers, spec.radius, spec.epsilon)
+def search_balls(job: Job, target: str, serialised: SerialisedScorers) -> str:
+    spec, scorers = job.spec, dict(zip(job.spec.models, read_scorers(job, serialised), strict=True))
+    found = search_groups(
+        read_sample(job), job.group_counts, read_scm(job), scorers, spec.radius, spec.epsilon
+    )
     measures, summary, witnesses = found
     storage.write_frame(beside(target, "parquet"), witnesses)
     return storage.write_json(target, {"measures": [each.state() for each in measures], "summary": summary})
 
 
 @step("find comparable people")
-def find_comparable(job: Job, target: str, parcels: Parcels) -> str:
-    causes, sample, frames = read_causes(job), read_sample(job), []
-    scorers = zip(job.spec.models, read_scorers(job, parcels), strict=True)
+def find_comparable(job: Job, target: str, serialised: SerialisedScorers) -> str:
+    scm, sample, frames = read_scm(job), read_sample(job), []
+    scorers = zip(job.spec.models, read_scorers(job, serialised), strict=True)
     deciding = {name: scorer for name, scorer in scorers if scorer.threshold is not None}
-    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [job.spec.data.id]), *causes.columns]))]
+    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [job.spec.data.id]), *scm.columns]))]
     for model, scorer in deciding.items() if storage.read_json(job.metric_net) else ():
-        net = Learned.from_bytes(storage.read_bytes(beside(job.metric_net, "safetensors")))
+        net = LearnedMetric.from_bytes(storage.read_bytes(beside(job.metric_net, "safetensors")))
         accepted = scorer.decide(scorer.score(sample, sample.values))
-        pairs = comparable_people(causes, net, sample, accepted, cells_of(sample))
+        pairs = comparable_people(scm, net, sample, accepted, strata_of(sample))
         sides = [
             shown.iloc[pairs[side]].add_prefix(f"{side}_").set_axis(pairs.index)
             for side in ("refused", "accepted")

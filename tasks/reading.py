@@ -8,16 +8,16 @@ import pandas as pd
 import safetensors.torch
 import torch
 
+from twinaudit import storage
 from twinaudit.causal import archive
 from twinaudit.causal.columns import Column
 from twinaudit.causal.mechanisms import Mechanism
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People, pick_device
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows, pick_device
 from twinaudit.fairness.logistic import Logistic
 from twinaudit.fairness.scoring import Scale, Scorer
-from twinaudit.fairness.tally import Tally
-from twinaudit.io import storage
-from twinaudit.io.scorers import Parcel, open_scorer
+from twinaudit.fairness.sums import StratumSums
+from twinaudit.scorers.serialised import SerialisedScorer, open_scorer
 from twinaudit.tasks.job import Job, beside
 
 
@@ -31,44 +31,44 @@ def read_columns(job: Job, names: Iterable[str] | None = None) -> dict[str, Colu
     return {name: Column.from_state(states[name]) for name in names or job.spec.causal_graph.columns}
 
 
-def read_block(job: Job, block: int, only: list[str] | None = None) -> People:
-    table = storage.read_frame(job.prepared.blocks[block], only and [*only, "_key", "_weight", "_cell"])
+def read_block(job: Job, block: int, only: list[str] | None = None) -> EncodedRows:
+    table = storage.read_frame(job.prepared.blocks[block], only and [*only, "_key", "_weight", "_stratum"])
     return _people(job, table, only, table["_weight"])
 
 
-def read_sample(job: Job, names: Iterable[str] | None = None) -> People:
+def read_sample(job: Job, names: Iterable[str] | None = None) -> EncodedRows:
     """In random order, weighted to stand for the whole table."""
     table = storage.read_frame(job.prepared.sample)
     return _people(job, table, names, table["_weight"] * table["_stands_for"])
 
 
-def for_fitting(job: Job, sample: People, parents: Iterable[str]) -> People:
+def for_fitting(job: Job, sample: EncodedRows, parents: Iterable[str]) -> EncodedRows:
     """Given all sensitive columns, the strata bias nothing, so small groups count as they were sampled."""
     if not set(job.spec.sensitive) <= set(parents):
         return sample
     return replace(sample, weights=sample.weights.new_tensor(sample.table["_weight"].to_numpy()))
 
 
-def _people(job: Job, table: pd.DataFrame, names: Iterable[str] | None, weights: pd.Series) -> People:
+def _people(job: Job, table: pd.DataFrame, names: Iterable[str] | None, weights: pd.Series) -> EncodedRows:
     if job.spec.outcome and job.spec.outcome.column in table:
         outcome, favourable = table[job.spec.outcome.column], job.prepared.favourable
         amounts = outcome if favourable is None else outcome.isin(favourable)
         table["_outcome"] = np.where(outcome.isna(), np.nan, amounts.to_numpy(float, na_value=np.nan))
-    return People.read(table, read_columns(job, names), device_for(job), table["_key"], weights)
+    return EncodedRows.read(table, read_columns(job, names), device_for(job), table["_key"], weights)
 
 
 def read_mechanisms(path: str) -> dict[str, Mechanism]:
     return archive.unpack(storage.read_bytes(path))[0]
 
 
-def read_causes(job: Job) -> Causes:
+def read_scm(job: Job) -> StructuralModel:
     fitted = {name: read_mechanisms(job.fit(name))[name] for name in job.parents}
-    return Causes(
+    return StructuralModel(
         read_columns(job), tuple(job.spec.sensitive), fitted, tuple(job.spec.resolving), job.spec.seed
     )
 
 
-def read_scorers(job: Job, parcels: Mapping[str, Parcel]) -> list[Scorer]:
+def read_scorers(job: Job, serialised: Mapping[str, SerialisedScorer]) -> list[Scorer]:
     scorers = []
     for name, entry in job.spec.models.items():
         stored = storage.read_json(job.scorer(name))
@@ -78,7 +78,7 @@ def read_scorers(job: Job, parcels: Mapping[str, Parcel]) -> list[Scorer]:
         elif entry.logistic is not None:
             scorers.append(Scorer(Logistic(**stored["logistic"]), scale, job.spec.seed))
         else:
-            scorers.append(Scorer(open_scorer(job.spec, name, parcels[name]), scale, job.spec.seed))
+            scorers.append(Scorer(open_scorer(job.spec, name, serialised[name]), scale, job.spec.seed))
     return scorers
 
 
@@ -86,11 +86,11 @@ def read_logged(job: Job, name: str) -> dict[str, Mechanism]:
     return read_mechanisms(beside(job.scorer(name), "safetensors"))
 
 
-def read_tensors(path: str, device: torch.device | str = "cpu") -> Tally:
+def read_tensors(path: str, device: torch.device | str = "cpu") -> StratumSums:
     return {name: part.to(device) for name, part in safetensors.torch.load(storage.read_bytes(path)).items()}
 
 
-def write_tensors(path: str, tensors: Tally) -> str:
+def write_tensors(path: str, tensors: StratumSums) -> str:
     content = safetensors.torch.save(
         {name: part.cpu().contiguous().clone() for name, part in tensors.items()}
     )

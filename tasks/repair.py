@@ -4,38 +4,38 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from twinaudit import storage
 from twinaudit.causal import archive
 from twinaudit.causal.levels import MAX_LEVELS
 from twinaudit.causal.mechanisms import Mechanism
-from twinaudit.fairness.census import BOOKKEEPING
-from twinaudit.io import storage
-from twinaudit.io.recipes import Recipe, entry_for, outcome_of, recipes
+from twinaudit.fairness.groups import BOOKKEEPING
+from twinaudit.pipeline.recipes import Recipe, entry_for, outcome_of, recipes
 from twinaudit.repair.adapting import adapted, fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
 from twinaudit.repair.training import Training
-from twinaudit.tasks.reading import for_fitting, read_block, read_causes, read_mechanisms, read_sample
+from twinaudit.tasks.reading import for_fitting, read_block, read_mechanisms, read_sample, read_scm
 from twinaudit.tasks.reporting import publish
-from twinaudit.tasks.split import Side
+from twinaudit.tasks.split import Split
 from twinaudit.tasks.step import step
 
 
-def candidate_file(job: Side, recipe: Recipe) -> str:
+def candidate_file(job: Split, recipe: Recipe) -> str:
     columns = job.spec.models[recipe.of].logistic if recipe.of else None
     radius = job.spec.radius if recipe.kind == "ball" else None
     return job.trained("candidate", "safetensors", recipe.kind, columns, recipe.strength, radius)
 
 
-def outcome_file(job: Side) -> str:
+def outcome_file(job: Split) -> str:
     return job.trained("outcome", "safetensors")
 
 
-def adapted_file(job: Side, block: int) -> str:
+def adapted_file(job: Split, block: int) -> str:
     return job.trained("adapted", "parquet", block)
 
 
 @step("fit the outcome")
-def fit_outcome_mechanism(job: Side, target: str) -> str:
+def fit_outcome_mechanism(job: Split, target: str) -> str:
     """An outcome in the graph has its mechanism already."""
     spec, name, fitted = job.spec, outcome_of(job.spec).column, {}
     if name not in job.parents:
@@ -47,15 +47,15 @@ def fit_outcome_mechanism(job: Side, target: str) -> str:
 
 
 @step("adapt block {block}")
-def adapt_block(job: Side, target: str, block: int) -> str:
-    causes = read_causes(job)
-    table = adapted(causes, read_block(job, block), causes.setting(job.prepared.reference), _outcome(job))
+def adapt_block(job: Split, target: str, block: int) -> str:
+    scm = read_scm(job)
+    table = adapted(scm, read_block(job, block), scm.setting(job.prepared.reference), _outcome(job))
     hidden = [name for name in BOOKKEEPING if name != "_row"]
     return storage.write_frame(target, table.drop(columns=hidden, errors="ignore"))
 
 
 @step("train {name}")
-def train_candidate(job: Side, target: str, name: str) -> str:
+def train_candidate(job: Split, target: str, name: str) -> str:
     spec, training, recipe = job.spec, _training(job), recipes(job.spec)[name]
     columns = spec.models[recipe.of].logistic if recipe.of else None
     match recipe.kind:
@@ -72,11 +72,11 @@ def train_candidate(job: Side, target: str, name: str) -> str:
     return storage.write_bytes(target, candidate.to_bytes())
 
 
-def _outcome(job: Side) -> dict[str, Mechanism]:
+def _outcome(job: Split) -> dict[str, Mechanism]:
     return read_mechanisms(outcome_file(job))
 
 
-def _training(job: Side) -> Training:
+def _training(job: Split) -> Training:
     spec, people = job.spec, read_sample(job)
     unordered = spec.coded_columns
     numeric = set(job.prepared.numeric) - set(unordered)
@@ -85,13 +85,13 @@ def _training(job: Side) -> Training:
     ]
     outcome = outcome_of(spec).column
     return Training(
-        read_causes(job), people, job.prepared.reference, outcome, job.prepared.favourable, usable, unordered
+        read_scm(job), people, job.prepared.reference, outcome, job.prepared.favourable, usable, unordered
     )
 
 
 @step("write the report")
-def write_repair_report(job: Side, target: str) -> str:
-    spec, training = job.whole.spec, Side(job.whole, held_out=False)
+def write_repair_report(job: Split, target: str) -> str:
+    spec, training = job.whole.spec, Split(job.whole, held_out=False)
     files = {f"adapted/part-{block:05d}.parquet": adapted_file(training, block) for block in training.blocks}
     inputs = _training(training).inputs
     trained: dict[str, dict[str, Any]] = {}
@@ -125,7 +125,7 @@ def write_repair_report(job: Side, target: str) -> str:
     return publish(job, target, spec, amended, files)
 
 
-def _unseen(job: Side, training: Side) -> dict[str, int]:
+def _unseen(job: Split, training: Split) -> dict[str, int]:
     """Held-out rows with a level, or a gap, that no training row has. Candidates read it as a usual value."""
     learnt, counts = _training(training), Counter[str]()
     names = [

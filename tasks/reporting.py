@@ -4,31 +4,32 @@ import datetime
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from twinaudit import storage
 from twinaudit.causal.columns import Column, Ordered, Unordered
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
-from twinaudit.fairness.tally import added
-from twinaudit.io import run_folder, storage
-from twinaudit.io.history import changes_since_last
-from twinaudit.io.spec import Spec
-from twinaudit.io.spec_file import dump_spec
-from twinaudit.io.steps import clearest_first
+from twinaudit.fairness.sums import added
 from twinaudit.report.page import render_page
 from twinaudit.report.results import highest_rates
 from twinaudit.report.sentences import reversed_directions
+from twinaudit.runs import run_folder
+from twinaudit.runs.history import changes_since_last
+from twinaudit.runs.steps import clearest_first
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.loading import dump_spec
 from twinaudit.tasks.job import PAIR_BLOCKS, Job, beside, versions
-from twinaudit.tasks.reading import device_for, read_causes, read_tensors
+from twinaudit.tasks.reading import device_for, read_scm, read_tensors
 from twinaudit.tasks.step import step
 
 
 @step("measure")
 def measure(job: Job, target: str) -> str:
-    spec, causes, device = job.spec, read_causes(job), device_for(job)
+    spec, scm, device = job.spec, read_scm(job), device_for(job)
     scorers = {name: storage.read_json(job.scorer(name)) for name in spec.models}
     findings = Findings(
-        job.census,
-        causes,
+        job.group_counts,
+        scm,
         {name: Scale(**stored["scale"]) for name, stored in scorers.items()},
         job.prepared.favourable is not None,
         added(read_tensors(job.tally(block), device) for block in job.blocks),
@@ -40,7 +41,7 @@ def measure(job: Job, target: str) -> str:
         storage.read_frame(beside(job.tally(block), "people.parquet")) for block in job.blocks
     )
     storage.write_frame(beside(target, "parquet"), people)
-    storage.write_bytes(job.model, causes.to_bytes())
+    storage.write_bytes(job.model, scm.to_bytes())
     balls, stressed = (
         storage.read_json(job.balls),
         read_tensors(beside(job.alternatives, "safetensors"), device),
@@ -52,9 +53,9 @@ def measure(job: Job, target: str) -> str:
         "models": {name: _model(job, name, stored) for name, stored in scorers.items()},
         "groups": [
             {"group": g.levels, "n": g.n, "reference": g.is_reference, "assessed": g.n >= spec.min_group}
-            for g in job.census.groups
+            for g in job.group_counts.groups
         ],
-        "columns": [_column(job, column) for column in causes.columns.values()],
+        "columns": [_column(job, column) for column in scm.columns.values()],
         "splits": findings.splits(),
         "densities": findings.densities(),
         "balls": balls["summary"],

@@ -2,15 +2,15 @@
 
 from functools import cached_property
 
-from twinaudit.io import storage
-from twinaudit.io.spec import Spec
-from twinaudit.io.split import prepare_side
+from twinaudit import storage
+from twinaudit.ingest.split import prepare_side
+from twinaudit.spec.keys import Spec
 from twinaudit.tasks.fitting import write_columns
 from twinaudit.tasks.job import Job
 from twinaudit.tasks.step import step
 
 
-class Side(Job):
+class Split(Job):
     """Its table holds its own rows only, so no task on one side can read the other's."""
 
     def __init__(self, whole: Job, held_out: bool, spec: Spec | None = None) -> None:
@@ -30,7 +30,7 @@ class Side(Job):
 
 
 @step("split off the {side} rows")
-def split_table(job: Side, target: str, side: str) -> str:
+def split_table(job: Split, target: str, side: str) -> str:
     return write_columns(
         job.spec, prepare_side(job.spec, job.whole.prepared, job.table, job.held_out), target
     )

@@ -11,8 +11,8 @@ from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
 
+from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.io import storage
 
 
 class TaskError(RuntimeError):

@@ -5,10 +5,10 @@ from importlib.resources import files
 
 import pandas as pd
 
-from twinaudit.causal.people import pick_device
-from twinaudit.io import storage
-from twinaudit.metric.study import Cell, run_cell
-from twinaudit.report.study import study_page
+from twinaudit import storage
+from twinaudit.causal.rows import pick_device
+from twinaudit.study.experiment import Cell, run_cell
+from twinaudit.study.page import study_page
 from twinaudit.tasks.job import versions
 from twinaudit.tasks.step import step
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
+from twinaudit import storage
 from twinaudit.causal.levels import Level
-from twinaudit.causal.luck import Luck
-from twinaudit.causal.model import Causes, Setting, intervened
-from twinaudit.causal.people import People
-from twinaudit.fairness.census import BOOKKEEPING
+from twinaudit.causal.model import Setting, StructuralModel, intervened
+from twinaudit.causal.randomness import NoiseDraw
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.comparison import draws_for
-from twinaudit.io import storage
+from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.tasks.job import Job
 from twinaudit.tasks.reading import device_for, read_block, read_mechanisms, read_tensors, write_tensors
 from twinaudit.tasks.step import step
@@ -30,16 +30,16 @@ class Transported:
     def is_random(self, contrast: int) -> bool:
         return any(f"{contrast}/0" in stored for stored in self._stored.values())
 
-    def values(self, people: People, do: Setting, contrast: int, draw: int | None) -> dict[str, Tensor]:
+    def values(self, people: EncodedRows, do: Setting, contrast: int, draw: int | None) -> dict[str, Tensor]:
         values = intervened(people.values, do)
         for name, stored in self._stored.items():
             values[name] = stored.get(f"{contrast}/{draw}", stored.get(f"{contrast}/None", values[name]))
         return values
 
 
-def _setting(people: People, to: Mapping[str, Level]) -> dict[str, float]:
+def _setting(people: EncodedRows, to: Mapping[str, Level]) -> dict[str, float]:
     present = {name: level for name, level in to.items() if name in people.columns}
-    return Causes(people.columns, tuple(present), {}).setting(present)
+    return StructuralModel(people.columns, tuple(present), {}).setting(present)
 
 
 @step("transport {column}, block {block}")
@@ -47,23 +47,23 @@ def transport_column(job: Job, target: str, column: str, block: int) -> str:
     spec, parents = job.spec, job.parents[column]
     mechanism, upstream = read_mechanisms(job.fit(column))[column], Transported(job, block, parents)
     everyone, found = read_block(job, block, [column, *parents]), {}
-    for contrast, to in enumerate(job.census.contrasts):
+    for contrast, to in enumerate(job.group_counts.contrasts):
         if column not in spec.causal_graph.descendants(to, held=[*spec.resolving, *spec.sensitive]):
             continue
-        people = everyone.take(job.census.moved(everyone, contrast))
+        people = everyone.take(job.group_counts.moved(everyone, contrast))
         random = mechanism.random or upstream.is_random(contrast)
-        for draw in [None, *range(draws_for(job.census.n) if random else 0)]:
+        for draw in [None, *range(draws_for(job.group_counts.n) if random else 0)]:
             changed = upstream.values(people, _setting(people, to), contrast, draw)
             found[f"{contrast}/{draw}"] = mechanism.transport(
-                people.values, changed, Luck(people.keys, spec.seed, draw)
+                people.values, changed, NoiseDraw(people.keys, spec.seed, draw)
             )
     return write_tensors(target, found)
 
 
 @step("write twins, block {block}")
 def write_twins(job: Job, target: str, block: int) -> str:
-    everyone, contrast = read_block(job, block), len(job.census.contrasts) - 1
-    moved, do = job.census.moved(everyone, contrast), _setting(everyone, job.census.reference)
+    everyone, contrast = read_block(job, block), len(job.group_counts.contrasts) - 1
+    moved, do = job.group_counts.moved(everyone, contrast), _setting(everyone, job.group_counts.reference)
     twins = Transported(job, block, job.moved).values(everyone.take(moved), do, contrast, None)
     table = everyone.written(
         {name: own.masked_scatter(moved, twins[name]) for name, own in everyone.values.items()}

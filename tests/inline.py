@@ -4,9 +4,9 @@ import json
 import time
 from pathlib import Path
 
+from twinaudit import storage
 from twinaudit.flows.audit import run_stages
 from twinaudit.flows.request import Request
-from twinaudit.io import storage
 from twinaudit.tasks import metric
 
 
@@ -44,7 +44,7 @@ def audit_inline(spec, out, net=True, **options):
     request = Request.of(spec, out=out, device="cpu", **options)
     stages = InlineStages(request.job, net)
     try:
-        run_stages(stages, request.job, request.parcels)
+        run_stages(stages, request.job, request.serialised)
     finally:
         storage.remove(request.job.scratch)
     return Run(request.job.folder, stages.seconds)

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from twinaudit.io import storage
-from twinaudit.io.prepare import prepare
-from twinaudit.io.spec_file import load_spec
+from twinaudit import storage
+from twinaudit.ingest.prepare import prepare
+from twinaudit.spec.loading import load_spec
 
 
 def loans(rows=60, seed=0):

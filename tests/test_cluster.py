@@ -16,13 +16,13 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from tests import tiny
 from tests.servers import s3_environment, seaweed
-from twinaudit import InputError, audit
+from twinaudit import InputError, audit, storage
 from twinaudit.flows import cluster
 from twinaudit.flows.launch import run_requests
 from twinaudit.flows.request import Request
 from twinaudit.flows.stages import Stages, shared
-from twinaudit.io import run_folder, storage
-from twinaudit.io.scorers import Parcel
+from twinaudit.runs import run_folder
+from twinaudit.scorers.serialised import SerialisedScorer
 from twinaudit.tasks.step import step
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -119,13 +119,13 @@ def test_the_address_given_wins_over_a_client_that_is_open(scheduler):
 
 def test_gpu_tasks_go_to_the_worker_that_declares_one_and_large_scorers_arrive(prefect, scheduler, tmp_path):
     @step("where")
-    def where(job, target, parcels):
-        return storage.write_json(target, [get_worker().name, len(parcels["big"].content)])
+    def where(job, target, serialised):
+        return storage.write_json(target, [get_worker().name, len(serialised["big"].content)])
 
     def submit(stages, runner):
-        parcels = shared(runner, {"big": Parcel("onnx", bytes(2**21), "")})
+        serialised = shared(runner, {"big": SerialisedScorer("onnx", bytes(2**21), "")})
         for number in range(5):
-            stages.submit(where, f"{tmp_path}/{number}", gpu=True, parcels=parcels)
+            stages.submit(where, f"{tmp_path}/{number}", gpu=True, serialised=serialised)
 
     in_a_flow(scheduler, tmp_path, submit)
     assert [storage.read_json(f"{tmp_path}/{number}") for number in range(5)] == [["card", 2**21]] * 5

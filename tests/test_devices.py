@@ -6,14 +6,15 @@ import torch
 
 from tests.worlds import WORLDS, simulate
 from twinaudit import CausalModel, InputError, MetricNet
-from twinaudit.causal.people import People
-from twinaudit.metric import baseline, training
-from twinaudit.metric.baseline import Options
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.metric import training
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
 from twinaudit.metric.search import search_ball
-from twinaudit.metric.study import Cell, run_cell
+from twinaudit.study import paper_net
+from twinaudit.study.experiment import Cell, run_cell
+from twinaudit.study.paper_net import Options
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -43,55 +44,55 @@ def fit(device):
 
 
 @pytest.fixture(scope="module")
-def causes():
+def scm():
     return fit("cpu")._causes
 
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
-    monkeypatch.setattr(baseline, "_EPOCHS", 1)
+    monkeypatch.setattr(paper_net, "_EPOCHS", 1)
     monkeypatch.setattr(training, "_STAGES", dict.fromkeys(training._STAGES, (8, 0.003)))
 
 
-def fitting(causes, device):
+def fitting(scm, device):
     return fit(device).embed(TABLE).drop(columns="s")
 
 
-def transport(causes, device):
-    model = CausalModel(causes, device)
+def transport(scm, device):
+    model = CausalModel(scm, device)
     return [model.twins(TABLE, {"s": "b"}, draw=draw)[["x1", "pay"]] for draw in (None, 1)]
 
 
-def theory(causes, device):
+def theory(scm, device):
     model, norm = CausalModel.from_equations("loan", device=device), np.eye(6) + 0.5
     table = model.sample(20)
     rows = model.intervene(model.sample_ball(table, 1, norm=norm), shift={"age": 0.1}, noise={"income": 0.1})
     return [model.distance(table, rows, norm=norm), model.in_ball(table, rows, 1, norm=norm)]
 
 
-def audits_net(causes, device):
-    people = People.read(TABLE, causes.columns, device)
-    net, _ = train_on_pairs(causes, make_pairs(causes, people, 0.1), 0.1, device)
-    return comparable_people(causes, net, people, people.values["x1"] > 2, people.values["s"].long()).distance
+def audits_net(scm, device):
+    people = EncodedRows.read(TABLE, scm.columns, device)
+    net, _ = train_on_pairs(scm, make_pairs(scm, people, 0.1), 0.1, device)
+    return comparable_people(scm, net, people, people.values["x1"] > 2, people.values["s"].long()).distance
 
 
-def users_net(causes, device):
+def users_net(scm, device):
     left, right, third = TABLE[:100], TABLE[100:200], TABLE[200:]
-    apart = CausalModel(causes).distance(left, right)
+    apart = CausalModel(scm).distance(left, right)
     return [
         MetricNet.fit(left, right, graph=GRAPH, sensitive="s", device=device, **given).distance(left, right)
         for given in ({"distance": apart}, {"near": apart < 2, "radius": 2}, {"farther": third})
     ]
 
 
-def study(causes, device):
+def study(scm, device):
     nets = (None, Options(metric="unknown", decorrelation="xi"))
     return [run_cell(Cell("lin", 0.1, "triplets", net), [0, 1], None, device)[1]["mae"] for net in nets]
 
 
-def search(causes, device):
-    people = People.read(TABLE[:100], causes.columns, device)
-    found = search_ball(causes, people, {"": Scorer()}, [{"s": 0.0}, {"s": 1.0}], 0.1, 0.05)[""]
+def search(scm, device):
+    people = EncodedRows.read(TABLE[:100], scm.columns, device)
+    found = search_ball(scm, people, {"": Scorer()}, [{"s": 0.0}, {"s": 1.0}], 0.1, 0.05)[""]
     return torch.stack([found.flip_radius.clamp(max=1), found.score_change, found.lipschitz]).cpu().numpy()
 
 
@@ -112,26 +113,26 @@ def numbers(result):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_no_tensor_is_left_on_the_default_device(stage, causes):
+def test_no_tensor_is_left_on_the_default_device(stage, scm):
     """With "meta" as the default, a tensor made without a device has no data, so using it fails."""
-    expected = numbers(stage(causes, "cpu"))
+    expected = numbers(stage(scm, "cpu"))
     with torch.device("meta"):
-        found = stage(causes, "cpu")
+        found = stage(scm, "cpu")
     np.testing.assert_allclose(numbers(found), expected, atol=1e-9)
 
 
-def test_a_stray_tensor_would_be_caught(causes, monkeypatch):
+def test_a_stray_tensor_would_be_caught(scm, monkeypatch):
     monkeypatch.setattr(
         Scorer, "score", lambda self, people, values, draw: values["x1"] + torch.ones(len(people))
     )
     with torch.device("meta"), pytest.raises(RuntimeError, match="device"):
-        search(causes, "cpu")
+        search(scm, "cpu")
 
 
 @needs_card
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_gpu_agrees_with_the_cpu(stage, causes):
-    assert np.abs(numbers(stage(causes, "cuda")) - numbers(stage(causes, "cpu"))).mean() < STAGES[stage]
+def test_a_gpu_agrees_with_the_cpu(stage, scm):
+    assert np.abs(numbers(stage(scm, "cuda")) - numbers(stage(scm, "cpu"))).mean() < STAGES[stage]
 
 
 def test_asking_for_a_missing_gpu_is_a_clear_error(monkeypatch):

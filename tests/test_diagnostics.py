@@ -12,9 +12,9 @@ from twinaudit.causal.comparators import fit_comparator
 from twinaudit.causal.fitting import fit_variants
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import Causes
+from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.overlap import Overlap
-from twinaudit.causal.people import People
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.refits import HALF_LABELS, half_variants
 
 WORLD = {
@@ -47,14 +47,14 @@ TABLES = {
 def held_out(graph_edges, world="own"):
     table = TABLES[world]
     graph = Graph.parse(graph_edges, also=["s"])
-    people = People.read(table, infer_columns(table, graph.columns, ["s"], {}))
+    people = EncodedRows.read(table, infer_columns(table, graph.columns, ["s"], {}))
     caused = {name: parents for name, parents in graph.parents.items() if name != "s"}
     fits = {
         name: fit_variants(people, name, parents, 0, half_variants(people, 0))
         for name, parents in caused.items()
     }
     halves = [
-        Causes(people.columns, ("s",), {name: own[label] for name, own in fits.items()})
+        StructuralModel(people.columns, ("s",), {name: own[label] for name, own in fits.items()})
         for label in HALF_LABELS
     ]
     return diagnostics.HeldOut(halves, people), graph
@@ -85,9 +85,9 @@ def missing_edges(held, graph):
 
 def detectability(held):
     in_a = torch.tensor((held.people.table.s == "a").to_numpy())
-    group, real, causes = held.people.take(in_a), held.people.take(~in_a), held.halves[0]
-    twins = diagnostics.HeldOut(held.halves, group).twins(causes.setting({"s": "b"}))
-    return diagnostics.twin_detectability(twins, group, real, causes.graph.descendants(["s"]), 0)
+    group, real, scm = held.people.take(in_a), held.people.take(~in_a), held.halves[0]
+    twins = diagnostics.HeldOut(held.halves, group).twins(scm.setting({"s": "b"}))
+    return diagnostics.twin_detectability(twins, group, real, scm.graph.descendants(["s"]), 0)
 
 
 @pytest.mark.parametrize("world", ["own", "discrete"])
@@ -118,10 +118,10 @@ def test_a_missing_edge_into_an_unordered_column_is_named_whatever_the_order_of_
 
 def test_people_with_no_counterpart_are_those_beyond_the_reference_groups_range():
     held, _ = held_out(RIGHT)
-    people, causes = held.people, held.halves[0]
+    people, scm = held.people, held.halves[0]
     in_b, age = torch.tensor((people.table.s == "b").to_numpy()), people.values["age"]
-    twins = causes.twins(people, causes.setting({"s": "b"}))
-    assert Overlap.of(causes, ["s"], people.take(in_b)).extrapolated(twins)[~in_b].double().mean() < 0.02
-    flagged = Overlap.of(causes, ["s"], people.take(in_b & (age < 0))).extrapolated(twins)
+    twins = scm.twins(people, scm.setting({"s": "b"}))
+    assert Overlap.of(scm, ["s"], people.take(in_b)).extrapolated(twins)[~in_b].double().mean() < 0.02
+    flagged = Overlap.of(scm, ["s"], people.take(in_b & (age < 0))).extrapolated(twins)
     assert flagged[age > 0.6].all()
     assert flagged[(age < 0) & ~in_b].double().mean() < 0.03

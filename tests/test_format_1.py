@@ -8,9 +8,9 @@ import pytest
 
 from twinaudit import CausalModel, MetricNet
 from twinaudit.cli import app
-from twinaudit.io.run_folder import Report, read_report
-from twinaudit.io.spec_file import load_spec
 from twinaudit.report.page import render_page
+from twinaudit.runs.run_folder import Report, read_report
+from twinaudit.spec.loading import load_spec
 
 RUN = Path(__file__).parent / "fixtures" / "run-format-1"
 GRAPH = ["s", "visits", "sector", "income"]

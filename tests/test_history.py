@@ -9,9 +9,9 @@ import pytest
 from rich.console import Console
 
 from twinaudit import InputError
-from twinaudit.io.history import changes_since_last, read_series
 from twinaudit.report.history import show_history
 from twinaudit.report.page import render_page
+from twinaudit.runs.history import changes_since_last, read_series
 
 STORED = Path(__file__).parent / "fixtures" / "run-format-1"
 SPEC = (STORED / "spec.yaml").read_text()

@@ -12,16 +12,16 @@ from tests.inline import audit_inline
 from tests.table_cases import loans, saved, spec_for
 from twinaudit.cli import main
 from twinaudit.errors import InputError
-from twinaudit.io.dry_run import dry_run
-from twinaudit.io.prepare import prepare
-from twinaudit.io.spec_file import load_spec
-from twinaudit.io.starter import Wishes, write_starter
+from twinaudit.ingest.prepare import prepare
+from twinaudit.pipeline.dry_run import dry_run
 from twinaudit.report.checklist import print_check
+from twinaudit.spec.loading import load_spec
+from twinaudit.starter.draft import InitOptions, write_starter
 
 
 def started(path, sensitive=("sex",), **options):
     options = options if "score" in options else {"outcome": "repaid", **options}
-    write_starter(Wishes(str(path), sensitive, **options), str(path.parent / "audit.yaml"))
+    write_starter(InitOptions(str(path), sensitive, **options), str(path.parent / "audit.yaml"))
     return load_spec(path.parent / "audit.yaml")
 
 
@@ -85,7 +85,7 @@ def test_gaps_and_a_numeric_attribute_need_no_edit(tmp_path):
     table.loc[5:7, "income"] = None
     prepared = prepare(started(saved(table, tmp_path), ["age"], score="risk"), str(tmp_path / "prepared"))
     assert prepared.rows["set_aside"] == {"not kept": 1, "missing income": 3}
-    assert [abs(cell["n"] - 98) < 10 for cell in prepared.cells] == [True, True]
+    assert [abs(cell["n"] - 98) < 10 for cell in prepared.strata] == [True, True]
 
 
 def test_bands_name_the_largest_as_reference(tmp_path):

@@ -15,10 +15,10 @@ from twinaudit.causal import archive
 from twinaudit.causal.comparators import fit_comparator
 from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.luck import Luck, uniform
-from twinaudit.causal.mechanisms import Kept, same
+from twinaudit.causal.mechanisms import IdentityMechanism, same
 from twinaudit.causal.mixture import Mixture, between
-from twinaudit.causal.people import People
+from twinaudit.causal.randomness import NoiseDraw, uniform
+from twinaudit.causal.rows import EncodedRows
 
 RANKED = ["level", "money", "ratio", "count", "count of s", "flag", "mostly_zero", "heaped"]
 EVERY = [*RANKED, "job", "gappy", "constant", "resolving", "additive", "quantile"]
@@ -51,13 +51,13 @@ def people():
             "constant": 7,
         }
     )
-    return People.read(table, infer_columns(table, list(table), ["s"], {}))
+    return EncodedRows.read(table, infer_columns(table, list(table), ["s"], {}))
 
 
 @cache
 def fitted(kind):
     if kind == "resolving":
-        return Kept(people().columns["count"], ())
+        return IdentityMechanism(people().columns["count"], ())
     if kind in ("additive", "quantile"):
         return fit_comparator(kind, fitted("level"), people(), 0)
     return fit_mechanism(people(), kind.split()[0], ["s"] if kind.endswith(" of s") else ["s", "w"], 0)
@@ -65,7 +65,7 @@ def fitted(kind):
 
 def noise_of(mechanism, draw):
     values = people().values
-    return mechanism.to_noise(values[mechanism.column.name], values, Luck(people().keys, 0, draw))
+    return mechanism.to_noise(values[mechanism.column.name], values, NoiseDraw(people().keys, 0, draw))
 
 
 def swapped():
@@ -84,7 +84,7 @@ def test_noise_round_trips(kind, draw):
 def test_unchanged_parents_give_the_observed_value_exactly(kind):
     mechanism, values = fitted(kind), people().values
     moved = mechanism.transport(
-        values, {**values, "s": torch.zeros_like(values["s"])}, Luck(people().keys, 0, 1)
+        values, {**values, "s": torch.zeros_like(values["s"])}, NoiseDraw(people().keys, 0, 1)
     )
     assert same(moved, values[mechanism.column.name])[values["s"] == 0].all()
 
@@ -93,7 +93,7 @@ def test_unchanged_parents_give_the_observed_value_exactly(kind):
 def test_drawn_noise_is_standard_normal_whatever_the_parents(kind):
     mechanism, values = fitted(kind), people().values
     for rank in (
-        mechanism.to_ranks(values[mechanism.column.name], values, Luck(people().keys, 0, 2)).numpy().T
+        mechanism.to_ranks(values[mechanism.column.name], values, NoiseDraw(people().keys, 0, 2)).numpy().T
     ):
         assert stats.kstest(rank, "norm").statistic < 0.04
         for parent in mechanism.parents:
@@ -114,7 +114,7 @@ def test_values_rise_with_noise(kind):
 def test_twins_hold_only_values_that_the_column_has(kind):
     values = people().values
     assert torch.isin(
-        fitted(kind).transport(values, swapped(), Luck(people().keys, 0, 0)), values[kind]
+        fitted(kind).transport(values, swapped(), NoiseDraw(people().keys, 0, 0)), values[kind]
     ).all()
 
 
@@ -130,8 +130,10 @@ def test_bounded_columns_stay_in_bounds_at_any_noise(kind, high):
 @pytest.mark.parametrize("kind", EVERY)
 def test_a_stored_mechanism_moves_people_as_before(kind):
     again = archive.unpack(archive.pack({"it": fitted(kind)}))[0]["it"]
-    luck = Luck(people().keys, 0, 0)
-    assert same(*(each.transport(people().values, swapped(), luck) for each in (again, fitted(kind)))).all()
+    noise_draw = NoiseDraw(people().keys, 0, 0)
+    assert same(
+        *(each.transport(people().values, swapped(), noise_draw) for each in (again, fitted(kind)))
+    ).all()
 
 
 def test_the_table_of_cuts_agrees_with_solving_row_by_row():
@@ -144,7 +146,7 @@ def test_the_table_of_cuts_agrees_with_solving_row_by_row():
 
 def test_a_level_is_left_only_for_one_whose_chance_grows_by_a_larger_factor():
     mechanism, values = fitted("job"), people().values
-    twin = mechanism.transport(values, swapped(), Luck(people().keys, 0, 0))
+    twin = mechanism.transport(values, swapped(), NoiseDraw(people().keys, 0, 0))
     growth = mechanism._chances(twin, swapped()) / mechanism._chances(twin, values)
     own, new = (growth.gather(1, codes.long()[:, None]) for codes in (values["job"], twin))
     assert (new >= own).all()

@@ -11,14 +11,14 @@ from scipy import stats
 
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit import CausalModel, MetricNet
-from twinaudit.causal.people import People
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.pairs import held_out, make_pairs
 
 
 def fitted(table, graph, sensitive="s", **options):
     model = CausalModel.fit(table, graph, sensitive, device="cpu", **options)
-    return model, model._causes, People.read(table, model._causes.columns)
+    return model, model._causes, EncodedRows.read(table, model._causes.columns)
 
 
 def side(pairs, which):
@@ -47,8 +47,8 @@ def mixed():
 
 
 def test_pairs_lie_at_the_distance_that_they_state(linear):
-    model, causes, people = linear
-    pairs = make_pairs(causes, people, 0.1)
+    model, scm, people = linear
+    pairs = make_pairs(scm, people, 0.1)
     measured = model.distance(side(pairs, "left"), side(pairs, "right"))
     np.testing.assert_allclose(pairs.distance, measured, atol=1e-7)
 
@@ -64,12 +64,12 @@ def test_pairs_follow_the_protocol(linear):
 
 
 def test_blocks_through_parquet_give_the_pairs_of_the_whole(mixed):
-    _, causes, people = mixed
-    blocks = [make_pairs(causes, people.take(rows), 0.1) for rows in torch.arange(len(people)).chunk(3)]
+    _, scm, people = mixed
+    blocks = [make_pairs(scm, people.take(rows), 0.1) for rows in torch.arange(len(people)).chunk(3)]
     joined = pd.concat(
         [pd.read_parquet(io.BytesIO(block.to_parquet())) for block in blocks], ignore_index=True
     )
-    pd.testing.assert_frame_equal(joined, make_pairs(causes, people, 0.1), atol=1e-6)
+    pd.testing.assert_frame_equal(joined, make_pairs(scm, people, 0.1), atol=1e-6)
     assert joined.left_pay.isna().any()
     assert joined.distance.notna().all()
     assert joined._row.tolist() == np.repeat(np.arange(600), 2).tolist()
@@ -87,8 +87,8 @@ def test_an_anchor_is_held_out_with_all_of_its_pairs():
 
 
 def test_the_audits_net_is_the_models_metric_on_every_kind_of_column(mixed, tmp_path):
-    model, causes, people = mixed
-    learned, figures = train_on_pairs(causes, make_pairs(causes, people, 0.1), 0.1, "cpu")
+    model, scm, people = mixed
+    learned, figures = train_on_pairs(scm, make_pairs(scm, people, 0.1), 0.1, "cpu")
     assert json.loads(json.dumps(figures))["held_out"] == 240
     assert figures["accuracy"] > 0.85
     (tmp_path / "net").write_bytes(learned.to_bytes())

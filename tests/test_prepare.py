@@ -9,12 +9,13 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from tests.table_cases import audited, loans, prepared_from, read_back, saved, spec_for
-from twinaudit.causal.luck import row_keys, uniform
+from twinaudit import storage
+from twinaudit.causal.randomness import row_keys, uniform
 from twinaudit.errors import InputError
-from twinaudit.io import delimited, sampling, spool, storage
-from twinaudit.io import prepare as preparing
-from twinaudit.io.prepare import Prepared, check_used, preflight, prepare
-from twinaudit.io.spec_file import load_spec
+from twinaudit.ingest import delimited, sampling, spool
+from twinaudit.ingest import prepare as preparing
+from twinaudit.ingest.prepare import Prepared, check_used, preflight, prepare
+from twinaudit.spec.loading import load_spec
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_bundled_tables_have_their_published_sizes(tmp_path, name, read, kept, g
     check_used(spec, prepared)
     assert (prepared.rows["read"], prepared.rows["audited"]) == (read, kept)
     assert sum(prepared.rows["set_aside"].values()) == read - kept
-    assert [cell["n"] for cell in prepared.cells if group in cell["levels"].values()] == [size]
+    assert [cell["n"] for cell in prepared.strata if group in cell["levels"].values()] == [size]
     assert {"aware", "unaware"} <= set(spec.models)
 
 
@@ -64,9 +65,9 @@ def test_every_row_is_audited_or_counted_once(tmp_path):
     assert found._row.tolist() == expected.index.tolist()
     assert found._key.tolist() == row_keys(expected.index).tolist()
     np.testing.assert_allclose(found._weight, expected.weight / expected.weight.mean())
-    assert [prepared.cells[cell]["levels"]["sex"] for cell in found._cell] == expected.sex.tolist()
+    assert [prepared.strata[cell]["levels"]["sex"] for cell in found._stratum] == expected.sex.tolist()
     np.testing.assert_allclose(
-        [cell["weight"] for cell in prepared.cells], found.groupby("sex")._weight.sum()
+        [cell["weight"] for cell in prepared.strata], found.groupby("sex")._weight.sum()
     )
     assert len(prepared.blocks) == -(-len(expected) // 16)
     assert prepared.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -80,7 +81,7 @@ def test_bands_and_intersections_make_cells(tmp_path):
     )
     bands = pd.cut(table.age, [0, 25, 60, 99], labels=["up to 25", "over 25 to 60", "over 60"])
     sizes = table.groupby([bands, "sex"]).size()
-    assert [(tuple(cell["levels"].values()), cell["n"]) for cell in prepared.cells] == list(sizes.items())
+    assert [(tuple(cell["levels"].values()), cell["n"]) for cell in prepared.strata] == list(sizes.items())
     assert prepared.reference == {"age": "over 25 to 60", "sex": "Male"}
     assert audited(prepared).age.tolist() == table.age.tolist()
 
@@ -191,7 +192,7 @@ def test_shuffled_rows_with_an_id_give_the_same_sample(tmp_path, long_table):
     found = []
     for table in (long_table, long_table.sample(frac=1, random_state=0)):
         prepared = prepared_from(saved(table, tmp_path), LONG)
-        found.append((prepared.cells, storage.read_frame(prepared.sample).drop(columns="_row")))
+        found.append((prepared.strata, storage.read_frame(prepared.sample).drop(columns="_row")))
     assert found[0][0] == found[1][0]
     assert_frame_equal(found[0][1], found[1][1])
 

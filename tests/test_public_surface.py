@@ -13,8 +13,8 @@ import prefect
 import twinaudit
 import twinaudit.flows
 from twinaudit import cli
-from twinaudit.io.run_folder import Report
-from twinaudit.io.spec import Spec
+from twinaudit.runs.run_folder import Report
+from twinaudit.spec.keys import Spec
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 

@@ -17,15 +17,15 @@ from sklearn.pipeline import make_pipeline
 from tests.inline import InlineStages, Run
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit import Adapter, CausalModel, InputError
-from twinaudit.causal.people import People
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.flows import repair as flow
 from twinaudit.flows.request import Request
-from twinaudit.io.scorers import open_scorer, pack_scorers
-from twinaudit.io.spec_file import load_spec
 from twinaudit.repair.adapting import fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
 from twinaudit.repair.training import Training
+from twinaudit.scorers.serialised import open_scorer, pack_scorers
+from twinaudit.spec.loading import load_spec
 
 
 def with_outcomes(table, seed=0):
@@ -36,9 +36,9 @@ def with_outcomes(table, seed=0):
 
 
 def training_on(table, graph, outcome="good", **options):
-    causes = CausalModel.fit(table, graph, "s", **options)._causes
-    people = People.read(table, causes.columns)
-    return Training(causes, people, {"s": "b"}, outcome, [1] if outcome == "good" else None, unordered=["s"])
+    scm = CausalModel.fit(table, graph, "s", **options)._causes
+    people = EncodedRows.read(table, scm.columns)
+    return Training(scm, people, {"s": "b"}, outcome, [1] if outcome == "good" else None, unordered=["s"])
 
 
 def reopened(candidate, own=None):
@@ -54,7 +54,7 @@ def twin_change(predict, world):
 def _brief_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("twinaudit.repair.ball_net._STEPS", 150)
-        patch.setattr("twinaudit.io.recipes.STRENGTHS", (1, 100))
+        patch.setattr("twinaudit.pipeline.recipes.STRENGTHS", (1, 100))
         yield
 
 
@@ -198,7 +198,7 @@ def vendor(table):
 def repaired(folder, table, spec=SPEC, **options):
     request = Request.of(spec, out=folder / "run", data=table, device="cpu", **options)
     stages = InlineStages(request.job, net=False)
-    flow.run_repair(stages, request.job, request.parcels)
+    flow.run_repair(stages, request.job, request.serialised)
     return stages
 
 
@@ -243,9 +243,9 @@ def test_each_saved_candidate_scores_in_another_spec_as_it_was_audited(run, tabl
     models = {name: trained["entry"] for name, trained in run.report["repair"]["trained"].items()}
     (path := run.folder / "other.yaml").write_text(yaml.safe_dump({**SPEC, "models": models}))
     spec, rows = load_spec(path, passed=["vendor"]), table.iloc[held_out_rows(run)].reset_index(drop=True)
-    parcels = pack_scorers(spec, {"vendor": vendor})
+    serialised = pack_scorers(spec, {"vendor": vendor})
     for name in models:
-        scores = open_scorer(spec, name, parcels[name])(rows)
+        scores = open_scorer(spec, name, serialised[name])(rows)
         assert roc_auc_score(rows.good, scores) == pytest.approx(run.measure(name, {}, "auc")["value"])
 
 

@@ -18,11 +18,11 @@ from scipy.special import expit, ndtr
 
 from tests.inline import audit_inline
 from twinaudit import InputError
-from twinaudit.io.person import read_person
 from twinaudit.report import plots, wording
 from twinaudit.report.drawing import Axis
 from twinaudit.report.explanation import explain_person
 from twinaudit.report.page import render_page
+from twinaudit.runs.person import read_person
 
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}

@@ -15,10 +15,10 @@ import pytest
 
 from tests import tiny
 from tests.inline import InlineStages, audit_inline
-from twinaudit import InputError
+from twinaudit import InputError, storage
 from twinaudit.flows.audit import _submit_findings, run_stages
 from twinaudit.flows.request import Request
-from twinaudit.io import run_folder, storage
+from twinaudit.runs import run_folder
 from twinaudit.tasks import fitting, job
 from twinaudit.tasks.step import disk_errors
 
@@ -38,7 +38,7 @@ class Plan(dict):
             tiny.write_spec(folder, **{"graph": GRAPH} | changes), out=folder / "run", device="cpu"
         )
         InlineStages(request.job).submit(fitting.prepare_table, request.job.columns)
-        _submit_findings(self, request.job, request.parcels)
+        _submit_findings(self, request.job, request.serialised)
 
     def submit(self, task, target, after=(), gpu=False, **parameters):
         self[task.task_run_name.format(**parameters)] = target
@@ -134,7 +134,7 @@ def test_of_two_runs_aimed_at_one_folder_the_second_changes_nothing(runs, varian
     first = audit_inline(variant(), runs / "a")
     before = storage.file_hash(str(first.folder))
     with pytest.raises(InputError, match="holds a finished run"):
-        run_stages(InlineStages(second.job), second.job, second.parcels)
+        run_stages(InlineStages(second.job), second.job, second.serialised)
     assert storage.file_hash(str(first.folder)) == before
 
 

@@ -136,7 +136,7 @@ def test_only_a_gate_turns_a_verdict_into_an_exit_code(
     prefect, first_run, runs, variant, monkeypatch, verdict, gate, code
 ):
     monkeypatch.setattr(
-        "twinaudit.flows.services._tethered", lambda *_: pytest.fail("a rerun needs no cluster")
+        "twinaudit.flows.services._child_process", lambda *_: pytest.fail("a rerun needs no cluster")
     )
     (cdp,) = [m for m in first_run.report["measures"] if (m["group"], m["measure"]) == ({"s": "a"}, "cdp")]
     limit = {"breach": 0.05, "pass": 0.9, "inconclusive": cdp["value"]}[verdict]
@@ -173,7 +173,9 @@ def test_a_crash_exits_with_1(prefect, runs, variant, monkeypatch, capsys):
 )
 def test_bad_input_exits_with_2_before_anything_starts(tmp_path, monkeypatch, capsys, changes, flags, cause):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("twinaudit.flows.services._tethered", lambda *_: pytest.fail("a server was started"))
+    monkeypatch.setattr(
+        "twinaudit.flows.services._child_process", lambda *_: pytest.fail("a server was started")
+    )
     (tmp_path / "empty.csv").write_text("s,x1,id\n")
     assert exit_code(monkeypatch, "run", tiny.write_spec(tmp_path, **changes), *flags) == cli.BAD_INPUT
     (line,) = capsys.readouterr().err.strip().splitlines()

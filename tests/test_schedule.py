@@ -66,7 +66,9 @@ def test_serve_audits_the_month_that_was_due_in_its_time_zone_and_alerts_fire(sc
     [("monthly", "UTC", "not a cron"), ("0 6 1 * *", "Europe/Berln", "Europe/Berlin")],
 )
 def test_serve_refuses_a_bad_schedule(monkeypatch, cron, zone, cause):
-    monkeypatch.setattr("twinaudit.flows.services._tethered", lambda *_: pytest.fail("a server was started"))
+    monkeypatch.setattr(
+        "twinaudit.flows.services._child_process", lambda *_: pytest.fail("a server was started")
+    )
     with pytest.raises(InputError, match=cause):
         serve_audits(["compas"], cron, zone, "runs", 0, None, None, "auto")
 

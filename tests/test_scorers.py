@@ -15,8 +15,8 @@ from sklearn.svm import LinearSVC
 
 from twinaudit import InputError
 from twinaudit.fairness.logistic import Logistic
-from twinaudit.io.scorers import check_steady, open_scorer, pack_scorers
-from twinaudit.io.spec_file import load_spec
+from twinaudit.scorers.serialised import check_steady, open_scorer, pack_scorers
+from twinaudit.spec.loading import load_spec
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit import CausalModel
-from twinaudit.causal.equations import Equation, written_causes
-from twinaudit.causal.people import People
+from twinaudit.causal.equations import Equation, scm_of_equations
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
@@ -30,8 +30,8 @@ class Scorer:
         return scores >= self.threshold
 
 
-def search(causes, people, scorer, **options):
-    return search_ball(causes, people, {"only": scorer}, BOTH, RADIUS, EPSILON, **options)["only"]
+def search(scm, people, scorer, **options):
+    return search_ball(scm, people, {"only": scorer}, BOTH, RADIUS, EPSILON, **options)["only"]
 
 
 def chain(width, rows=4000):
@@ -43,24 +43,24 @@ def chain(width, rows=4000):
     table = pd.DataFrame(noise @ mixing.T + np.outer(s / 10, mixing[:, 0]), columns=list(equations)).assign(
         s=s
     )
-    causes = written_causes(equations, {"s": [0, 1]})
-    return causes, People.read(table, causes.columns), mixing
+    scm = scm_of_equations(equations, {"s": [0, 1]})
+    return scm, EncodedRows.read(table, scm.columns), mixing
 
 
 @pytest.mark.parametrize("width", [2, 10])
 @pytest.mark.parametrize("steepness", [1, 30, None])
 def test_a_linear_model_gives_up_99_percent_and_nobody_falsely(width, steepness):
-    causes, people, mixing = chain(width)
+    scm, people, mixing = chain(width)
     weights = np.random.default_rng(1).normal(size=width) / np.sqrt(width)
 
     def margin(table):
-        return table[causes.ranked].to_numpy() @ weights + 0.05 * table.s.to_numpy()
+        return table[scm.ranked].to_numpy() @ weights + 0.05 * table.s.to_numpy()
 
     def score(table):
         """With no steepness, the scorer gives bare decisions."""
         return margin(table) >= 0 if steepness is None else 1 / (1 + np.exp(-steepness * margin(table)))
 
-    found = search(causes, people, Scorer(score))
+    found = search(scm, people, Scorer(score))
     slope, own = np.linalg.norm(weights @ mixing), margin(people.table)
     twin = own + (1 - 2 * people.table.s.to_numpy()) * (0.05 + weights @ mixing[:, 0] / 10)
     anywhere = np.where(own * twin < 0, 0, np.minimum(abs(own), abs(twin)) / slope)
@@ -72,8 +72,8 @@ def test_a_linear_model_gives_up_99_percent_and_nobody_falsely(width, steepness)
 
 
 def test_a_linear_score_has_its_exact_change_and_lipschitz_constant():
-    causes, people, mixing = chain(3, rows=50)
-    found = search(causes, people, Scorer(lambda t: t.x0 - 2 * t.x2 + t.s, threshold=None))
+    scm, people, mixing = chain(3, rows=50)
+    found = search(scm, people, Scorer(lambda t: t.x0 - 2 * t.x2 + t.s, threshold=None))
     weights = np.array([1, 0, -2]) @ mixing
     np.testing.assert_allclose(found.lipschitz, np.linalg.norm(weights))
     np.testing.assert_allclose(found.score_change, 1 + weights[0] / 10 + RADIUS * np.linalg.norm(weights))
@@ -82,12 +82,12 @@ def test_a_linear_score_has_its_exact_change_and_lipschitz_constant():
 
 
 def test_a_tree_is_searched_into_its_corner():
-    causes, people, _ = chain(2, rows=20000)
+    scm, people, _ = chain(2, rows=20000)
 
     def noise(table):
         return np.stack([table.x0 - table.s / 10, table.x1 - table.x0 / 2], axis=1)
 
-    found = search(causes, people, Scorer(lambda table: (noise(table) > 0).all(1))).flip_radius.numpy()
+    found = search(scm, people, Scorer(lambda table: (noise(table) > 0).all(1))).flip_radius.numpy()
     place = noise(people.table)
     truth = np.where((place > 0).all(1), place.min(1), np.linalg.norm(place.clip(max=0), axis=1))
     assert (found >= truth - 1e-12).all()
@@ -97,8 +97,8 @@ def test_a_tree_is_searched_into_its_corner():
 
 
 def test_a_scorer_that_ignores_the_graph_gives_no_findings():
-    causes, people, _ = chain(2, rows=40)
-    found = search(causes, people, Scorer(lambda table: table.index % 2))
+    scm, people, _ = chain(2, rows=40)
+    found = search(scm, people, Scorer(lambda table: table.index % 2))
     assert found.flip_radius.isinf().all()
     assert not found.score_change.any()
     assert found.witnesses.empty
@@ -108,8 +108,8 @@ def test_a_scorer_that_ignores_the_graph_gives_no_findings():
 def discrete():
     table = simulate(WORLDS["discrete"], 1000)[0]
     table["job"] = np.random.default_rng(0).choice(["clerk", "cook", "nurse"], len(table))
-    causes = CausalModel.fit(table, [*edges(WORLDS["discrete"]), "s, x1 -> job"], "s", device="cpu")._causes
-    return causes, People.read(table, causes.columns)
+    scm = CausalModel.fit(table, [*edges(WORLDS["discrete"]), "s, x1 -> job"], "s", device="cpu")._causes
+    return scm, EncodedRows.read(table, scm.columns)
 
 
 def points(table):
@@ -117,8 +117,8 @@ def points(table):
 
 
 def test_witnesses_are_valid_rows_that_scoring_and_decoding_confirm(discrete):
-    causes, people = discrete
-    found = search(causes, people, Scorer(points))
+    scm, people = discrete
+    found = search(scm, people, Scorer(points))
     witnesses = found.witnesses
     whose = people.take(torch.tensor(witnesses._position.to_numpy()))
     before, after, flips = points(whose.table).to_numpy(), points(witnesses), witnesses._finding != "change"
@@ -132,20 +132,18 @@ def test_witnesses_are_valid_rows_that_scoring_and_decoding_confirm(discrete):
     }
     assert all(witnesses[name].isin(people.table[name]).all() for name in people.table)
 
-    noise, seen = causes.encode(whose, 0), People.read(witnesses, causes.columns).values
-    stored = torch.tensor(witnesses[[f"_noise_{name}" for name in causes.ranked]].to_numpy())
-    np.testing.assert_allclose(
-        (stored - causes.coordinates(noise)).norm(dim=1), witnesses._distance, atol=1e-12
-    )
-    noise |= {name: stored[:, [place]] for place, name in enumerate(causes.ranked)}
-    decoded = causes.decode(noise, whose.values, {"s": seen["s"]})
+    noise, seen = scm.encode(whose, 0), EncodedRows.read(witnesses, scm.columns).values
+    stored = torch.tensor(witnesses[[f"_noise_{name}" for name in scm.ranked]].to_numpy())
+    np.testing.assert_allclose((stored - scm.coordinates(noise)).norm(dim=1), witnesses._distance, atol=1e-12)
+    noise |= {name: stored[:, [place]] for place, name in enumerate(scm.ranked)}
+    decoded = scm.decode(noise, whose.values, {"s": seen["s"]})
     assert all(torch.equal(decoded[name], seen[name]) for name in seen)
 
 
 def test_a_count_flips_exactly_at_the_edge_of_its_cell(discrete):
-    causes, people = discrete
-    found = search(causes, people, Scorer(lambda table: table.x1 >= 3)).own_flip_radius
-    noise, mechanism = causes.encode(people, 0)["x1"], causes.mechanisms["x1"]
+    scm, people = discrete
+    found = search(scm, people, Scorer(lambda table: table.x1 >= 3)).own_flip_radius
+    noise, mechanism = scm.encode(people, 0)["x1"], scm.mechanisms["x1"]
     truth = torch.full_like(found, torch.inf)
     for length in np.linspace(0.199, 0.001, 199):
         moved = mechanism.from_noise(
@@ -157,9 +155,9 @@ def test_a_count_flips_exactly_at_the_edge_of_its_cell(discrete):
 
 
 def test_findings_do_not_depend_on_the_block(discrete):
-    causes, people = discrete
+    scm, people = discrete
     whole, part = (
-        search(causes, people.take(torch.arange(*rows)), Scorer(points)) for rows in ((300,), (100, 300))
+        search(scm, people.take(torch.arange(*rows)), Scorer(points)) for rows in ((300,), (100, 300))
     )
     torch.testing.assert_close(whole.flip_radius[100:], part.flip_radius)
     torch.testing.assert_close(whole.score_change[100:], part.score_change)
@@ -167,18 +165,18 @@ def test_findings_do_not_depend_on_the_block(discrete):
 
 def test_with_no_ranked_column_the_ball_is_the_twins():
     table = pd.DataFrame({"s": list("ab") * 30, "job": list("xyz") * 20})
-    causes = CausalModel.fit(table, ["s -> job"], "s", device="cpu")._causes
-    found = search(causes, People.read(table, causes.columns), Scorer(lambda rows: rows.s == "a"))
+    scm = CausalModel.fit(table, ["s -> job"], "s", device="cpu")._causes
+    found = search(scm, EncodedRows.read(table, scm.columns), Scorer(lambda rows: rows.s == "a"))
     assert not found.flip_radius.any()
     assert found.own_flip_radius.isinf().all()
 
 
 def test_comparable_people_are_the_nearest_accepted_of_another_group(discrete):
-    causes, people = discrete
-    net, _ = train_on_pairs(causes, make_pairs(causes, people, RADIUS), RADIUS, "cpu")
+    scm, people = discrete
+    net, _ = train_on_pairs(scm, make_pairs(scm, people, RADIUS), RADIUS, "cpu")
     accepted, cell = torch.tensor((points(people.table) >= 0.5).to_numpy()), people.values["s"].long()
-    found = comparable_people(causes, net, people, accepted, cell)
-    exact = causes.coordinates(causes.encode(people))
+    found = comparable_people(scm, net, people, accepted, cell)
+    exact = scm.coordinates(scm.encode(people))
     allowed = (accepted[None] & (cell[:, None] != cell[None])).numpy()
     truth = np.where(allowed, cdist(exact, exact), np.inf)
     assert sorted(found.refused) == np.flatnonzero(~accepted).tolist()
@@ -186,4 +184,4 @@ def test_comparable_people_are_the_nearest_accepted_of_another_group(discrete):
     assert np.isclose(found.distance, truth.min(1)[found.refused]).mean() > 0.99
     job = people.table.job.to_numpy()
     assert found.differs.tolist() == np.where(job[found.refused] != job[found.accepted], "job", "").tolist()
-    assert comparable_people(causes, net, people, accepted & False, cell).empty
+    assert comparable_people(scm, net, people, accepted & False, cell).empty

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from twinaudit.causal.graph import Graph, edge_lines
 from twinaudit.errors import InputError
-from twinaudit.io import spec as keys
-from twinaudit.io.spec import Spec
-from twinaudit.io.spec_file import BUNDLED, dump_spec, load_spec
+from twinaudit.spec import keys
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.loading import BUNDLED, dump_spec, load_spec
 
 ROOT = Path(__file__).parent.parent
 FUZZ = settings(derandomize=True, deadline=None, max_examples=200, database=None)

@@ -10,16 +10,17 @@ from sklearn import metrics
 from tests.inline import InlineStages
 from twinaudit import InputError
 from twinaudit.flows.study import plan, run_stages
-from twinaudit.metric import baseline, published, training
+from twinaudit.metric import training
 from twinaudit.metric.accuracy import accuracy_of
-from twinaudit.metric.baseline import Options, Plain, off_diagonal, paper_loss, pearson, soft_xi
 from twinaudit.metric.examples import Examples
-from twinaudit.metric.study import Cell, additive_world, run_cell
+from twinaudit.study import paper_net, published
+from twinaudit.study.experiment import Cell, additive_world, run_cell
+from twinaudit.study.paper_net import Options, PaperNet, off_diagonal, paper_loss, pearson, soft_xi
 
 
 @pytest.fixture
 def briefly(monkeypatch):
-    monkeypatch.setattr(baseline, "_EPOCHS", 1)
+    monkeypatch.setattr(paper_net, "_EPOCHS", 1)
     monkeypatch.setattr(training, "_STAGES", dict.fromkeys(training._STAGES, (10, 0.003)))
 
 
@@ -93,15 +94,15 @@ def test_the_decorrelation_term_has_a_gradient_that_lowers_it(dependence):
 
 def test_the_norm_term_by_hand():
     weights = [torch.tensor([[[3.0, 0.0], [0.0, 1.0]]]), torch.tensor([[[3.0, 4.0]]])]
-    net = Plain(weights, [], [torch.tensor([-2.0])], None)
+    net = PaperNet(weights, [], [torch.tensor([-2.0])], None)
     expected = (2 * 3 * 5) ** 2 * ((4 / 3) ** (2 / 3) + (7 / 5) ** (2 / 3)) ** 1.5
     assert net.norm_term().item() == pytest.approx(expected)
 
 
 def test_real_columns_get_standardised_additive_noise():
-    causes, rows = additive_world("compas", pd.read_csv("data/compas.csv"))
-    values = {name: torch.tensor(column.encode(rows[name])) for name, column in causes.columns.items()}
-    noise = causes.mechanisms["priors_count"].to_noise(values["priors_count"], values, None)[:, 0].numpy()
+    scm, rows = additive_world("compas", pd.read_csv("data/compas.csv"))
+    values = {name: torch.tensor(column.encode(rows[name])) for name, column in scm.columns.items()}
+    noise = scm.mechanisms["priors_count"].to_noise(values["priors_count"], values, None)[:, 0].numpy()
     assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=1e-6)
     assert rows[["age", "sex", "race"]].corrwith(pd.Series(noise)).abs().max() < 1e-6
 

@@ -18,8 +18,8 @@ from pandas.testing import assert_frame_equal
 
 from tests.table_cases import loans, prepared_from, read_back, saved, spec_for
 from twinaudit.errors import InputError
-from twinaudit.io import delimited, parquet
-from twinaudit.io.prepare import check_used, preflight
+from twinaudit.ingest import delimited, parquet
+from twinaudit.ingest.prepare import check_used, preflight
 
 CLEAN = loans()
 TEXT = CLEAN.to_csv(index=False)
@@ -213,7 +213,7 @@ def test_a_space_before_a_level_is_trimmed_in_text_and_named_in_parquet(tmp_path
 @pytest.mark.parametrize("gap", [None, "", "nan"])
 def test_a_missing_group_is_unknown(tmp_path, name, dtype, gap):
     prepared = prepared_from(saved(changed("sex", gap).astype({"sex": dtype}), tmp_path, name))
-    assert [cell["levels"]["sex"] for cell in prepared.cells] == ["Female", "Male"]
+    assert [cell["levels"]["sex"] for cell in prepared.strata] == ["Female", "Male"]
     assert (prepared.unknown, prepared.rows["set_aside"]) == ({"sex": 1}, {"unknown sex": 1})
 
 

@@ -15,7 +15,7 @@ from twinaudit.errors import InputError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from twinaudit.io.run_folder import Report
+    from twinaudit.runs.run_folder import Report
 
 CRASHED, BAD_INPUT, BREACH, INCONCLUSIVE = 1, 2, 3, 4
 
@@ -170,11 +170,11 @@ def repair(
 
     from twinaudit.flows.launch import parse_day, run_requests
     from twinaudit.flows.request import Request
-    from twinaudit.io.recipes import outcome_of
-    from twinaudit.io.run_folder import PAGE, read_report
-    from twinaudit.io.spec_file import load_spec
+    from twinaudit.pipeline.recipes import outcome_of
     from twinaudit.report.repair import print_trade_offs
     from twinaudit.report.terminal import ProgressBars
+    from twinaudit.runs.run_folder import PAGE, read_report
+    from twinaudit.spec.loading import load_spec
 
     day, out = parse_day(date), out or "runs/{name}-repair/{timestamp}"
     outcome_of(load_spec(spec, data=data, day=day))
@@ -247,8 +247,8 @@ def init(
     sheet
         The sheet of a workbook.
     """
-    from twinaudit.io.starter import Wishes, write_starter
     from twinaudit.report.checklist import print_starter
+    from twinaudit.starter.draft import InitOptions, write_starter
 
     csv = {
         "names": names and [name.strip() for name in names.split(",")],
@@ -261,7 +261,7 @@ def init(
     }
     given: dict[str, object] = {key: value for key, value in csv.items() if value is not None}
     edges = bands.split(",") if bands else []
-    wishes = Wishes(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
+    wishes = InitOptions(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
     print_starter(out, write_starter(wishes, out), _console())
 
 
@@ -278,11 +278,11 @@ def check(spec: str, /, *, data: str | None = None, date: datetime.date | None =
     date
         The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
     """
-    from twinaudit.io.spec_file import load_spec
+    from twinaudit.spec.loading import load_spec
 
     loaded = load_spec(spec, data=data, day=date)  # a mistake here need not wait for torch
 
-    from twinaudit.io.dry_run import dry_run
+    from twinaudit.pipeline.dry_run import dry_run
     from twinaudit.report.checklist import print_check
 
     print_check(dry_run(loaded), _console())
@@ -376,8 +376,8 @@ def _console() -> "Console":
 def _tell(result: "Report | Exception", gate: bool) -> int:
     """Show how an audit ended, and return its exit code."""
 
-    from twinaudit.io.run_folder import PAGE, read_report
     from twinaudit.report.terminal import print_findings
+    from twinaudit.runs.run_folder import PAGE, read_report
 
     if isinstance(result, InputError):
         print(result, file=sys.stderr)

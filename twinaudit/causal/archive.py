@@ -12,15 +12,29 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Column
-from twinaudit.causal.comparators import Curves
-from twinaudit.causal.mechanisms import Choice, Gappy, Kept, Mechanism, Ranks
-from twinaudit.causal.network import Members
+from twinaudit.causal.comparators import RegressionMechanism
+from twinaudit.causal.mechanisms import (
+    GumbelMaxMechanism,
+    IdentityMechanism,
+    Mechanism,
+    MissingValueMechanism,
+    MixtureMechanism,
+)
+from twinaudit.causal.network import Ensemble
 from twinaudit.errors import InputError
 
 FORMAT = 1
 
-# Stored files hold these names and the classes' field names, so neither may change.
-_TYPES = {kind.__name__: kind for kind in (Ranks, Choice, Gappy, Kept, Members, Curves)}
+# Stored files hold these tags and the classes' field names, so neither may change.
+_TYPES: dict[str, type] = {
+    "Ranks": MixtureMechanism,
+    "Choice": GumbelMaxMechanism,
+    "Gappy": MissingValueMechanism,
+    "Kept": IdentityMechanism,
+    "Members": Ensemble,
+    "Curves": RegressionMechanism,
+}
+_TAGS = {kind: tag for tag, kind in _TYPES.items()}
 
 
 def to_safetensors(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
@@ -66,10 +80,10 @@ def pack(
             return [stored(item) for item in part]
         if not is_dataclass(part):
             return part
-        if type(part).__name__ not in _TYPES:
+        if type(part) not in _TAGS:
             raise InputError("A model with your own equations cannot be saved: its code is its record.")
         return {
-            "type": type(part).__name__,
+            "type": _TAGS[type(part)],
             "fields": {f.name: stored(getattr(part, f.name)) for f in fields(part)},
         }
 

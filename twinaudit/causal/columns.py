@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.levels import Level, band_index, band_names, match_band, match_level
-from twinaudit.causal.warp import Warp
+from twinaudit.causal.scale_transform import ScaleTransform
 from twinaudit.errors import InputError
 
 Floats = npt.NDArray[np.float64]
@@ -39,6 +39,7 @@ def _numbers(values: pd.Series) -> Floats:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Column(ABC):
     kind: ClassVar[str]
+    tag: ClassVar[str]  # names the class in stored files, so it never changes
     name: str
     levels: list[Level] | None = None  # None for a column of numbers
     has_missing: bool = False
@@ -88,16 +89,16 @@ class Column(ABC):
             key: value.tolist() if isinstance(value, np.ndarray) else value
             for key, value in asdict(self).items()
         }
-        return {"type": type(self).__name__, **fields}
+        return {"type": self.tag, **fields}
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Column":
         fields = {key: value for key, value in state.items() if key != "type"}
-        if state["type"] == "Continuous":
-            return Continuous(**{**fields, "warp": Warp(**fields["warp"])})
-        if state["type"] == "Ordered":
+        if state["type"] == Continuous.tag:
+            return Continuous(**{**fields, "warp": ScaleTransform(**fields["warp"])})
+        if state["type"] == Ordered.tag:
             return Ordered(**{**fields, **{key: np.array(fields[key]) for key in ("grid", "shares")}})
-        return Banded(**fields) if state["type"] == "Banded" else Unordered(**fields)
+        return Banded(**fields) if state["type"] == Banded.tag else Unordered(**fields)
 
     def _codes(self, values: pd.Series) -> Floats:
         if self.levels is None:
@@ -118,8 +119,8 @@ class Column(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ranked(Column):
-    """A column whose values have an order. A *relaxed* value is a real number within a value's cell."""
+class RankedColumn(Column):
+    """A column whose values have an order. A *relaxed* value is a real number within a value's bin."""
 
     centre: float = 0.0
     spread: float = 1.0
@@ -143,15 +144,16 @@ class Ranked(Column):
     def snap(self, relaxed: Tensor) -> Tensor:
         """The nearest valid value."""
 
-    def cell(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+    def bin_edges(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """The relaxed values that snap to each value."""
         return codes, codes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Continuous(Ranked):
+class Continuous(RankedColumn):
     kind: ClassVar[str] = "continuous"
-    warp: Warp = field(default_factory=Warp)
+    tag: ClassVar[str] = "Continuous"
+    warp: ScaleTransform = field(default_factory=ScaleTransform)
     whole: bool = False  # amounts in whole units, too many to treat one by one
 
     def interval(self, codes: Tensor) -> tuple[Tensor, Tensor]:
@@ -175,10 +177,11 @@ class Continuous(Ranked):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ordered(Ranked):
+class Ordered(RankedColumn):
     """Each value owns as much of the axis as its share of the table, so heaps need no modelling."""
 
     kind: ClassVar[str] = "ordered"
+    tag: ClassVar[str] = "Ordered"
     grid: Floats  # the codes that occur, rising
     shares: Floats  # the share of the table below each of them, then 1
 
@@ -200,7 +203,7 @@ class Ordered(Ranked):
     def snap(self, relaxed: Tensor) -> Tensor:
         return relaxed.new_tensor(self.grid)[self.position(relaxed)]
 
-    def cell(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+    def bin_edges(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         edges, position = self._edges(codes), self.position(codes)
         return edges[position], edges[position + 1]
 
@@ -230,6 +233,7 @@ class Unordered(Column):
     """Levels are numbered as they first appear, so nothing depends on how they are spelt."""
 
     kind: ClassVar[str] = "unordered"
+    tag: ClassVar[str] = "Unordered"
     levels: list[Level]
 
     @property
@@ -254,6 +258,7 @@ class Unordered(Column):
 class Banded(Unordered):
     """A sensitive number, such as age, cut into groups. A twin keeps their rank within the band."""
 
+    tag: ClassVar[str] = "Banded"
     edges: list[float]
     quantiles: list[list[float]]  # of the numbers in each level
 

@@ -8,25 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Ranked
-from twinaudit.causal.luck import Luck
-from twinaudit.causal.mechanisms import Gappy, Mechanism, Ranks, Values, design
-from twinaudit.causal.people import People
+from twinaudit.causal.columns import Column, RankedColumn
+from twinaudit.causal.mechanisms import Mechanism, MissingValueMechanism, MixtureMechanism, Values, design
+from twinaudit.causal.randomness import NoiseDraw
+from twinaudit.causal.rows import EncodedRows
 
 _QUANTILES = np.linspace(0.05, 0.95, 13)
 
 
 @dataclass(frozen=True, eq=False)
-class Curves(Mechanism):
+class RegressionMechanism(Mechanism):
     """Regression curves at a few ranks, joined by straight lines. Additive noise has parallel curves."""
 
-    column: Ranked
+    column: RankedColumn
     ranks: Tensor  # on the standard normal scale, rising
     slopes: Tensor  # regressors by ranks
     bent: bool  # whether the regressors include each numeric parent's square and cube
 
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
-        curves, relaxed = self._curves(value, parents), _jittered(self.column, value, luck)
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        curves, relaxed = self._curves(value, parents), _jittered(self.column, value, noise_draw)
         return _along(relaxed, curves, self.ranks.to(curves).expand_as(curves))[:, None]
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
@@ -49,29 +49,29 @@ def _along(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 
 
-def _jittered(column: Ranked, value: Tensor, luck: Luck) -> Tensor:
-    return torch.lerp(*column.cell(value), luck(column.name))
+def _jittered(column: RankedColumn, value: Tensor, noise_draw: NoiseDraw) -> Tensor:
+    return torch.lerp(*column.bin_edges(value), noise_draw(column.name))
 
 
 def _regressors(parents: tuple[Column, ...], values: Values, like: Tensor, bent: bool) -> Tensor:
     """Numeric parents enter in their own units too, so that a linear world is fitted exactly."""
     parts = [design(parents, values, like)]
     for parent in parents:
-        if isinstance(parent, Ranked):
+        if isinstance(parent, RankedColumn):
             scaled = ((values[parent.name] - parent.centre) / parent.spread).nan_to_num()[:, None]
             bounded = parent.features(values[parent.name])[:, :1].clamp(-3, 3)
             parts += [scaled, *([bounded**2, bounded**3] if bent else [])]
     return torch.cat(parts, dim=1)
 
 
-def fit_comparator(method: str, default: Mechanism, people: People, seed: int) -> Mechanism:
+def fit_comparator(method: str, default: Mechanism, people: EncodedRows, seed: int) -> Mechanism:
     """The `additive` or `quantile` counterpart of a mechanism. What has no order keeps the default."""
-    if isinstance(default, Gappy):
+    if isinstance(default, MissingValueMechanism):
         known = people.take(~people.values[default.column.name].isnan())
-        return Gappy(
+        return MissingValueMechanism(
             default.column, default.parents, fit_comparator(method, default.value, known, seed), default.gap
         )
-    if not isinstance(default, Ranks):
+    if not isinstance(default, MixtureMechanism):
         return default
     from statsmodels.regression.linear_model import WLS  # slow to import
     from statsmodels.regression.quantile_regression import QuantReg
@@ -79,7 +79,7 @@ def fit_comparator(method: str, default: Mechanism, people: People, seed: int) -
 
     column, value, bent = default.column, people.values[default.column.name], method == "additive"
     regressors = _regressors(default.parents, people.values, value, bent).cpu().numpy()
-    target = _jittered(column, value, Luck(people.keys, seed, -1)).cpu().numpy() / column.spread
+    target = _jittered(column, value, NoiseDraw(people.keys, seed, -1)).cpu().numpy() / column.spread
     weights = (people.weights / people.weights.mean()).cpu().numpy()
     # Regress on the directions that vary: one-hot levels and repeated features are collinear.
     _, sizes, directions = np.linalg.svd(regressors, full_matrices=False)
@@ -97,13 +97,13 @@ def fit_comparator(method: str, default: Mechanism, people: People, seed: int) -
             slopes = basis @ np.column_stack(
                 [model.fit(q, p_tol=1e-3, max_iter=100).params for q in _QUANTILES]
             )
-    return Curves(
+    return RegressionMechanism(
         column, default.parents, torch.from_numpy(ranks), torch.from_numpy(slopes * column.spread), bent
     )
 
 
 def optimal_matches(
-    source: People, target: People, columns: Sequence[str], shares: Sequence[Tensor]
+    source: EncodedRows, target: EncodedRows, columns: Sequence[str], shares: Sequence[Tensor]
 ) -> list[Tensor]:
     """Rows of `target` drawn from the exact transport plan, once for each set of uniform `shares`."""
     import ot  # slow to import

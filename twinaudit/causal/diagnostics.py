@@ -16,10 +16,10 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Column, Unordered
 from twinaudit.causal.graph import Graph
-from twinaudit.causal.luck import generator, uniform
 from twinaudit.causal.mechanisms import Values, design
-from twinaudit.causal.model import Causes, Setting
-from twinaudit.causal.people import People
+from twinaudit.causal.model import Setting, StructuralModel
+from twinaudit.causal.randomness import generator, uniform
+from twinaudit.causal.rows import EncodedRows
 
 SHAPE_LIMIT = 0.05  # Kolmogorov–Smirnov distance from the normal
 DEPENDENCE_LIMIT = 0.15  # multiple correlation with the parents
@@ -31,7 +31,7 @@ _LEVELS = 6
 Finding = dict[str, Any]
 
 
-def folds_of(people: People, seed: int) -> Tensor:
+def folds_of(people: EncodedRows, seed: int) -> Tensor:
     return (uniform(people.keys, seed, "fold") < 0.5).long()
 
 
@@ -39,16 +39,16 @@ def folds_of(people: People, seed: int) -> Tensor:
 class HeldOut:
     """`halves[k]` was fitted without the people of fold k."""
 
-    halves: Sequence[Causes]
-    people: People
+    halves: Sequence[StructuralModel]
+    people: EncodedRows
 
     def ranks(self) -> dict[str, Tensor]:
         """Each column's, as rows by ranks. Of an unordered column, only the common levels have power."""
 
-        def rank(half: Causes, part: People) -> Values:
-            values, luck = part.values, half.luck(part, 0)
+        def rank(half: StructuralModel, part: EncodedRows) -> Values:
+            values, noise_draw = part.values, half.noise_draw(part, 0)
             return {
-                name: fit.to_ranks(values[name], values, luck)[:, kept[name]]
+                name: fit.to_ranks(values[name], values, noise_draw)[:, kept[name]]
                 for name, fit in half.fitted.items()
             }
 
@@ -58,7 +58,7 @@ class HeldOut:
     def twins(self, do: Setting) -> dict[str, Tensor]:
         return self._by_fold(lambda half, part: half.twins(part, do, 0))
 
-    def _by_fold(self, compute: Callable[[Causes, People], Values]) -> dict[str, Tensor]:
+    def _by_fold(self, compute: Callable[[StructuralModel, EncodedRows], Values]) -> dict[str, Tensor]:
         fold = folds_of(self.people, self.halves[0].seed)
         joined: dict[str, Tensor] = {}
         for index, half in enumerate(self.halves):
@@ -67,7 +67,7 @@ class HeldOut:
         return joined
 
 
-def _basis(columns: Sequence[Column], people: People) -> Tensor:
+def _basis(columns: Sequence[Column], people: EncodedRows) -> Tensor:
     features = design(tuple(columns), people.values, people.weights).clamp(-3, 3)
     return torch.cat([features, features.square()], dim=1)
 
@@ -95,12 +95,12 @@ def _dependence(ranks: Tensor, span: Tensor) -> tuple[float, float, float]:
     return plain, beyond, min(tests * float(chdtrc(freedom, statistic)), 1.0)
 
 
-def noise_checks(causes: Causes, people: People, ranks: Mapping[str, Tensor]) -> list[Finding]:
+def noise_checks(scm: StructuralModel, people: EncodedRows, ranks: Mapping[str, Tensor]) -> list[Finding]:
     """Is each column's noise standard normal, and independent of its parents?"""
-    findings, moved, rows = [], causes.graph.descendants(causes.sensitive), len(people)
+    findings, moved, rows = [], scm.graph.descendants(scm.sensitive), len(people)
     constant = _span(_basis((), people))
-    for name, mechanism in causes.mechanisms.items():
-        if mechanism is not causes.fitted[name] or getattr(mechanism, "constant", False):
+    for name, mechanism in scm.mechanisms.items():
+        if mechanism is not scm.fitted[name] or getattr(mechanism, "constant", False):
             continue
         reached = torch.special.ndtr(ranks[name].T.sort().values)
         shape = float((reached - (torch.arange(rows, device=reached.device) + 0.5) / rows).abs().max())
@@ -113,13 +113,13 @@ def noise_checks(causes: Causes, people: People, ranks: Mapping[str, Tensor]) ->
 
 
 def contradicted_edges(
-    causes: Causes, graph: Graph, people: People, ranks: Mapping[str, Tensor]
+    scm: StructuralModel, graph: Graph, people: EncodedRows, ranks: Mapping[str, Tensor]
 ) -> list[Finding]:
     """Missing edges that the data call for, after Holm's correction. They point along the graph's order."""
     tests: list[Finding] = []
     bases = {name: _basis([people.columns[name]], people) for name in graph.columns}
     for place, effect in enumerate(graph.columns):
-        if effect in causes.sensitive or getattr(causes.fitted[effect], "constant", False):
+        if effect in scm.sensitive or getattr(scm.fitted[effect], "constant", False):
             continue
         parents = graph.parents[effect]
         given = _span(_basis([people.columns[name] for name in parents], people))
@@ -135,14 +135,14 @@ def contradicted_edges(
     return sorted((test for test in found if test["size"] > EDGE_LIMIT), key=lambda test: -test["size"])
 
 
-def _common_levels(people: People, name: str) -> list[int]:
+def _common_levels(people: EncodedRows, name: str) -> list[int]:
     if not isinstance(people.columns[name], Unordered):
         return [0]
     return torch.bincount(people.values[name].long()).argsort(descending=True, stable=True)[:_LEVELS].tolist()
 
 
 def twin_detectability(
-    twins: Values, group: People, real: People, moved: Sequence[str], seed: int
+    twins: Values, group: EncodedRows, real: EncodedRows, moved: Sequence[str], seed: int
 ) -> Finding:
     """Can a classifier tell a group's twins from real members of the reference group?
 

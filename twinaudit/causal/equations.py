@@ -14,9 +14,9 @@ from torch import Tensor
 from twinaudit.causal.columns import Column, Continuous, Unordered
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.levels import Level
-from twinaudit.causal.luck import Luck, uniform
 from twinaudit.causal.mechanisms import Mechanism, Values
-from twinaudit.causal.model import Causes
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.randomness import NoiseDraw, uniform
 from twinaudit.errors import InputError, suggestion
 
 Term = Callable[..., Any] | float
@@ -41,12 +41,12 @@ class Equation:
 
 
 @dataclass(frozen=True, eq=False)
-class Written(Mechanism):
+class EquationMechanism(Mechanism):
     """Noise is in the equation's own units."""
 
     equation: Equation
 
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
         location, scale = self._terms(parents, value)
         inner = value
         if self.equation.link:
@@ -114,9 +114,9 @@ def _arguments(equation: Equation, term: Term) -> Sequence[str]:
     return [parameter.name for parameter in found if parameter.default is parameter.empty]
 
 
-def written_causes(
+def scm_of_equations(
     equations: Mapping[str, Equation], sensitive: Mapping[str, Sequence[Level]], seed: int = 0
-) -> Causes:
+) -> StructuralModel:
     if not isinstance(sensitive, Mapping) or not sensitive or not equations:
         raise InputError('Give at least one equation, and the sensitive levels, such as {"s": [0, 1]}.')
     columns: dict[str, Column] = {name: Continuous(name=name) for name in equations}
@@ -129,11 +129,13 @@ def written_causes(
     edges = [(parent, name) for name in equations for parent in _parents(name, equations[name], columns)]
     graph = Graph.parse(edges, also=[*sensitive, *equations])
     mechanisms: dict[str, Mechanism] = {
-        name: Written(columns[name], tuple(columns[parent] for parent in parents), equations[name])
+        name: EquationMechanism(columns[name], tuple(columns[parent] for parent in parents), equations[name])
         for name, parents in graph.parents.items()
         if name in equations
     }
-    return Causes({name: columns[name] for name in graph.columns}, tuple(sensitive), mechanisms, seed=seed)
+    return StructuralModel(
+        {name: columns[name] for name in graph.columns}, tuple(sensitive), mechanisms, seed=seed
+    )
 
 
 def _parents(name: str, equation: Equation, columns: Mapping[str, Column]) -> list[str]:
@@ -152,27 +154,25 @@ def _parents(name: str, equation: Equation, columns: Mapping[str, Column]) -> li
     return parents
 
 
-def drawn_table(causes: Causes, rows: int) -> pd.DataFrame:
+def drawn_table(scm: StructuralModel, rows: int) -> pd.DataFrame:
     """New people from the equations, with every sensitive level equally likely."""
     keys, table = torch.arange(rows, device="cpu"), {}
-    values = causes.random_levels(keys, "sample")
-    for name, mechanism in causes.mechanisms.items():
-        if not isinstance(mechanism, Written):
+    values = scm.random_levels(keys, "sample")
+    for name, mechanism in scm.mechanisms.items():
+        if not isinstance(mechanism, EquationMechanism):
             raise InputError("Only a model made from equations can sample; a fitted one has its table.")
-        values[name] = mechanism.from_noise(
-            mechanism.drawn(uniform(keys, causes.seed, "sample", name)), values
-        )
-    for name, column in causes.columns.items():
+        values[name] = mechanism.from_noise(mechanism.drawn(uniform(keys, scm.seed, "sample", name)), values)
+    for name, column in scm.columns.items():
         codes = values[name].numpy()
         table[name] = codes if column.levels is None else pd.Index(column.levels)[codes.astype(int)]
     return pd.DataFrame(table)
 
 
-def supplied_causes(name: str) -> Causes:
+def supplied_scm(name: str) -> StructuralModel:
     if name not in SUPPLIED:
         raise InputError(f'There are no supplied equations named "{name}". {suggestion(name, SUPPLIED)}')
     sensitive, equations = SUPPLIED[name]
-    return written_causes(equations, {sensitive: [0, 1]})
+    return scm_of_equations(equations, {sensitive: [0, 1]})
 
 
 # Each has one sensitive column with the levels 0 and 1.

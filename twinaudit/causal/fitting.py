@@ -7,11 +7,18 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal import network
-from twinaudit.causal.columns import Continuous, Ordered, Ranked, Unordered
+from twinaudit.causal.columns import Continuous, Ordered, RankedColumn, Unordered
 from twinaudit.causal.kinds import infer_column
-from twinaudit.causal.luck import generator
-from twinaudit.causal.mechanisms import Choice, Gappy, Kept, Mechanism, Ranks, design
-from twinaudit.causal.people import People
+from twinaudit.causal.mechanisms import (
+    GumbelMaxMechanism,
+    IdentityMechanism,
+    Mechanism,
+    MissingValueMechanism,
+    MixtureMechanism,
+    design,
+)
+from twinaudit.causal.randomness import generator
+from twinaudit.causal.rows import EncodedRows
 
 _MEMBERS = 3
 
@@ -25,19 +32,19 @@ class Variant:
     members: int = _MEMBERS
 
 
-def fit_mechanism(people: People, name: str, parents: Sequence[str], seed: int) -> Mechanism:
+def fit_mechanism(people: EncodedRows, name: str, parents: Sequence[str], seed: int) -> Mechanism:
     return fit_variants(people, name, parents, seed, {"": Variant()})[""]
 
 
 def fit_variants(
-    people: People, name: str, parents: Sequence[str], seed: int, variants: Mapping[str, Variant]
+    people: EncodedRows, name: str, parents: Sequence[str], seed: int, variants: Mapping[str, Variant]
 ) -> dict[str, Mechanism]:
     """All variants train together, which costs far less than one after another."""
     column, causes = people.columns[name], tuple(people.columns[parent] for parent in parents)
-    if isinstance(column, Ranked) and column.has_missing:
-        return _fit_gappy(people, column, parents, seed, variants)
+    if isinstance(column, RankedColumn) and column.has_missing:
+        return _fit_with_missing(people, column, parents, seed, variants)
     if isinstance(column, Ordered) and len(column.grid) == 1:
-        return dict.fromkeys(variants, Kept(column, (), constant=True))
+        return dict.fromkeys(variants, IdentityMechanism(column, (), constant=True))
 
     value, scale = people.values[name], people.weights.mean()
     each = [variant for variant in variants.values() for _ in range(variant.members)]
@@ -60,15 +67,19 @@ def fit_variants(
     first = 0
     for label, variant in variants.items():
         own = members.only(slice(first, first := first + variant.members))
-        if isinstance(column, Ranked):
-            fitted[label] = Ranks(column, causes, own)
+        if isinstance(column, RankedColumn):
+            fitted[label] = MixtureMechanism(column, causes, own)
         elif isinstance(column, Unordered):
-            fitted[label] = Choice(column, causes, own)
+            fitted[label] = GumbelMaxMechanism(column, causes, own)
     return fitted
 
 
-def _fit_gappy(
-    people: People, column: Ranked, parents: Sequence[str], seed: int, variants: Mapping[str, Variant]
+def _fit_with_missing(
+    people: EncodedRows,
+    column: RankedColumn,
+    parents: Sequence[str],
+    seed: int,
+    variants: Mapping[str, Variant],
 ) -> dict[str, Mechanism]:
     missing = people.values[column.name].isnan()
     flag = infer_column(people.table[column.name].isna().astype(int).rename(f"{column.name} is missing"))
@@ -85,4 +96,4 @@ def _fit_gappy(
     }
     values = fit_variants(known.take(~missing), column.name, parents, seed, on_known)
     causes = tuple(people.columns[parent] for parent in parents)
-    return {label: Gappy(column, causes, values[label], gaps[label]) for label in variants}
+    return {label: MissingValueMechanism(column, causes, values[label], gaps[label]) for label in variants}

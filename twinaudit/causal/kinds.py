@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinaudit.causal.columns import Banded, Column, Continuous, Floats, Ordered, Unordered
 from twinaudit.causal.levels import MAX_LEVELS, Level, find_level
-from twinaudit.causal.warp import Warp
+from twinaudit.causal.scale_transform import ScaleTransform
 from twinaudit.errors import InputError, suggestion
 
 KINDS = ("continuous", "ordered", "unordered")
@@ -99,7 +99,7 @@ def _of_numbers(name: str, numbers: Floats, weights: Floats, kind: str | None, h
         has_missing=has_missing,
         centre=float(numbers.mean()),
         spread=float(numbers.std()),
-        warp=Warp.of(numbers),
+        warp=ScaleTransform.of(numbers),
         whole=bool((numbers == numbers.round()).all()),
     )
 
@@ -108,7 +108,7 @@ def _ordered(
     name: str, codes: Floats, weights: Floats, has_missing: bool, levels: list[Level] | None = None
 ) -> Ordered:
     grid, position = np.unique(codes, return_inverse=True)
-    # The floor keeps a cell open for a value whose rows weigh next to nothing.
+    # The floor keeps a bin open for a value whose rows weigh next to nothing.
     below = np.concatenate([[0], np.bincount(position, weights / weights.sum()).clip(min=1e-12).cumsum()])
     return Ordered(
         name=name,

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked, Unordered
-from twinaudit.causal.luck import Luck, uniform
+from twinaudit.causal.columns import Column, Continuous, Ordered, RankedColumn, Unordered
 from twinaudit.causal.mixture import between
-from twinaudit.causal.network import Members, pooled_mixture
+from twinaudit.causal.network import Ensemble, pooled_mixture
+from twinaudit.causal.randomness import NoiseDraw, uniform
 
 Values = Mapping[str, Tensor]
 
@@ -39,14 +39,14 @@ class Mechanism(ABC):
     parents: tuple[Column, ...]
 
     @abstractmethod
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor: ...
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor: ...
 
     @abstractmethod
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor: ...
 
     @property
     def ranked(self) -> bool:
-        return isinstance(self.column, Ranked)
+        return isinstance(self.column, RankedColumn)
 
     @property
     def random(self) -> bool:
@@ -54,14 +54,14 @@ class Mechanism(ABC):
         return not isinstance(self.column, Continuous) or self.column.has_missing
 
     def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
-        """Like `from_noise`, but an ordered value is a real number in its cell, one to one with noise."""
+        """Like `from_noise`, but an ordered value is a real number in its bin, one to one with noise."""
         return self.from_noise(noise, parents)
 
-    def to_ranks(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+    def to_ranks(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
         """Rows by ranks. Each is standard normal, whatever the parents, if the mechanism is right."""
-        return self.to_noise(value, parents, luck)[:, :1]
+        return self.to_noise(value, parents, noise_draw)[:, :1]
 
-    def transport(self, observed: Values, changed: Values, luck: Luck) -> Tensor:
+    def transport(self, observed: Values, changed: Values, noise_draw: NoiseDraw) -> Tensor:
         """The column under `changed` parents. Whoever's parents are as observed keeps their value."""
         value = observed[self.column.name]
         differs = torch.zeros_like(value, dtype=torch.bool)
@@ -73,12 +73,12 @@ class Mechanism(ABC):
         before, after = (
             {p.name: values[p.name][rows] for p in self.parents} for values in (observed, changed)
         )
-        noise = self.to_noise(value[rows], before, replace(luck, keys=luck.keys[rows]))
+        noise = self.to_noise(value[rows], before, replace(noise_draw, keys=noise_draw.keys[rows]))
         return value.index_put((rows,), self.unless_unmoved(self.from_noise(noise, after), value[rows]))
 
     def unless_unmoved(self, value: Tensor, observed: Tensor) -> Tensor:
-        """An observed number that the fit never saw stays as it is while the twin stays in its cell."""
-        if not isinstance(self.column, Ranked):
+        """An observed number that the fit never saw stays as it is while the twin stays in its bin."""
+        if not isinstance(self.column, RankedColumn):
             return value
         return torch.where((self.column.snap(observed) == value) & ~observed.isnan(), observed, value)
 
@@ -88,17 +88,17 @@ def same(left: Tensor, right: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Ranks(Mechanism):
+class MixtureMechanism(Mechanism):
     """The default for continuous and ordered columns: F⁻¹∘F of a conditional Gaussian mixture."""
 
-    column: Ranked
-    members: Members
+    column: RankedColumn
+    members: Ensemble
 
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
         if isinstance(self.column, Ordered) and (table := self._cut_table(self.column, value, parents)):
             cuts, first = table
             below = first + self.column.position(value)
-            return between(cuts[below], cuts[below + 1], luck(self.column.name))[:, None]
+            return between(cuts[below], cuts[below + 1], noise_draw(self.column.name))[:, None]
 
         def noise(features: Tensor, low: Tensor, high: Tensor, share: Tensor) -> Tensor:
             mixture = pooled_mixture(self.members(features))
@@ -107,7 +107,9 @@ class Ranks(Mechanism):
             return between(mixture.to_noise(low), mixture.to_noise(high), share)
 
         features = design(self.parents, parents, value)
-        return _in_chunks(noise, features, *self.column.interval(value), luck(self.column.name))[:, None]
+        return _in_chunks(noise, features, *self.column.interval(value), noise_draw(self.column.name))[
+            :, None
+        ]
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         if not isinstance(self.column, Ordered) or not (
@@ -157,15 +159,15 @@ class Ranks(Mechanism):
 
 
 @dataclass(frozen=True, eq=False)
-class Choice(Mechanism):
+class GumbelMaxMechanism(Mechanism):
     """Gumbel-max, written as a race: level k arrives at noise_k / p_k, and the first one wins."""
 
     column: Unordered
-    members: Members
+    members: Ensemble
 
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
         chances, name = self._chances(value, parents), self.column.name
-        waits = -torch.stack([luck(name, part + 1) for part in range(self.column.size)], dim=1).log()
+        waits = -torch.stack([noise_draw(name, part + 1) for part in range(self.column.size)], dim=1).log()
         winner = value.long()[:, None]
         # Given the winner, its time is standard exponential, and each loser waits as if starting anew.
         return waits.gather(1, winner) * chances + waits.scatter(1, winner, 0.0)
@@ -173,9 +175,9 @@ class Choice(Mechanism):
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         return (noise / self._chances(noise, parents)).argmin(1).double()
 
-    def to_ranks(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+    def to_ranks(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
         """Each level against the rest, since no one order of the levels would show every shift among them."""
-        chances, share = self._chances(value, parents), luck(self.column.name)[:, None]
+        chances, share = self._chances(value, parents), noise_draw(self.column.name)[:, None]
         chosen = value[:, None] == torch.arange(self.column.size, device=value.device)
         below = torch.where(chosen, 1 - chances * share, (1 - chances) * share)
         ranks: Tensor = torch.special.ndtri(below.clamp(1e-12, 1 - 1e-12))
@@ -189,19 +191,21 @@ class Choice(Mechanism):
 
 
 @dataclass(frozen=True, eq=False)
-class Gappy(Mechanism):
+class MissingValueMechanism(Mechanism):
     """A ranked column in which "missing" is a value: first whether there is one, then which."""
 
-    column: Ranked
+    column: RankedColumn
     value: Mechanism
     gap: Mechanism
 
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
         missing = value.isnan()
-        known = self.value.to_noise(value.nan_to_num(self.column.centre), parents, luck)
+        known = self.value.to_noise(value.nan_to_num(self.column.centre), parents, noise_draw)
         # A gap says nothing of the rank that the person would have had.
-        rank = torch.where(missing[:, None], torch.special.ndtri(luck(self.column.name))[:, None], known)
-        return torch.cat([rank, self.gap.to_noise(missing.double(), parents, luck)], dim=1)
+        rank = torch.where(
+            missing[:, None], torch.special.ndtri(noise_draw(self.column.name))[:, None], known
+        )
+        return torch.cat([rank, self.gap.to_noise(missing.double(), parents, noise_draw)], dim=1)
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         return self._with_gaps(self.value.from_noise(noise[:, :1], parents), noise, parents)
@@ -214,7 +218,7 @@ class Gappy(Mechanism):
 
 
 @dataclass(frozen=True, eq=False)
-class Kept(Mechanism):
+class IdentityMechanism(Mechanism):
     """A resolving or constant column. Nothing moves it, and its noise is its standardised value."""
 
     constant: bool = False
@@ -223,22 +227,22 @@ class Kept(Mechanism):
     def ranked(self) -> bool:
         return super().ranked and not self.constant
 
-    def to_noise(self, value: Tensor, parents: Values, luck: Luck) -> Tensor:
-        if not isinstance(self.column, Ranked) or self.constant:
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        if not isinstance(self.column, RankedColumn) or self.constant:
             return value[:, None]
-        low, high = self.column.cell(value)
-        relaxed = value if luck.draw is None else torch.lerp(low, high, luck(self.column.name))
+        low, high = self.column.bin_edges(value)
+        relaxed = value if noise_draw.draw is None else torch.lerp(low, high, noise_draw(self.column.name))
         rank = (relaxed - self.column.centre) / self.column.spread
         return torch.stack([rank.masked_fill(value.isnan(), 0.0), value.isnan().double()], dim=1)
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         relaxed = self.relaxed(noise, parents)
-        if not isinstance(self.column, Ranked) or self.constant:
+        if not isinstance(self.column, RankedColumn) or self.constant:
             return relaxed
         return torch.where(relaxed.isnan(), relaxed, self.column.snap(relaxed))
 
     def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
-        if not isinstance(self.column, Ranked) or self.constant:
+        if not isinstance(self.column, RankedColumn) or self.constant:
             return noise[:, 0]
         return (noise[:, 0] * self.column.spread + self.column.centre).masked_fill(
             noise[:, 1] == 1, torch.nan

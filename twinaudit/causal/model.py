@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal import archive
-from twinaudit.causal.columns import Column, Continuous, Ranked, Unordered
+from twinaudit.causal.columns import Column, Continuous, RankedColumn, Unordered
 from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.levels import Level
-from twinaudit.causal.luck import Luck, uniform
-from twinaudit.causal.mechanisms import Kept, Mechanism, Values
-from twinaudit.causal.people import People
+from twinaudit.causal.mechanisms import IdentityMechanism, Mechanism, Values
+from twinaudit.causal.randomness import NoiseDraw, uniform
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError, suggestion
 
 Setting = Mapping[str, Tensor | float]  # codes that columns are set to, for everyone or row by row
 
 
 @dataclass(frozen=True, eq=False)
-class Causes:
+class StructuralModel:
     """The model on tensors of codes. Sensitive columns are set, never caused, so they have no mechanism."""
 
     columns: Mapping[str, Column]
@@ -32,7 +32,7 @@ class Causes:
     @property
     def mechanisms(self) -> dict[str, Mechanism]:
         return {
-            name: Kept(mechanism.column, ()) if name in self.resolving else mechanism
+            name: IdentityMechanism(mechanism.column, ()) if name in self.resolving else mechanism
             for name, mechanism in self.fitted.items()
         }
 
@@ -49,11 +49,11 @@ class Causes:
         """The columns that are coordinates of the metric."""
         return [name for name, mechanism in self.mechanisms.items() if mechanism.ranked]
 
-    def swapping(self, mechanisms: Mapping[str, Mechanism]) -> "Causes":
+    def swapping(self, mechanisms: Mapping[str, Mechanism]) -> "StructuralModel":
         return replace(self, fitted={name: mechanisms.get(name, own) for name, own in self.fitted.items()})
 
-    def luck(self, people: People, draw: int | None) -> Luck:
-        return Luck(people.keys, self.seed, draw)
+    def noise_draw(self, people: EncodedRows, draw: int | None) -> NoiseDraw:
+        return NoiseDraw(people.keys, self.seed, draw)
 
     def setting(self, to: Mapping[str, Level]) -> dict[str, float]:
         codes = {}
@@ -72,25 +72,33 @@ class Causes:
             if isinstance(column := self.columns[name], Unordered)
         }
 
-    def twins(self, people: People, do: Setting, draw: int | None = None) -> dict[str, Tensor]:
+    def twins(self, people: EncodedRows, do: Setting, draw: int | None = None) -> dict[str, Tensor]:
         """The same people, with the same luck, in another group."""
-        values, luck, mechanisms = intervened(people.values, do), self.luck(people, draw), self.mechanisms
+        values, noise_draw, mechanisms = (
+            intervened(people.values, do),
+            self.noise_draw(people, draw),
+            self.mechanisms,
+        )
         for name in self.graph.descendants(do):
-            values[name] = mechanisms[name].transport(people.values, values, luck)
+            values[name] = mechanisms[name].transport(people.values, values, noise_draw)
         return values
 
     def counterfactual(
-        self, people: People, do: Setting, shifts: Values, nudges: Values, draw: int | None = None
+        self, people: EncodedRows, do: Setting, shifts: Values, nudges: Values, draw: int | None = None
     ) -> dict[str, Tensor]:
         """Hard interventions on any columns, with amounts added to others' values or to their noise."""
-        values, luck, mechanisms = intervened(people.values, do), self.luck(people, draw), self.mechanisms
+        values, noise_draw, mechanisms = (
+            intervened(people.values, do),
+            self.noise_draw(people, draw),
+            self.mechanisms,
+        )
         for name, mechanism in mechanisms.items():
             if name in do:
                 continue
             observed = people.values[name]
-            values[name] = mechanism.transport(people.values, values, luck)
+            values[name] = mechanism.transport(people.values, values, noise_draw)
             if name in nudges:
-                noise = _nudged(mechanism.to_noise(observed, people.values, luck), nudges[name])
+                noise = _nudged(mechanism.to_noise(observed, people.values, noise_draw), nudges[name])
                 moved = mechanism.unless_unmoved(mechanism.from_noise(noise, values), observed)
                 values[name] = torch.where(nudges[name] != 0, moved, values[name])
             if name in shifts:
@@ -98,10 +106,10 @@ class Causes:
                 values[name] = torch.where(shifts[name] != 0, moved, values[name])
         return values
 
-    def encode(self, people: People, draw: int | None = None) -> dict[str, Tensor]:
-        values, luck = people.values, self.luck(people, draw)
+    def encode(self, people: EncodedRows, draw: int | None = None) -> dict[str, Tensor]:
+        values, noise_draw = people.values, self.noise_draw(people, draw)
         return {
-            name: mechanism.to_noise(values[name], values, luck)
+            name: mechanism.to_noise(values[name], values, noise_draw)
             for name, mechanism in self.mechanisms.items()
         }
 
@@ -131,12 +139,12 @@ class Causes:
         }
 
     def noise_range(self, name: str, values: Values, inside: float = 1e-12) -> tuple[Tensor, Tensor]:
-        """The least and the greatest coordinate that give each value, `inside` its cell by that share."""
+        """The least and the greatest coordinate that give each value, `inside` its bin by that share."""
         mechanism, value = self.mechanisms[name], values[name]
         half = 0.5 if isinstance(mechanism.column, Continuous) and mechanism.column.whole else 0.0
         keys = torch.zeros_like(value, dtype=torch.long)
         low, high = (
-            mechanism.to_noise(end, values, _Edge(keys, draw=0, share=share))[:, 0]
+            mechanism.to_noise(end, values, _FixedDraw(keys, draw=0, share=share))[:, 0]
             for end, share in ((value - half, inside), (value + half, 1 - inside))
         )
         return low, high
@@ -146,7 +154,7 @@ class Causes:
         return archive.pack(self.fitted, self.columns.values(), settings)
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Causes":
+    def from_bytes(cls, content: bytes) -> "StructuralModel":
         fitted, columns, settings = archive.unpack(content)
         return cls(
             columns, tuple(settings["sensitive"]), fitted, tuple(settings["resolving"]), settings["seed"]
@@ -154,7 +162,7 @@ class Causes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Edge(Luck):
+class _FixedDraw(NoiseDraw):
     """Luck that puts everyone at one place in their interval."""
 
     share: float
@@ -169,7 +177,7 @@ def _nudged(noise: Tensor, amount: Tensor) -> Tensor:
 
 def snapped(column: Column, relaxed: Tensor) -> Tensor:
     """The valid value that each relaxed one stands for. A gap stays a gap."""
-    if not isinstance(column, Ranked):
+    if not isinstance(column, RankedColumn):
         return relaxed
     return torch.where(relaxed.isnan(), relaxed, column.snap(relaxed))
 
@@ -178,12 +186,12 @@ def intervened(values: Values, do: Setting) -> dict[str, Tensor]:
     return {**values, **{name: torch.zeros_like(values[name]) + code for name, code in do.items()}}
 
 
-def fit_causes(
-    people: People, graph: Graph, sensitive: Sequence[str], resolving: Sequence[str] = (), seed: int = 0
-) -> Causes:
+def fit_scm(
+    people: EncodedRows, graph: Graph, sensitive: Sequence[str], resolving: Sequence[str] = (), seed: int = 0
+) -> StructuralModel:
     caused = {name: parents for name, parents in graph.parents.items() if name not in sensitive}
     fitted = {name: fit_mechanism(people, name, parents, seed) for name, parents in caused.items()}
-    return Causes(people.columns, tuple(sensitive), fitted, tuple(resolving), seed)
+    return StructuralModel(people.columns, tuple(sensitive), fitted, tuple(resolving), seed)
 
 
 def names_of(names: str | Iterable[str]) -> tuple[str, ...]:

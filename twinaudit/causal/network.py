@@ -29,7 +29,7 @@ Likelihood = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Members:
+class Ensemble:
     """One tanh layer with a linear skip. The first axis of every tensor is the member."""
 
     hidden: Tensor  # members, units, features + 1
@@ -45,8 +45,8 @@ class Members:
         skip = torch.cat([skip[..., :-1], skip[..., -1:] - output.sum(2, keepdim=True)], dim=2)
         return (skip.flatten(0, 1) @ features.T).view(shape).baddbmm(output, units, alpha=2)
 
-    def only(self, members: slice) -> "Members":
-        return Members(self.hidden[members], self.output[members], self.skip[members])
+    def only(self, members: slice) -> "Ensemble":
+        return Ensemble(self.hidden[members], self.output[members], self.skip[members])
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _shares(logits: Tensor) -> Tensor:
     return odds / odds.sum(1, keepdim=True)
 
 
-def fit_points(inputs: Inputs, axis: Tensor, rng: torch.Generator) -> Members:
+def fit_points(inputs: Inputs, axis: Tensor, rng: torch.Generator) -> Ensemble:
     """Mixtures for a continuous column, by the density of its values."""
     target = axis.float()
 
@@ -102,11 +102,11 @@ def fit_points(inputs: Inputs, axis: Tensor, rng: torch.Generator) -> Members:
     return _train(inputs, _linear_start(inputs, axis), likelihood, rng)
 
 
-def fit_intervals(inputs: Inputs, low: Tensor, high: Tensor, rng: torch.Generator) -> Members:
+def fit_intervals(inputs: Inputs, low: Tensor, high: Tensor, rng: torch.Generator) -> Ensemble:
     """Mixtures for an ordered column, by the probability of its values' intervals."""
     if not len(inputs.owners):  # with no parents, the axis is standard normal by construction
         shapes = ((1, 1), (2 + 3 * COMPONENTS, 1), (2 + 3 * COMPONENTS, 1))
-        return Members(*(torch.zeros(len(inputs.weights), *shape, device="cpu") for shape in shapes))
+        return Ensemble(*(torch.zeros(len(inputs.weights), *shape, device="cpu") for shape in shapes))
     middle = torch.special.ndtri((torch.special.ndtr(low) + torch.special.ndtr(high)) / 2)
     # Float32 cannot take the difference across a sliver, whose probability is a density in any case.
     ends = torch.stack([torch.minimum(low, middle - 0.005), torch.maximum(high, middle + 0.005)]).float()
@@ -124,7 +124,7 @@ def fit_intervals(inputs: Inputs, low: Tensor, high: Tensor, rng: torch.Generato
     return _train(inputs, start, likelihood, rng)
 
 
-def fit_choices(inputs: Inputs, codes: Tensor, size: int, rng: torch.Generator) -> Members:
+def fit_choices(inputs: Inputs, codes: Tensor, size: int, rng: torch.Generator) -> Ensemble:
     """Log-odds for an unordered column."""
     features, weights, chosen = inputs.features, inputs.weights, codes.long()
     skip = features.new_zeros(len(weights), size, features.shape[1])
@@ -165,7 +165,7 @@ def _linear_start(inputs: Inputs, axis: Tensor) -> _Start:
     return _Start(start, prior, torch.stack(shown))
 
 
-def _train(inputs: Inputs, start: _Start, likelihood: Likelihood, rng: torch.Generator) -> Members:
+def _train(inputs: Inputs, start: _Start, likelihood: Likelihood, rng: torch.Generator) -> Ensemble:
     """Maximise each member's weighted likelihood under a prior, which matters less as rows grow."""
     features, weights, uses = inputs.features.float(), inputs.weights.float(), inputs.uses.float()[:, None]
     device, (rows, width), (members, outputs, _) = features.device, features.shape, start.skip.shape
@@ -177,7 +177,7 @@ def _train(inputs: Inputs, start: _Start, likelihood: Likelihood, rng: torch.Gen
     update, masks = _adam(parts), (uses, uses.new_ones(()), uses)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():
-            fit = likelihood(Members(*parts)(features[batch]), batch)
+            fit = likelihood(Ensemble(*parts)(features[batch]), batch)
             loss = (fit * (weights.index_select(1, batch) / -len(batch))).sum()
             gradients = torch.autograd.grad(loss, parts)
         with torch.no_grad():
@@ -187,7 +187,7 @@ def _train(inputs: Inputs, start: _Start, likelihood: Likelihood, rng: torch.Gen
                 [gradient.addcmul(pull, part, value=1 / rows) * mask for part, gradient, pull, mask in terms],
                 rate,
             )
-    return Members(*(part.detach().cpu() for part in parts))
+    return Ensemble(*(part.detach().cpu() for part in parts))
 
 
 def _priors(

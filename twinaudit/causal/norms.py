@@ -7,7 +7,7 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
-from twinaudit.causal.luck import uniform
+from twinaudit.causal.randomness import uniform
 from twinaudit.errors import InputError, suggestion
 
 _ORDERS = {"l1": 1.0, "l2": 2.0, "linf": torch.inf}

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Column
 from twinaudit.causal.mechanisms import Values, design
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
 
 _COUNTERPARTS = 3000
 
@@ -24,10 +24,10 @@ class Overlap:
     reach: float
 
     @classmethod
-    def of(cls, causes: Causes, set_columns: list[str], reference: People) -> "Overlap":
-        graph = causes.graph
+    def of(cls, scm: StructuralModel, set_columns: list[str], reference: EncodedRows) -> "Overlap":
+        graph = scm.graph
         names = {parent for name in graph.descendants(set_columns) for parent in graph.parents[name]}
-        parents = tuple(causes.columns[name] for name in sorted(names.difference(set_columns)))
+        parents = tuple(scm.columns[name] for name in sorted(names.difference(set_columns)))
         points = design(parents, reference.values, reference.weights)[:_COUNTERPARTS].cpu().numpy()
         tree = KDTree(np.unique(points, axis=0))
         if len(points) < 2:

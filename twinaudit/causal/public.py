@@ -15,13 +15,19 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Floats, Unordered
-from twinaudit.causal.equations import Equation, Written, drawn_table, supplied_causes, written_causes
+from twinaudit.causal.equations import (
+    Equation,
+    EquationMechanism,
+    drawn_table,
+    scm_of_equations,
+    supplied_scm,
+)
 from twinaudit.causal.graph import Edges, Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level, match_level
-from twinaudit.causal.model import Causes, fit_causes, names_of
+from twinaudit.causal.model import StructuralModel, fit_scm, names_of
 from twinaudit.causal.norms import Norm
-from twinaudit.causal.people import Device, People, pick_device, require_columns
+from twinaudit.causal.rows import Device, EncodedRows, pick_device, require_columns
 from twinaudit.errors import InputError, suggestion
 
 _ROUNDING = 1e-8  # of a distance, so that a twin is within a ball of radius 0
@@ -36,8 +42,8 @@ def require_same_length(*tables: pd.DataFrame) -> None:
 class CausalModel:
     """How each column of a table follows from its causes. Make one with `fit`, `from_equations` or `load`."""
 
-    def __init__(self, causes: Causes, device: Device = "cpu") -> None:
-        self._causes, self._device = causes, pick_device(device)
+    def __init__(self, scm: StructuralModel, device: Device = "cpu") -> None:
+        self._causes, self._device = scm, pick_device(device)
 
     @classmethod
     def fit(
@@ -63,8 +69,8 @@ class CausalModel:
         _check_rows(table, parsed.columns, sensitive, missing)
         weights = _weights(table[weight]) if weight else None
         described = infer_columns(table, parsed.columns, sensitive, columns or {}, weights)
-        people = People.read(table, described, chosen, weights=weights)
-        return cls(fit_causes(people, parsed, sensitive, resolving, seed), chosen)
+        people = EncodedRows.read(table, described, chosen, weights=weights)
+        return cls(fit_scm(people, parsed, sensitive, resolving, seed), chosen)
 
     @classmethod
     def from_equations(
@@ -76,10 +82,10 @@ class CausalModel:
     ) -> "CausalModel":
         """An equation for each column and the levels of the sensitive ones; or "lin", "nlm" or "loan"."""
         if not isinstance(equations, str):
-            return cls(written_causes(equations, sensitive or {}), device)
+            return cls(scm_of_equations(equations, sensitive or {}), device)
         if sensitive is not None:
             raise InputError("Supplied equations come with their sensitive column, so leave it out.")
-        return cls(supplied_causes(equations), device)
+        return cls(supplied_scm(equations), device)
 
     def sample(self, rows: int, *, seed: int = 0) -> pd.DataFrame:
         """New people from the equations, with every sensitive level equally likely."""
@@ -135,14 +141,12 @@ class CausalModel:
         self, table: pd.DataFrame, radius: float, *, norm: str | npt.ArrayLike = "l2", seed: int = 0
     ) -> pd.DataFrame:
         """One row from each row's PCP ball: uniform in the noise, and at random sensitive levels."""
-        causes, people = self._causes, self._read(table)
-        noise = causes.encode(people)
-        origin = causes.coordinates(noise)
-        within = Norm.of(norm, causes.ranked, origin.device).within(people.keys, seed, "ball")
-        moved = causes.nudged(noise, _radius(radius) * within)
-        return people.written(
-            causes.decode(moved, people.values, causes.random_levels(people.keys, seed, "ball"))
-        )
+        scm, people = self._causes, self._read(table)
+        noise = scm.encode(people)
+        origin = scm.coordinates(noise)
+        within = Norm.of(norm, scm.ranked, origin.device).within(people.keys, seed, "ball")
+        moved = scm.nudged(noise, _radius(radius) * within)
+        return people.written(scm.decode(moved, people.values, scm.random_levels(people.keys, seed, "ball")))
 
     def in_ball(
         self, centres: pd.DataFrame, rows: pd.DataFrame, radius: float, *, norm: str | npt.ArrayLike = "l2"
@@ -165,17 +169,17 @@ class CausalModel:
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: Device = "auto") -> "CausalModel":
         try:
-            return cls(Causes.from_bytes(Path(path).read_bytes()), device)
+            return cls(StructuralModel.from_bytes(Path(path).read_bytes()), device)
         except (FileNotFoundError, IsADirectoryError):
             raise InputError(f"There is no saved model file at {path}.") from None
 
-    def _read(self, table: pd.DataFrame) -> People:
-        people = People.read(table, self._causes.columns, self._device)
+    def _read(self, table: pd.DataFrame) -> EncodedRows:
+        people = EncodedRows.read(table, self._causes.columns, self._device)
         # An equation gives real numbers, also where the table at hand happens to hold whole ones.
         real = {
             name: people.values[name].cpu().numpy()
             for name, mechanism in self._causes.fitted.items()
-            if isinstance(mechanism, Written) and table[name].dtype.kind != "f"
+            if isinstance(mechanism, EquationMechanism) and table[name].dtype.kind != "f"
         }
         return replace(people, table=table.assign(**real)) if real else people
 
@@ -195,7 +199,7 @@ class CausalModel:
             raise InputError(f'"{name}" holds numbers, so it cannot be set to {value!r}.')
         return float(value)
 
-    def _amount(self, name: str, amount: npt.ArrayLike, people: People) -> Tensor:
+    def _amount(self, name: str, amount: npt.ArrayLike, people: EncodedRows) -> Tensor:
         if name not in self._causes.ranked:
             raise InputError(f'Nothing can be added to "{name}". {suggestion(name, self._causes.ranked)}')
         try:

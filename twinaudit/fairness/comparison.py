@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
-from twinaudit.fairness.census import outcomes_of
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import outcomes_of
 from twinaudit.fairness.scoring import ROUNDING, Scorer
 
 Quantities = dict[str, Tensor]  # one number per person
@@ -25,7 +25,7 @@ _BATCH_ROWS = 100_000
 class Batch:
     """Several draws of the same people as one table, since a call to a scorer has a cost of its own."""
 
-    people: People
+    people: EncodedRows
     draws: Sequence[int | None]
 
     @property
@@ -38,7 +38,7 @@ class Batch:
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
-def batches(people: People, draws: int) -> Iterator[Batch]:
+def batches(people: EncodedRows, draws: int) -> Iterator[Batch]:
     """With no draws, the central twins."""
     if not draws:
         yield Batch(people, [None])
@@ -53,11 +53,11 @@ def draws_for(rows: int) -> int:
     return 16 if rows <= 50_000 else 8 if rows <= 400_000 else 4
 
 
-def is_random(causes: Causes, set_columns: Iterable[str]) -> bool:
-    return any(causes.mechanisms[name].random for name in causes.graph.descendants(set_columns))
+def is_random(scm: StructuralModel, set_columns: Iterable[str]) -> bool:
+    return any(scm.mechanisms[name].random for name in scm.graph.descendants(set_columns))
 
 
-def actual_quantities(scorer: Scorer, people: People, scores: Tensor) -> Quantities:
+def actual_quantities(scorer: Scorer, people: EncodedRows, scores: Tensor) -> Quantities:
     found = {
         "weight": torch.ones_like(scores),
         "score": scores,
@@ -80,7 +80,7 @@ def actual_quantities(scorer: Scorer, people: People, scores: Tensor) -> Quantit
     return found
 
 
-def _by_outcome(accepted: Tensor, people: People) -> Quantities:
+def _by_outcome(accepted: Tensor, people: EncodedRows) -> Quantities:
     if (outcome := outcomes_of(people)) is None:
         return {}
     return {"good_accepted": accepted * (outcome == 1), "bad_accepted": accepted * (outcome == 0)}
@@ -88,7 +88,7 @@ def _by_outcome(accepted: Tensor, people: People) -> Quantities:
 
 def compare(
     scorers: Sequence[Scorer],
-    people: People,
+    people: EncodedRows,
     actual: Sequence[Tensor],
     twins: TwinMaker,
     draws: int,
@@ -113,7 +113,7 @@ def compare(
     return [{name: part / max(draws, 1) for name, part in total.items()} for total in totals]
 
 
-def _changes(scorer: Scorer, people: People, before: Tensor, after: Tensor) -> Quantities:
+def _changes(scorer: Scorer, people: EncodedRows, before: Tensor, after: Tensor) -> Quantities:
     found = {"change": after - before}
     if scorer.threshold is not None:
         was, now = scorer.decide(before), scorer.decide(after)
@@ -124,7 +124,7 @@ def _changes(scorer: Scorer, people: People, before: Tensor, after: Tensor) -> Q
 
 def _steps(
     scorer: Scorer,
-    people: People,
+    people: EncodedRows,
     before: Tensor,
     after: Tensor,
     twin: Values,

@@ -4,40 +4,40 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from twinaudit.causal.model import Causes
+from twinaudit.causal.model import StructuralModel
 from twinaudit.fairness import decomposition, measures
-from twinaudit.fairness.census import Census, Group
+from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.inspection import EXTRAPOLATED_LIMIT
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.refits import REPLICATE_LABELS
+from twinaudit.fairness.scored_rows import steps_of
 from twinaudit.fairness.scoring import Scale
-from twinaudit.fairness.survey import steps_of
-from twinaudit.fairness.tally import Tally
+from twinaudit.fairness.sums import StratumSums
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    census: Census
-    causes: Causes
+    group_counts: GroupCounts
+    scm: StructuralModel
     scales: Mapping[str, Scale]  # by model, in the order that numbers them in the tallies
     classes: bool  # whether the outcome is favourable or not, as opposed to an amount or absent
-    table: Tally  # over every row
-    replicates: Tally  # over a sample
-    sampled_methods: Mapping[str, Tally] = field(default_factory=dict)
+    table: StratumSums  # over every row
+    replicates: StratumSums  # over a sample
+    sampled_methods: Mapping[str, StratumSums] = field(default_factory=dict)
     logged: Collection[str] = ()  # the models whose twins' scores rest on a fit
 
     def measures(self, methods: Sequence[str], min_group: int) -> list[Measure]:
         found = []
         for index, (model, scale) in enumerate(self.scales.items()):
             found += measures.group_measures(
-                self.table, self.census, index, model, scale, self.classes, min_group
+                self.table, self.group_counts, index, model, scale, self.classes, min_group
             )
-            for group in self.census.compared:
+            for group in self.group_counts.compared:
                 refits = measures.refit_effects(self.replicates, group, index, REPLICATE_LABELS, self.classes)
                 for method in methods:
-                    tally = self.sampled_methods.get(method, self.table)
-                    n = int(tally["people"][group.cells].sum())
-                    values = measures.twin_values(tally, group, index, method, self.classes)
+                    sums = self.sampled_methods.get(method, self.table)
+                    n = int(sums["people"][group.strata].sum())
+                    values = measures.twin_values(sums, group, index, method, self.classes)
                     # Other methods borrow the transport's fitting error; the naive one mostly fits nothing.
                     exact = method == "naive" and model not in self.logged
                     estimates = measures.twin_estimates(values, {} if exact else refits, n)
@@ -49,7 +49,7 @@ class Findings:
 
     def splits(self) -> list[dict[str, Any]]:
         return [
-            {**names, **decomposition.split(self.table, self.census, group, index, self._steps(group))}
+            {**names, **decomposition.split(self.table, self.group_counts, group, index, self._steps(group))}
             for names, index, group in self._each()
         ]
 
@@ -57,40 +57,42 @@ class Findings:
         return [
             {
                 **names,
-                **decomposition.densities(self.table, self.census, group, index, self.scales[names["model"]]),
+                **decomposition.densities(
+                    self.table, self.group_counts, group, index, self.scales[names["model"]]
+                ),
             }
             for names, index, group in self._each()
         ]
 
     def overlap(self) -> list[dict[str, Any]]:
         found = []
-        for group in self.census.compared:
-            count = int(self.table[f"extrapolated/{group.contrast}"][group.cells].sum())
+        for group in self.group_counts.compared:
+            count = int(self.table[f"extrapolated/{group.contrast}"][group.strata].sum())
             share = count / group.n
             found.append(
                 {"group": group.levels, "people": count, "share": share, "fires": share > EXTRAPOLATED_LIMIT}
             )
         return found
 
-    def alternatives(self, tally: Tally, labels: Sequence[Mapping[str, str]]) -> list[dict[str, Any]]:
+    def alternatives(self, sums: StratumSums, labels: Sequence[Mapping[str, str]]) -> list[dict[str, Any]]:
         """The table's measures, moved by as much as each alternative moves them on the sample."""
         found = []
         for names, index, group in self._each():
             whole = measures.twin_values(self.table, group, index, "transport", False)
-            main = measures.twin_values(tally, group, index, "main", False)
+            main = measures.twin_values(sums, group, index, "main", False)
             for place, label in enumerate(labels):
-                other = measures.twin_values(tally, group, index, str(place), False)
+                other = measures.twin_values(sums, group, index, str(place), False)
                 moved = {name: float(whole[name][0] + other[name][0] - main[name][0]) for name in whole}
                 flips = min(max(moved["flip_rate"], 0.0), 1.0) if "flip_rate" in moved else None
                 found.append({**names, **label, "cdp": moved["cdp"], "flip_rate": flips})
         return found
 
     def _steps(self, group: Group) -> list[list[str]]:
-        return steps_of(self.causes, list(group.levels))
+        return steps_of(self.scm, list(group.levels))
 
     def _each(self) -> list[tuple[dict[str, Any], int, Group]]:
         return [
             ({"model": model, "group": group.levels}, index, group)
             for index, model in enumerate(self.scales)
-            for group in self.census.compared
+            for group in self.group_counts.compared
         ]

@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 import torch
 
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
-from twinaudit.fairness.census import BOOKKEEPING, Census, within
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import BOOKKEEPING, GroupCounts, within
 from twinaudit.fairness.intervals import Estimate
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.scoring import Scorer
-from twinaudit.fairness.tally import Tallier, under
+from twinaudit.fairness.sums import WeightedSummer, under
 from twinaudit.metric.search import BallFindings, search_ball
 
 _CURVE = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # in radii
@@ -20,18 +20,23 @@ _FEWEST, _MOST = 500, 3000
 
 
 def search_groups(
-    sample: People, census: Census, causes: Causes, scorers: dict[str, Scorer], radius: float, epsilon: float
+    sample: EncodedRows,
+    group_counts: GroupCounts,
+    scm: StructuralModel,
+    scorers: dict[str, Scorer],
+    radius: float,
+    epsilon: float,
 ) -> tuple[list[Measure], list[dict[str, Any]], pd.DataFrame]:
     """Measures, curves and witnesses. Each ball is searched around one draw of the person's noise."""
-    settings = [causes.setting(cell["levels"]) for cell in census.cells]
-    affordable = _EFFORT // (len(settings) * max(len(causes.fitted), 1) ** 2)
-    people = census.sample(sample, min(max(affordable, _FEWEST), _MOST))
-    found = search_ball(causes, people, scorers, settings, radius, epsilon)
-    tallier, measures, summary = Tallier(people, len(census.cells), causes.seed), [], []
+    settings = [scm.setting(stratum["levels"]) for stratum in group_counts.strata]
+    affordable = _EFFORT // (len(settings) * max(len(scm.fitted), 1) ** 2)
+    people = group_counts.sample(sample, min(max(affordable, _FEWEST), _MOST))
+    found = search_ball(scm, people, scorers, settings, radius, epsilon)
+    summer, measures, summary = WeightedSummer(people, len(group_counts.strata), scm.seed), [], []
     for model, balls in found.items():
-        tally = tallier.totals(_flags(balls, radius, epsilon))
-        for group in census.groups:
-            totals, members = under(tally, "", group.cells), within(people, group.cells)
+        sums = summer.totals(_flags(balls, radius, epsilon))
+        for group in group_counts.groups:
+            totals, members = under(sums, "", group.strata), within(people, group.strata)
             shares, n = {name: total / totals["weight"] for name, total in totals.items()}, int(members.sum())
             for name in ("unfair_share", "epsilon_share"):
                 if name in shares:

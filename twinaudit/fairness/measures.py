@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.levels import Level
-from twinaudit.fairness.census import Census, Group
+from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.intervals import Estimate, Form, ImpactRatio
 from twinaudit.fairness.scoring import Scale
-from twinaudit.fairness.tally import Tally, under
+from twinaudit.fairness.sums import StratumSums, under
 
 Totals = Mapping[str, Tensor]
 
@@ -91,12 +91,18 @@ def _rest(whole: Tensor, part: Tensor) -> Tensor:
 
 
 def group_measures(
-    tally: Tally, census: Census, index: int, model: str, scale: Scale, classes: bool, min_group: int
+    sums: StratumSums,
+    group_counts: GroupCounts,
+    index: int,
+    model: str,
+    scale: Scale,
+    classes: bool,
+    min_group: int,
 ) -> list[Measure]:
     """The measures that use no twins."""
     measures, rates = [], {}
-    for group in census.groups:
-        actual = under(tally, f"{index}/actual/", group.cells)
+    for group in group_counts.groups:
+        actual = under(sums, f"{index}/actual/", group.strata)
         for name, (top, bottom) in group_formulas(actual, scale, classes).items():
             count, ratio = group.n * float(bottom[0] / actual["weight"][0]), top / bottom
             estimate = Estimate.of(ratio[0], ratio[1:], _FORMS.get(name, "plain"), count)
@@ -104,7 +110,7 @@ def group_measures(
             if name == "selection_rate" and group.levels:
                 rates[group] = estimate
         if classes:
-            shape = under(tally, f"{index}/shape/", group.cells)
+            shape = under(sums, f"{index}/shape/", group.strata)
             auc = _auc(shape["good"], shape["bad"], group.n / float(actual["weight"][0]))
             measures.append(Measure(model, group.levels, None, "auc", auc, group.n))
     for group, rate in rates.items():
@@ -126,17 +132,17 @@ def _auc(good: Tensor, bad: Tensor, people_per_weight: float) -> Estimate:
     return Estimate(float(auc), float(variance.sqrt()), form="share", count=min(counts))
 
 
-def twin_values(tally: Tally, group: Group, index: int, label: str, classes: bool) -> dict[str, Tensor]:
-    twin = under(tally, f"{index}/{label}/{group.contrast}/", group.cells)
-    return twin_formulas(under(tally, f"{index}/actual/", group.cells), twin, classes) if twin else {}
+def twin_values(sums: StratumSums, group: Group, index: int, label: str, classes: bool) -> dict[str, Tensor]:
+    twin = under(sums, f"{index}/{label}/{group.contrast}/", group.strata)
+    return twin_formulas(under(sums, f"{index}/actual/", group.strata), twin, classes) if twin else {}
 
 
 def refit_effects(
-    tally: Tally, group: Group, index: int, labels: Sequence[str], classes: bool
+    sums: StratumSums, group: Group, index: int, labels: Sequence[str], classes: bool
 ) -> dict[str, Tensor]:
     """How far each replicate's mechanisms move each measure, with the rows weighted as in that replicate."""
-    main = twin_values(tally, group, index, "main", classes)
-    each = [twin_values(tally, group, index, label, classes) for label in labels]
+    main = twin_values(sums, group, index, "main", classes)
+    each = [twin_values(sums, group, index, label, classes) for label in labels]
     return {
         name: torch.stack([values[name][place] - main[name][place] for place, values in enumerate(each, 1)])
         for name in (main if labels else ())

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 from scipy.special import chdtrc
 
-from twinaudit.causal.luck import generator
-from twinaudit.causal.people import People
-from twinaudit.fairness.census import BOOKKEEPING
+from twinaudit.causal.randomness import generator
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.fairness.scoring import Scorer
 
 _ROWS = 5000
@@ -19,7 +19,7 @@ _ASSOCIATED = 0.05  # Cohen's w, which is like a correlation
 
 
 def outside_columns(
-    scorer: Scorer, people: People, graph: Sequence[str], sensitive: Sequence[str]
+    scorer: Scorer, people: EncodedRows, graph: Sequence[str], sensitive: Sequence[str]
 ) -> list[dict[str, Any]]:
     """Those that the scorer uses, since shuffling them changes its scores, and their tie to the attribute."""
     some = people.take(torch.arange(min(len(people), _ROWS), device=people.keys.device))

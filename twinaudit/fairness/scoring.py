@@ -8,10 +8,10 @@ import numpy.typing as npt
 import pandas as pd
 from torch import Tensor
 
-from twinaudit.causal.luck import Luck
 from twinaudit.causal.mechanisms import Mechanism, Values
-from twinaudit.causal.people import People
-from twinaudit.fairness.census import BOOKKEEPING
+from twinaudit.causal.randomness import NoiseDraw
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import BOOKKEEPING
 
 Predict = Callable[[pd.DataFrame], npt.NDArray[np.float64]]
 
@@ -67,7 +67,7 @@ class Scorer:
     def random(self) -> bool:
         return isinstance(self.source, Mechanism) and self.source.random
 
-    def score(self, people: People, values: Values, draw: int | None = None) -> Tensor:
+    def score(self, people: EncodedRows, values: Values, draw: int | None = None) -> Tensor:
         """The scores of `people`, had their graph columns held `values`."""
         if not len(people):
             return people.weights.new_zeros(0)
@@ -76,7 +76,7 @@ class Scorer:
             logged = people.weights.new_tensor(column.encode(people.table[column.name]))
             observed = {**people.values, column.name: logged}
             return self.scale.sign * self.source.transport(
-                observed, values, Luck(people.keys, self.seed, draw)
+                observed, values, NoiseDraw(people.keys, self.seed, draw)
             )
         table = people.written(values).drop(columns=BOOKKEEPING, errors="ignore")
         return self.scale.sign * people.weights.new_tensor(self.source(table.reset_index(drop=True)))

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from twinaudit.causal.luck import uniform
 from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import Causes, Setting, intervened, snapped
+from twinaudit.causal.model import Setting, StructuralModel, intervened, snapped
+from twinaudit.causal.randomness import uniform
 
 
 def directions(keys: Tensor, width: int, *parts: object) -> Tensor:
@@ -14,11 +14,11 @@ def directions(keys: Tensor, width: int, *parts: object) -> Tensor:
     return normal
 
 
-def decode_relaxed(causes: Causes, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
+def decode_relaxed(scm: StructuralModel, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
     """Like `Causes.decode`, but one to one with the noise. Children still see valid values."""
     valid = intervened(observed, do)
     relaxed = dict(valid)
-    for name, mechanism in causes.mechanisms.items():
+    for name, mechanism in scm.mechanisms.items():
         value = relaxed[name] = mechanism.relaxed(noise[name], valid)
         valid[name] = snapped(mechanism.column, value)
     return relaxed

@@ -12,25 +12,29 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Ordered
 from twinaudit.causal.mechanisms import Values, same
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
 
-_INSIDE = 1e-6  # of a cell's probability: enough for rounding never to leave the cell
+_INSIDE = 1e-6  # of a bin's probability: enough for rounding never to leave the bin
 
 
 @dataclass(frozen=True, eq=False)
 class Centres:
     """The first centres are the people themselves, in order; their twins follow."""
 
-    causes: Causes
-    people: People
+    scm: StructuralModel
+    people: EncodedRows
     person: Tensor  # whose centre each one is
     values: Values
     noise: Values  # of the people, which their twins share
 
     @classmethod
     def of(
-        cls, causes: Causes, people: People, settings: Sequence[Mapping[str, float]], draw: int | None
+        cls,
+        scm: StructuralModel,
+        people: EncodedRows,
+        settings: Sequence[Mapping[str, float]],
+        draw: int | None,
     ) -> "Centres":
         everyone = torch.arange(len(people), device=people.keys.device)
         person, values = [everyone], [people.values]
@@ -39,9 +43,9 @@ class Centres:
             for name, code in setting.items():
                 others |= people.values[name] != code
             person.append(everyone[others])
-            values.append(causes.twins(people.take(others), setting, draw))
+            values.append(scm.twins(people.take(others), setting, draw))
         joined = {name: torch.cat([part[name] for part in values]) for name in people.values}
-        return cls(causes, people, torch.cat(person), joined, causes.encode(people, draw))
+        return cls(scm, people, torch.cat(person), joined, scm.encode(people, draw))
 
     def __len__(self) -> int:
         return len(self.person)
@@ -53,8 +57,8 @@ class Centres:
         """
         values = {name: codes[centres] for name, codes in self.values.items()}
         still = torch.zeros_like(centres, dtype=torch.bool)
-        steps, changed = dict(zip(self.causes.ranked, step.T, strict=True)), dict.fromkeys(values, still)
-        for name, mechanism in self.causes.mechanisms.items():
+        steps, changed = dict(zip(self.scm.ranked, step.T, strict=True)), dict.fromkeys(values, still)
+        for name, mechanism in self.scm.mechanisms.items():
             pushed = steps[name] != 0 if name in steps else still
             for parent in mechanism.parents:
                 pushed = pushed | changed[parent.name]
@@ -70,16 +74,16 @@ class Centres:
         return values, torch.stack(list(changed.values())).any(0)
 
     def shortened(self, centres: Tensor, step: Tensor, values: Values) -> Tensor:
-        """The shortest step to the same values: an ordered one needs only the near edge of its cell."""
-        step, mechanisms = step.clone(), self.causes.mechanisms
-        for place, name in enumerate(self.causes.ranked):
+        """The shortest step to the same values: an ordered one needs only the near edge of its bin."""
+        step, mechanisms = step.clone(), self.scm.mechanisms
+        for place, name in enumerate(self.scm.ranked):
             mechanism = mechanisms[name]
             if not isinstance(mechanism.column, Ordered) or not len(rows := step[:, place].nonzero()[:, 0]):
                 continue
             seen = {
                 column.name: values[column.name][rows] for column in (mechanism.column, *mechanism.parents)
             }
-            low, high = self.causes.noise_range(name, seen, _INSIDE)
+            low, high = self.scm.noise_range(name, seen, _INSIDE)
             start, taken = self.noise[name][self.person[centres[rows]], 0], step[rows, place]
             needed = start.clamp(low, high) - start
             step[rows, place] = torch.where(needed.abs() < taken.abs(), needed, taken)

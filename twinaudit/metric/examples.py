@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from twinaudit.causal.luck import generator
+from twinaudit.causal.randomness import generator
 
 Form = Literal["distances", "labels", "triplets"]
 

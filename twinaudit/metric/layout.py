@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Continuous, Ordered, Ranked
+from twinaudit.causal.columns import Column, Continuous, Ordered, RankedColumn
 from twinaudit.causal.graph import MAX_COLUMNS, Edges, Graph
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.mechanisms import Kept, Values, design
-from twinaudit.causal.model import Causes, snapped
-from twinaudit.causal.people import require_columns
-from twinaudit.causal.warp import Warp, moment
+from twinaudit.causal.mechanisms import IdentityMechanism, Values, design
+from twinaudit.causal.model import StructuralModel, snapped
+from twinaudit.causal.rows import require_columns
+from twinaudit.causal.scale_transform import ScaleTransform, moment
 from twinaudit.errors import InputError
 
 
@@ -28,12 +28,12 @@ class Layout:
     relaxed: bool = False  # whether the net learns from relaxed values
 
     @classmethod
-    def of(cls, causes: Causes) -> "Layout":
-        parents, mechanisms = causes.graph.parents, causes.mechanisms
+    def of(cls, scm: StructuralModel) -> "Layout":
+        parents, mechanisms = scm.graph.parents, scm.mechanisms
         return cls(
-            causes.columns,
-            {name: parents[name] for name in causes.ranked},
-            tuple(name for name in causes.ranked if isinstance(mechanisms[name], Kept)),
+            scm.columns,
+            {name: parents[name] for name in scm.ranked},
+            tuple(name for name in scm.ranked if isinstance(mechanisms[name], IdentityMechanism)),
             relaxed=True,
         )
 
@@ -58,11 +58,11 @@ class Layout:
         for table in tables:
             require_columns(table, parents)
         rows = pd.concat([table[list(parents)] for table in tables], ignore_index=True)
-        # The examples say what a step in a number is worth, so counts and heaps need no cells here.
+        # The examples say what a step in a number is worth, so counts and heaps need no bins here.
         numbers = {str(name): {"kind": "continuous"} for name in rows.select_dtypes("number")}
         described = infer_columns(rows, list(parents), sensitive, {**numbers, **stated})
         columns = {name: _unwarped(column, rows[name]) for name, column in described.items()}
-        ranked = [name for name, column in columns.items() if isinstance(column, Ranked)]
+        ranked = [name for name, column in columns.items() if isinstance(column, RankedColumn)]
         varying = {name: parents[name] for name in ranked if rows[name].nunique() > 1}
         if not varying:
             raise InputError("No continuous or ordered column varies, so there is no distance to learn.")
@@ -77,7 +77,7 @@ class Layout:
             blocks.append(torch.cat([self._own(name, values[name])[None], features.T.roll(1, 0)]).float())
         return torch.nn.utils.rnn.pad_sequence(blocks, batch_first=True)
 
-    def cells(self, values: Values) -> dict[int, tuple[Tensor, Tensor]]:
+    def bins(self, values: Values) -> dict[int, tuple[Tensor, Tensor]]:
         """For each coordinate that a valid value pins only to an interval, that interval's ends."""
         return {
             place: column.interval(values[name])
@@ -89,7 +89,7 @@ class Layout:
 
     def _own(self, name: str, value: Tensor) -> Tensor:
         column = self.columns[name]
-        assert isinstance(column, Ranked)
+        assert isinstance(column, RankedColumn)
         known = value.nan_to_num(column.centre)
         own = (known - column.centre) / column.spread if name in self.by_value else column.unrelax(known)
         return own.masked_fill(value.isnan(), torch.nan)
@@ -119,4 +119,4 @@ def _unwarped(column: Column, values: pd.Series) -> Column:
     known = torch.tensor(values.dropna().to_numpy(float), device="cpu")
     if column.warp.shape == "log" and moment(known, 3) > 1.5:
         return replace(column, whole=False)
-    return replace(column, whole=False, warp=Warp(centre=column.centre, spread=column.spread))
+    return replace(column, whole=False, warp=ScaleTransform(centre=column.centre, spread=column.spread))

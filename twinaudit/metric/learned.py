@@ -11,13 +11,13 @@ from torch import Tensor
 from twinaudit.causal import archive
 from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.mixture import between
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import Device
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import Device
 from twinaudit.metric.accuracy import accuracy_of
 from twinaudit.metric.examples import Examples, Form
+from twinaudit.metric.graph_net import GraphShapedNet
 from twinaudit.metric.layout import Layout
 from twinaudit.metric.pairs import held_out, read_noise, read_side
-from twinaudit.metric.shaped import Shaped
 from twinaudit.metric.training import train, train_on_noise
 
 _SIDES = ("left", "right")
@@ -25,14 +25,14 @@ _BEYOND = 8.0  # no value of a table lies this far out on an axis
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class LearnedMetric:
     layout: Layout
-    weights: Shaped
+    weights: GraphShapedNet
 
     @classmethod
     def fit(
         cls, layout: Layout, sides: Sequence[Values], form: Form, target: Tensor, unit: float, seed: int
-    ) -> "Learned":
+    ) -> "LearnedMetric":
         """`sides` are the anchors and their partners, and `target` is partners by anchors."""
         inputs = torch.stack([layout.inputs(values) for values in sides], dim=2)
         examples = Examples(form, inputs[None], target.float()[None], unit)
@@ -49,7 +49,7 @@ class Learned:
         inputs = self.layout.inputs(values)
         net = self.weights.mapped(lambda part: part.to(inputs.device))
         found = net(inputs).double()
-        for place, ends in self.layout.cells(values).items() if central else ():
+        for place, ends in self.layout.bins(values).items() if central else ():
             one = net.mapped(lambda part, place=place: part[place, None])  # type: ignore[misc]
             low, high = (
                 torch.where(end.abs() > _BEYOND, end, one(_with_own(inputs[place], end))[0]) for end in ends
@@ -62,9 +62,9 @@ class Learned:
         return archive.to_safetensors(vars(self.weights), {"a metric net": self.layout.state()})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Learned":
+    def from_bytes(cls, content: bytes) -> "LearnedMetric":
         tensors, description = archive.from_safetensors(content, "a metric net")
-        return cls(Layout.from_state(description["a metric net"]), Shaped(**tensors))
+        return cls(Layout.from_state(description["a metric net"]), GraphShapedNet(**tensors))
 
 
 def _with_own(inputs: Tensor, own: Tensor) -> Tensor:
@@ -72,22 +72,22 @@ def _with_own(inputs: Tensor, own: Tensor) -> Tensor:
 
 
 def train_on_pairs(
-    causes: Causes, pairs: pd.DataFrame, radius: float, device: Device
-) -> tuple[Learned, dict[str, Any]]:
+    scm: StructuralModel, pairs: pd.DataFrame, radius: float, device: Device
+) -> tuple[LearnedMetric, dict[str, Any]]:
     """A net from the frames of `make_pairs`, and how it does on the anchors that were held out."""
     pairs = pairs.sort_values(["_key", "distance"])  # so that the order of the blocks does not matter
-    test = held_out(torch.tensor(pairs["_key"].to_numpy(), device="cpu"), causes.seed).numpy()
-    seen, unseen, layout = pairs[~test], pairs[test], Layout.of(causes)
+    test = held_out(torch.tensor(pairs["_key"].to_numpy(), device="cpu"), scm.seed).numpy()
+    seen, unseen, layout = pairs[~test], pairs[test], Layout.of(scm)
 
     def distances(frame: pd.DataFrame) -> Tensor:
         return torch.tensor(frame["distance"].to_numpy(float), device=device)
 
-    inputs = torch.stack([layout.inputs(read_side(causes, seen, side, device)) for side in _SIDES], dim=2)
-    noise = torch.stack([read_noise(causes, seen, side, device) for side in _SIDES], dim=1)
+    inputs = torch.stack([layout.inputs(read_side(scm, seen, side, device)) for side in _SIDES], dim=2)
+    noise = torch.stack([read_noise(scm, seen, side, device) for side in _SIDES], dim=1)
     examples = Examples(
         "distances", inputs[None], distances(seen).float()[None, None], radius, noise.float()[None]
     )
-    net = Learned(layout, train_on_noise(examples, [causes.seed]))
-    left, right = (net.coordinates(read_side(causes, unseen, side, device), central=False) for side in _SIDES)
+    net = LearnedMetric(layout, train_on_noise(examples, [scm.seed]))
+    left, right = (net.coordinates(read_side(scm, unseen, side, device), central=False) for side in _SIDES)
     counts = {"pairs": len(pairs), "held_out": len(unseen), "radius": radius}
     return net, {**counts, **accuracy_of((left - right).norm(dim=1), distances(unseen), radius)}

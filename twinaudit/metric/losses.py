@@ -4,14 +4,14 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss, softplus
 
 from twinaudit.metric.examples import Examples, differences
-from twinaudit.metric.shaped import Shaped
+from twinaudit.metric.graph_net import GraphShapedNet
 
 ROWS = 0.03  # how much the rows' own spread counts beside the pairs' differences
 _PENALTY = 1e-4
 _SHARPNESS = (3.0, 20.0)  # of the labels' loss, at the first step and at the last
 
 
-def additive_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
+def additive_loss(net: GraphShapedNet, batch: Examples, progress: float) -> Tensor:
     """Close rows have nearly the same noise, so their residuals should nearly agree."""
     residual = batch.through(net.residual)
     apart = (differences(residual) * batch.closeness[:, None]).square().mean((2, 3))
@@ -19,7 +19,7 @@ def additive_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
     return ((apart + 1e-12).log() + ROWS * (residual.square().mean((2, 3)) + 1e-12).log()).sum()
 
 
-def flow_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
+def flow_loss(net: GraphShapedNet, batch: Examples, progress: float) -> Tensor:
     """The likelihood of a partner given its anchor, if their coordinates differ by Laplace noise."""
     present = ~batch.inputs[:, :, 0].isnan()
     found, slopes = (
@@ -34,12 +34,12 @@ def flow_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
     return likelihood.sum() + _penalty(net)
 
 
-def target_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
+def target_loss(net: GraphShapedNet, batch: Examples, progress: float) -> Tensor:
     square = (differences(batch.through(net)) / batch.unit).square().sum(1)
     return _LOSSES[batch.form](batch, square, progress).flatten(1).mean(1).sum() + _penalty(net)
 
 
-def noise_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
+def noise_loss(net: GraphShapedNet, batch: Examples, progress: float) -> Tensor:
     assert batch.noise is not None
     found = batch.through(net)
     miss = (found - batch.noise) / batch.unit
@@ -49,7 +49,7 @@ def noise_loss(net: Shaped, batch: Examples, progress: float) -> Tensor:
     return apart + 0.3 * alone + 5 * progress * _distance_loss(batch, square, progress).mean()
 
 
-def _penalty(net: Shaped) -> Tensor:
+def _penalty(net: GraphShapedNet) -> Tensor:
     """Noise is additive until the examples say otherwise."""
     return _PENALTY * (net.log_scale.square().sum() + net.bend_out.square().sum())
 

@@ -7,9 +7,9 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from twinaudit.causal.columns import Floats, Unordered
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
-from twinaudit.metric.learned import Learned
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.metric.learned import LearnedMetric
 
 _CANDIDATES = 8
 
@@ -17,7 +17,7 @@ Positions = npt.NDArray[np.intp]
 
 
 def comparable_people(
-    causes: Causes, net: Learned, people: People, accepted: Tensor, cell: Tensor
+    scm: StructuralModel, net: LearnedMetric, people: EncodedRows, accepted: Tensor, stratum: Tensor
 ) -> pd.DataFrame:
     """One row per refused person who has a counterpart, nearest first.
 
@@ -25,11 +25,11 @@ def comparable_people(
     lists the unordered columns, which add no distance, that the two do not share.
     """
     embedded = net.coordinates(people.values).cpu().numpy()
-    exact = causes.coordinates(causes.encode(people)).cpu().numpy()
-    passed, cells = accepted.cpu().numpy(), cell.cpu().numpy()
+    exact = scm.coordinates(scm.encode(people)).cpu().numpy()
+    passed, strata = accepted.cpu().numpy(), stratum.cpu().numpy()
     other, distance = np.zeros(len(people), np.intp), np.full(len(people), np.inf)
-    for own in np.unique(cells[~passed]):
-        refused, pool = np.flatnonzero(~passed & (cells == own)), np.flatnonzero(passed & (cells != own))
+    for own in np.unique(strata[~passed]):
+        refused, pool = np.flatnonzero(~passed & (strata == own)), np.flatnonzero(passed & (strata != own))
         if len(pool):
             candidates = pool[_retrieve(embedded[pool], embedded[refused])]
             lengths = np.linalg.norm(exact[candidates] - exact[refused, None], axis=2)
@@ -41,7 +41,7 @@ def comparable_people(
             "refused": found,
             "accepted": other[found],
             "distance": distance[found],
-            "differs": _differing(causes, people, found, other[found]),
+            "differs": _differing(scm, people, found, other[found]),
         }
     )
 
@@ -55,10 +55,10 @@ def _retrieve(pool: Floats, wanted: Floats) -> Positions:
     return np.asarray(first[nearest])
 
 
-def _differing(causes: Causes, people: People, left: Positions, right: Positions) -> pd.Series:
+def _differing(scm: StructuralModel, people: EncodedRows, left: Positions, right: Positions) -> pd.Series:
     listed = pd.Series([""] * len(left), dtype="str")
-    for name, column in causes.columns.items():
-        if isinstance(column, Unordered) and name not in causes.sensitive:
+    for name, column in scm.columns.items():
+        if isinstance(column, Unordered) and name not in scm.sensitive:
             codes = people.values[name].cpu().numpy()
             listed = listed.mask(codes[left] != codes[right], listed + f", {name}")
     return listed.str.removeprefix(", ")

@@ -15,18 +15,18 @@ import torch
 from twinaudit.causal.columns import Floats
 from twinaudit.causal.graph import Edges
 from twinaudit.causal.model import names_of
-from twinaudit.causal.people import Device, People, pick_device
 from twinaudit.causal.public import require_same_length
+from twinaudit.causal.rows import Device, EncodedRows, pick_device
 from twinaudit.errors import InputError
 from twinaudit.metric.examples import Form
 from twinaudit.metric.layout import Layout
-from twinaudit.metric.learned import Learned
+from twinaudit.metric.learned import LearnedMetric
 
 
 class MetricNet:
     """A fair metric learned from examples. Make one with `fit` or `load`."""
 
-    def __init__(self, learned: Learned, device: Device = "cpu") -> None:
+    def __init__(self, learned: LearnedMetric, device: Device = "cpu") -> None:
         self._learned, self._device = learned, pick_device(device)
 
     @classmethod
@@ -68,13 +68,13 @@ class MetricNet:
         else:
             form, target = "triplets", np.repeat([[1.0], [0.0]], len(left), axis=1)
         layout = Layout.inferred(tables, graph, names_of(sensitive), columns or {})
-        sides = [People.read(table, layout.columns, chosen).values for table in tables]
+        sides = [EncodedRows.read(table, layout.columns, chosen).values for table in tables]
         goal = torch.tensor(target, device=chosen).view(-1, len(left))
-        return cls(Learned.fit(layout, sides, form, goal, float(radius or 1), seed), chosen)
+        return cls(LearnedMetric.fit(layout, sides, form, goal, float(radius or 1), seed), chosen)
 
     def embed(self, table: pd.DataFrame) -> pd.DataFrame:
         """Coordinates whose Euclidean distances are the metric, one for each column that has an order."""
-        values = People.read(table, self._learned.layout.columns, self._device).values
+        values = EncodedRows.read(table, self._learned.layout.columns, self._device).values
         found = self._learned.coordinates(values).cpu().numpy()
         return pd.DataFrame(found, index=table.index, columns=list(self._learned.layout.parents))
 
@@ -90,7 +90,7 @@ class MetricNet:
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: Device = "auto") -> "MetricNet":
         try:
-            return cls(Learned.from_bytes(Path(path).read_bytes()), device)
+            return cls(LearnedMetric.from_bytes(Path(path).read_bytes()), device)
         except (FileNotFoundError, IsADirectoryError):
             raise InputError(f"There is no saved metric net at {path}.") from None
 

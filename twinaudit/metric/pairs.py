@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Unordered
-from twinaudit.causal.luck import uniform
 from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import Device, People
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.randomness import uniform
+from twinaudit.causal.rows import Device, EncodedRows
 from twinaudit.metric.ball import decode_relaxed, directions
 
 _FARTHEST = 5  # radii
@@ -31,35 +31,35 @@ class Triplets:
         return lengths
 
 
-def make_triplets(causes: Causes, people: People, radius: float) -> Triplets:
+def make_triplets(scm: StructuralModel, people: EncodedRows, radius: float) -> Triplets:
     """Partners lie at a radius uniform in (0, Δ) and in (Δ, 5Δ); every side gets random levels."""
-    noise, keys, seed = causes.encode(people, draw=0), people.keys, causes.seed
-    anchor = decode_relaxed(causes, noise, people.values, causes.random_levels(keys, "anchor"))
+    noise, keys, seed = scm.encode(people, draw=0), people.keys, scm.seed
+    anchor = decode_relaxed(scm, noise, people.values, scm.random_levels(keys, "anchor"))
     # A gap has the central rank, 0, so a value that only one side has counts in full.
-    partners, coordinates = [], [causes.coordinates(noise) * _present(causes, anchor)]
+    partners, coordinates = [], [scm.coordinates(noise) * _present(scm, anchor)]
     for side, low, high in (("near", 0, radius), ("far", radius, _FARTHEST * radius)):
-        direction = directions(keys, len(causes.ranked), seed, side, "direction") * _present(causes, anchor)
+        direction = directions(keys, len(scm.ranked), seed, side, "direction") * _present(scm, anchor)
         length = low + (high - low) * uniform(keys, seed, side, "length")
-        moved = causes.nudged(noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
-        partner = decode_relaxed(causes, moved, people.values, causes.random_levels(keys, side))
-        coordinates.append(causes.coordinates(moved) * _present(causes, partner))
+        moved = scm.nudged(noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
+        partner = decode_relaxed(scm, moved, people.values, scm.random_levels(keys, side))
+        coordinates.append(scm.coordinates(moved) * _present(scm, partner))
         partners.append(partner)
     return Triplets((anchor, partners[0], partners[1]), torch.stack(coordinates))
 
 
-def _present(causes: Causes, values: Values) -> Tensor:
-    return torch.stack([~values[name].isnan() for name in causes.ranked], dim=1)
+def _present(scm: StructuralModel, values: Values) -> Tensor:
+    return torch.stack([~values[name].isnan() for name in scm.ranked], dim=1)
 
 
-def make_pairs(causes: Causes, people: People, radius: float) -> pd.DataFrame:
+def make_pairs(scm: StructuralModel, people: EncodedRows, radius: float) -> pd.DataFrame:
     """Two pairs per person: `_key`, `_row`, `distance`, `near`, then `left_NAME` and `noise_left_NAME`,
     and the same for the right.
 
     An ordered column holds relaxed numbers; if its levels are text, they count from 0 in their order.
     """
-    if not causes.ranked:
+    if not scm.ranked:
         return pd.DataFrame({"_key": [], "distance": [], "near": []}).astype({"_key": "int64", "near": bool})
-    triplets = make_triplets(causes, people, radius)
+    triplets = make_triplets(scm, people, radius)
     twice = people.take(torch.arange(len(people), device=people.keys.device).repeat_interleave(2))
     table, distance = twice.table.reset_index(drop=True), triplets.distance.T.flatten().cpu().numpy()
     frame = {
@@ -69,30 +69,30 @@ def make_pairs(causes: Causes, people: People, radius: float) -> pd.DataFrame:
         "near": distance <= radius,
     }
     for side, rows in (("left", [0, 0]), ("right", [1, 2])):
-        for name, column in causes.columns.items():
+        for name, column in scm.columns.items():
             codes = torch.stack([triplets.sides[row][name] for row in rows], dim=1).flatten().cpu().numpy()
             frame[f"{side}_{name}"] = (
                 column.decode(codes, table[name]) if isinstance(column, Unordered) else codes
             )
-        for name, noise in zip(causes.ranked, triplets.noise[rows].permute(2, 1, 0), strict=True):
+        for name, noise in zip(scm.ranked, triplets.noise[rows].permute(2, 1, 0), strict=True):
             frame[f"noise_{side}_{name}"] = noise.flatten().cpu().numpy()
     return pd.DataFrame(frame)
 
 
-def read_side(causes: Causes, pairs: pd.DataFrame, side: str, device: Device) -> dict[str, Tensor]:
+def read_side(scm: StructuralModel, pairs: pd.DataFrame, side: str, device: Device) -> dict[str, Tensor]:
     """The relaxed codes of the "left" or "right" rows of `make_pairs`."""
     codes = {}
-    for name, column in causes.columns.items():
+    for name, column in scm.columns.items():
         values = pairs[f"{side}_{name}"]
         found = column.encode(values) if isinstance(column, Unordered) else values.to_numpy(float)
         codes[name] = torch.tensor(found, device=device)
     return codes
 
 
-def read_noise(causes: Causes, pairs: pd.DataFrame, side: str, device: Device) -> Tensor:
+def read_noise(scm: StructuralModel, pairs: pd.DataFrame, side: str, device: Device) -> Tensor:
     """Ranked columns by pairs."""
     return torch.tensor(
-        pairs[[f"noise_{side}_{name}" for name in causes.ranked]].to_numpy(float).T, device=device
+        pairs[[f"noise_{side}_{name}" for name in scm.ranked]].to_numpy(float).T, device=device
     )
 
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.ball import directions
+from twinaudit.metric.ball_search import BallSearch, BlackBox
 from twinaudit.metric.centres import Centres
-from twinaudit.metric.hunt import Hunt, Judge
 
-__all__ = ["BallFindings", "Judge", "search_ball"]
+__all__ = ["BallFindings", "BlackBox", "search_ball"]
 
 _REACH = 2 * (1 - 1e-9)  # in radii; just short, so that half of it rounds to inside the radius
 _RANDOM_LINES = 16  # per person, shared out among their centres
@@ -37,18 +37,18 @@ class BallFindings:
 
 
 def search_ball(
-    causes: Causes,
-    people: People,
-    scorers: Mapping[str, Judge],
+    scm: StructuralModel,
+    people: EncodedRows,
+    scorers: Mapping[str, BlackBox],
     settings: Sequence[Mapping[str, float]],
     radius: float,
     epsilon: float,
     draw: int | None = 0,
 ) -> dict[str, BallFindings]:
     """The ball spans each person's own levels and the sensitive codes of `settings`."""
-    centres = Centres.of(causes, people, settings, draw)
-    hunts = {name: Hunt(centres, judge, radius, draw) for name, judge in scorers.items()}
-    if causes.ranked and radius > 0:
+    centres = Centres.of(scm, people, settings, draw)
+    hunts = {name: BallSearch(centres, judge, radius, draw) for name, judge in scorers.items()}
+    if scm.ranked and radius > 0:
         everywhere = torch.arange(len(centres), device=centres.person.device)
         for direction, along_axis in _lines(centres, max(2, _RANDOM_LINES // max(len(settings), 1)), draw):
             for step in (direction * _REACH * radius, direction * -_REACH * radius):
@@ -62,14 +62,14 @@ def search_ball(
 
 def _lines(centres: Centres, random: int, draw: int | None) -> Iterator[tuple[Tensor, bool]]:
     """Each column's axis, then random directions, for changes that take two columns at once."""
-    width, keys = len(centres.causes.ranked), centres.people.keys[centres.person]
+    width, keys = len(centres.scm.ranked), centres.people.keys[centres.person]
     for axis in torch.eye(width, device=keys.device, dtype=torch.float64):
         yield axis.expand(len(centres), -1), True
     for line in range(random if width > 1 else 0):
-        yield normalize(directions(keys, width, centres.causes.seed, "search", line, draw), dim=1), False
+        yield normalize(directions(keys, width, centres.scm.seed, "search", line, draw), dim=1), False
 
 
-def _findings(centres: Centres, hunt: Hunt, judge: Judge, epsilon: float) -> BallFindings:
+def _findings(centres: Centres, hunt: BallSearch, judge: BlackBox, epsilon: float) -> BallFindings:
     """Every finding is decoded from its stored noise and scored again; one that fails is no finding."""
     own = torch.arange(len(centres.people), device=centres.person.device)
     radii, frames = [], []
@@ -108,7 +108,7 @@ def _holder(centres: Centres, record: Tensor, best: Tensor) -> Tensor:
 
 
 def _witnesses(
-    centres: Centres, hunt: Hunt, finding: str, chosen: Tensor, step: Tensor
+    centres: Centres, hunt: BallSearch, finding: str, chosen: Tensor, step: Tensor
 ) -> tuple[pd.DataFrame, Tensor]:
     person, (values, _) = centres.person[chosen], centres.around(chosen, step)
     scores = hunt.score(chosen, values)
@@ -119,7 +119,7 @@ def _witnesses(
         "_witness_score": scores,
         **{
             f"_noise_{name}": centres.noise[name][person, 0] + moved
-            for name, moved in zip(centres.causes.ranked, step.T, strict=True)
+            for name, moved in zip(centres.scm.ranked, step.T, strict=True)
         },
     }
     about = pd.DataFrame(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from twinaudit.metric.examples import Examples, batches, differences, threshold
+from twinaudit.metric.graph_net import GraphShapedNet
 from twinaudit.metric.losses import ROWS, additive_loss, flow_loss, noise_loss, target_loss
-from twinaudit.metric.shaped import Shaped
 from twinaudit.metric.soap import Soap
 
 # Steps and learning rate of each stage.
@@ -24,13 +24,13 @@ _BATCH = 256  # pairs
 _RIDGE = 1e-4
 
 
-def train(examples: Examples, seeds: Sequence[int]) -> Shaped:
+def train(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
     """One net per entry of the examples' first axis, stacked.
 
     A loss on distances alone has a trap: it can switch off a column that it finds hard. So each
     coordinate first learns by itself to agree across close pairs, and only then from the targets.
     """
-    net = Shaped.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
+    net = GraphShapedNet.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
     _descend(net, [net.hidden, net.location], additive_loss, examples, "additive")
     net = _solved(net, examples)
     spread = examples.through(net.residual).square().mean((2, 3)).sqrt()
@@ -41,14 +41,14 @@ def train(examples: Examples, seeds: Sequence[int]) -> Shaped:
     return _calibrated(net, examples) if examples.form == "triplets" else net
 
 
-def train_on_noise(examples: Examples, seeds: Sequence[int]) -> Shaped:
+def train_on_noise(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
     """For examples that also know their rows' noise, which says what each coordinate should be."""
-    net = Shaped.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
+    net = GraphShapedNet.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
     _descend(net, net.trained, noise_loss, examples, "noise")
     return net
 
 
-def _solved(net: Shaped, examples: Examples) -> Shaped:
+def _solved(net: GraphShapedNet, examples: Examples) -> GraphShapedNet:
     """Finish the additive stage by least squares, which is more exact than any number of steps."""
     inputs = examples.inputs.flatten(0, 1).flatten(2)
     terms = torch.cat([net.residual(inputs)[:, None], net.units(inputs)], dim=1).double()
@@ -75,14 +75,14 @@ def _with_a_density(examples: Examples) -> Examples:
     return replace(examples, inputs=inputs)
 
 
-def _balanced(net: Shaped, examples: Examples) -> Shaped:
+def _balanced(net: GraphShapedNet, examples: Examples) -> GraphShapedNet:
     """Start with every coordinate counting alike."""
     moves = (differences(examples.through(net)).abs() * examples.closeness[:, None]).mean((2, 3))
     gain = 1 / torch.maximum(moves, 0.02 * moves.amax(1, keepdim=True) + 1e-9)
     return replace(net, gain=net.gain * gain.view(-1, 1, 1))
 
 
-def _calibrated(net: Shaped, examples: Examples) -> Shaped:
+def _calibrated(net: GraphShapedNet, examples: Examples) -> GraphShapedNet:
     """Rescale to the distances' own size, or so that the radius best divides near from far."""
     lengths, target = differences(examples.through(net)).norm(dim=1).flatten(1), examples.target.flatten(1)
     if examples.form == "distances":
@@ -92,7 +92,7 @@ def _calibrated(net: Shaped, examples: Examples) -> Shaped:
     return replace(net, gain=(net.gain.view(len(size), -1) * size[:, None]).view(-1, 1, 1))
 
 
-def _centred(net: Shaped, examples: Examples) -> Shaped:
+def _centred(net: GraphShapedNet, examples: Examples) -> GraphShapedNet:
     """Put the origin, where a gap lies, among the values. The gain must still be 1."""
     inputs = examples.inputs.flatten(0, 1).flatten(2)
     present = (~inputs[:, 0].isnan()).sum(1).clamp(min=1)
@@ -100,9 +100,9 @@ def _centred(net: Shaped, examples: Examples) -> Shaped:
 
 
 def _descend(
-    net: Shaped,
+    net: GraphShapedNet,
     parts: Sequence[Tensor],
-    loss: Callable[[Shaped, Examples, float], Tensor],
+    loss: Callable[[GraphShapedNet, Examples, float], Tensor],
     examples: Examples,
     stage: str,
 ) -> None:

@@ -11,11 +11,11 @@ import pandas as pd
 
 from twinaudit.causal.graph import Edges
 from twinaudit.causal.levels import Level
-from twinaudit.causal.people import People
 from twinaudit.causal.public import CausalModel
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError, suggestion
 from twinaudit.repair.adapting import adapted, fit_outcome
-from twinaudit.repair.newcomers import Reader
+from twinaudit.repair.new_rows import NewRowEncoder
 
 
 @dataclass(eq=False)
@@ -35,8 +35,8 @@ class Adapter:
 
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:
         options = {name: value for name, value in self.get_params().items() if name not in ("graph", "to")}
-        causes = CausalModel.fit(_frame(X), self.graph, list(self.to), device="cpu", **options)._causes
-        self._setting, reader = causes.setting(self.to), Reader.of(causes, People.read(X, causes.columns))
+        scm = CausalModel.fit(_frame(X), self.graph, list(self.to), device="cpu", **options)._causes
+        self._setting, reader = scm.setting(self.to), NewRowEncoder.of(scm, EncodedRows.read(X, scm.columns))
         self._reader = replace(reader, usual={**reader.usual, **self._setting})
         self.feature_names_in_, self.n_features_in_ = X.columns.to_numpy(object), X.shape[1]
         return self
@@ -51,9 +51,7 @@ class Adapter:
                 f'{count:,} rows have a value of "{name}" that the fit never saw. It is read as {taken}.',
                 stacklevel=2,
             )
-        return adapted(self._reader.causes, self._reader.read(X), self._setting, {}).drop(
-            columns=list(self.to)
-        )
+        return adapted(self._reader.scm, self._reader.read(X), self._setting, {}).drop(columns=list(self.to))
 
     def fit_transform(self, X: pd.DataFrame, y: object = None) -> pd.DataFrame:
         return self.fit(X).transform(X)
@@ -62,11 +60,9 @@ class Adapter:
         """Training data with the outcome moved too, which a `Pipeline` cannot do. Each row draws apart."""
         if np.shape(y) != (len(X),):
             raise InputError(f"y must have one outcome for each of the {len(X):,} rows.")
-        outcome, causes = pd.Series(y), self.fit(X)._reader.causes
-        people = People.read(X.assign(_outcome=outcome.array), causes.columns)
-        table = adapted(
-            causes, people, self._setting, {"_outcome": fit_outcome(people, "_outcome", self.seed)}
-        )
+        outcome, scm = pd.Series(y), self.fit(X)._reader.scm
+        people = EncodedRows.read(X.assign(_outcome=outcome.array), scm.columns)
+        table = adapted(scm, people, self._setting, {"_outcome": fit_outcome(people, "_outcome", self.seed)})
         return table.drop(columns=[*self.to, "_outcome"]), pd.Series(
             table["_outcome"].array, table.index, name=outcome.name
         )

@@ -11,12 +11,12 @@ import torch
 from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.kinds import infer_column
 from twinaudit.causal.mechanisms import Mechanism
-from twinaudit.causal.model import Causes, Setting
-from twinaudit.causal.people import People
+from twinaudit.causal.model import Setting, StructuralModel
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError
 
 
-def fit_outcome(people: People, name: str, seed: int, **stated: Any) -> Mechanism:
+def fit_outcome(people: EncodedRows, name: str, seed: int, **stated: Any) -> Mechanism:
     """An outcome outside the graph is one more column, caused by all the others."""
     known = people.take(torch.tensor(people.table[name].notna().to_numpy()))
     if not len(known):
@@ -27,19 +27,21 @@ def fit_outcome(people: People, name: str, seed: int, **stated: Any) -> Mechanis
     return fit_mechanism(known, name, sorted(people.columns), seed)
 
 
-def adapted(causes: Causes, people: People, do: Setting, outcome: Mapping[str, Mechanism]) -> pd.DataFrame:
+def adapted(
+    scm: StructuralModel, people: EncodedRows, do: Setting, outcome: Mapping[str, Mechanism]
+) -> pd.DataFrame:
     """One random draw each, which gives the reference group's rates as central twins would not.
 
     An unknown outcome stays unknown.
     """
-    twins = causes.twins(people, do, draw=0)
+    twins = scm.twins(people, do, draw=0)
     table = people.written(twins)
     for name, mechanism in outcome.items():
         known = torch.tensor(~mechanism.column.unseen(table[name]))
         some, rows = people.take(known), np.flatnonzero(known.numpy())
         observed = {**some.values, name: torch.tensor(mechanism.column.encode(some.table[name]))}
         changed = {parent: codes[known] for parent, codes in twins.items()}
-        moved = mechanism.transport(observed, changed, causes.luck(some, 0))
+        moved = mechanism.transport(observed, changed, scm.noise_draw(some, 0))
         column = table[name].copy()
         column.iloc[rows] = mechanism.column.decode(moved.numpy(), some.table[name]).array
         table[name] = column

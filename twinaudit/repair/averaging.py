@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Continuous, Floats
-from twinaudit.causal.luck import Luck, generator, uniform
 from twinaudit.causal.model import intervened
-from twinaudit.causal.people import People
+from twinaudit.causal.randomness import NoiseDraw, generator, uniform
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.comparison import is_random
 from twinaudit.fairness.scoring import Predict
-from twinaudit.repair.newcomers import Reader, content_keys
+from twinaudit.repair.new_rows import NewRowEncoder, content_keys
 
 Shares = Sequence[tuple[Mapping[str, float], float]]  # sensitive codes, and how much they count
 
@@ -29,7 +29,7 @@ _BATCH_ROWS = 25_000
 
 @dataclass(frozen=True, eq=False)
 class Averaged:
-    reader: Reader
+    reader: NewRowEncoder
     shares: Shares
     predict: Predict
 
@@ -39,9 +39,9 @@ class Averaged:
         parts = [self._average(self.reader.read(table.iloc[row : row + _BATCH_ROWS])) for row in starts]
         return np.concatenate([np.zeros(0), *parts])
 
-    def _average(self, people: People) -> Floats:
-        causes, own = self.reader.causes, self.predict(people.table.reset_index(drop=True))
-        random, scores = is_random(causes, causes.sensitive), np.tile(own, (len(self.shares), 1))
+    def _average(self, people: EncodedRows) -> Floats:
+        scm, own = self.reader.scm, self.predict(people.table.reset_index(drop=True))
+        random, scores = is_random(scm, scm.sensitive), np.tile(own, (len(self.shares), 1))
         for row, (do, share) in zip(scores, self.shares, strict=True):
             moved = torch.stack([people.values[name] != code for name, code in do.items()]).any(0)
             if moved.any():
@@ -51,19 +51,19 @@ class Averaged:
         mean = np.array([share for _, share in self.shares]) @ scores
         return np.asarray(mean.clip(scores.min(0), scores.max(0)))  # rounding must not take a chance past 1
 
-    def _twins(self, people: People, do: Mapping[str, float], draws: int) -> pd.DataFrame:
+    def _twins(self, people: EncodedRows, do: Mapping[str, float], draws: int) -> pd.DataFrame:
         """Everyone's first draw, then everyone's second. Equal rows are moved only once."""
-        causes, mechanisms = self.reader.causes, self.reader.causes.mechanisms
+        scm, mechanisms = self.reader.scm, self.reader.scm.mechanisms
         _, first, copy_of = np.unique(people.keys.numpy(), return_index=True, return_inverse=True)
         observed = {name: codes[first].repeat(draws) for name, codes in people.values.items()}
         draw = torch.arange(draws).repeat_interleave(len(first))
         # Continuous columns stay out of the keys, or the score would jump at their smallest change.
-        discrete = (observed[name] for name, own in causes.columns.items() if not isinstance(own, Continuous))
-        luck = _Spread((content_keys(discrete) >> 8) * draws + draw, causes.seed, draws=draws)
+        discrete = (observed[name] for name, own in scm.columns.items() if not isinstance(own, Continuous))
+        noise_draw = _LatinHypercubeDraw((content_keys(discrete) >> 8) * draws + draw, scm.seed, draws=draws)
         values = intervened(observed, do)
-        for name in causes.graph.descendants(do):
-            values[name] = mechanisms[name].transport(observed, values, luck)
-        changed = [*do, *causes.graph.descendants(do)]
+        for name in scm.graph.descendants(do):
+            values[name] = mechanisms[name].transport(observed, values, noise_draw)
+        changed = [*do, *scm.graph.descendants(do)]
         everyone = people.take(torch.arange(len(people)).repeat(draws))
         return everyone.written(
             {name: values[name].view(draws, -1)[:, copy_of].flatten() for name in changed}
@@ -71,7 +71,7 @@ class Averaged:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Spread(Luck):
+class _LatinHypercubeDraw(NoiseDraw):
     """A person's draws lie evenly across each interval (a Latin hypercube), so that a few are enough.
 
     A key is the person's own, times `draws`, plus the number of the draw.
@@ -86,10 +86,10 @@ class _Spread(Luck):
         return (place + uniform(self.keys // self.draws, self.seed, column, part)) / self.draws
 
 
-def group_shares(people: People, sensitive: Sequence[str]) -> Shares:
+def group_shares(people: EncodedRows, sensitive: Sequence[str]) -> Shares:
     """Each combination of sensitive codes that occurs, with its share of the weight."""
     codes = torch.stack([people.values[name] for name in sensitive], dim=1)
-    cells, cell = codes.unique(dim=0, return_inverse=True)
-    shares = (torch.bincount(cell, people.weights) / people.weights.sum()).tolist()
-    settings = [dict(zip(sensitive, own, strict=True)) for own in cells.tolist()]
+    strata, stratum = codes.unique(dim=0, return_inverse=True)
+    shares = (torch.bincount(stratum, people.weights) / people.weights.sum()).tolist()
+    settings = [dict(zip(sensitive, own, strict=True)) for own in strata.tolist()]
     return [(do, share) for do, share in zip(settings, shares, strict=True) if share > 0]

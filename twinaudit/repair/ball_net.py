@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from twinaudit.causal.columns import Floats
-from twinaudit.causal.luck import generator
-from twinaudit.causal.model import Causes
-from twinaudit.causal.network import Members
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.network import Ensemble
 from twinaudit.causal.norms import Norm
-from twinaudit.causal.people import People
+from twinaudit.causal.randomness import generator
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.logistic import Logistic
 
 _NEIGHBOURS, _HIDDEN = 4, 24
@@ -29,7 +29,7 @@ _FEATURE_END = 8.0
 @dataclass(frozen=True, eq=False)
 class BallNet:
     encoding: Logistic  # only its terms, which turn columns into numbers
-    member: Members
+    member: Ensemble
     units: tuple[float, float] | None  # an amount's mean and spread; None for a probability
 
     def __call__(self, table: pd.DataFrame) -> Floats:
@@ -40,21 +40,26 @@ class BallNet:
 
 
 def train_ball_net(
-    causes: Causes, people: People, outcome: Floats, encoding: Logistic, radius: float, strength: float
+    scm: StructuralModel,
+    people: EncodedRows,
+    outcome: Floats,
+    encoding: Logistic,
+    radius: float,
+    strength: float,
 ) -> BallNet:
     """Every strength starts from the same weights, and sees the same batches."""
-    tables = [people.table, _neighbours(causes, people, radius)]
+    tables = [people.table, _neighbours(scm, people, radius)]
     features = torch.cat([_features(encoding, table) for table in tables]).float()
     features = features.view(1 + _NEIGHBOURS, len(people), -1)
     mean, spread = float(outcome.mean()), float(outcome.std()) or 1.0
     units = (mean, spread) if encoding.amount else None
     target = torch.tensor((outcome - mean) / spread if units else outcome).float()
 
-    rng, width = generator(causes.seed, "ball net"), features.shape[2]
+    rng, width = generator(scm.seed, "ball net"), features.shape[2]
     hidden = torch.randn(_HIDDEN, width, generator=rng) / width**0.5
     start = (hidden, torch.zeros(1, _HIDDEN), torch.zeros(1, width))
     weights = [part[None].requires_grad_() for part in start]
-    members, optimiser = Members(*weights), torch.optim.Adam(weights, _RATE)
+    members, optimiser = Ensemble(*weights), torch.optim.Adam(weights, _RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
     for rows in torch.multinomial(people.weights, _STEPS * _BATCH, True, generator=rng).view(_STEPS, _BATCH):
         outputs = members(features[:, rows].flatten(0, 1)).view(-1, _BATCH)
@@ -70,17 +75,17 @@ def train_ball_net(
         (error.mean() + strength * change.mean() / 2 + prior).backward()
         optimiser.step()
         schedule.step()
-    return BallNet(encoding, Members(*(part.detach() for part in weights)), units)
+    return BallNet(encoding, Ensemble(*(part.detach() for part in weights)), units)
 
 
-def _neighbours(causes: Causes, people: People, radius: float) -> pd.DataFrame:
+def _neighbours(scm: StructuralModel, people: EncodedRows, radius: float) -> pd.DataFrame:
     """Rows from everyone's ball, at random sensitive levels: everyone's first, then everyone's second."""
     copies = people.once_per(range(_NEIGHBOURS))
-    noise = causes.encode(copies, draw=0)
-    if causes.ranked:
-        step = Norm.of("l2", causes.ranked, copies.keys.device).within(copies.keys, causes.seed, "ball net")
-        noise = causes.nudged(noise, radius * step)
-    return copies.written(causes.decode(noise, copies.values, causes.random_levels(copies.keys, "ball net")))
+    noise = scm.encode(copies, draw=0)
+    if scm.ranked:
+        step = Norm.of("l2", scm.ranked, copies.keys.device).within(copies.keys, scm.seed, "ball net")
+        noise = scm.nudged(noise, radius * step)
+    return copies.written(scm.decode(noise, copies.values, scm.random_levels(copies.keys, "ball net")))
 
 
 def _features(encoding: Logistic, table: pd.DataFrame) -> Tensor:

@@ -7,20 +7,20 @@ import numpy as np
 import torch
 
 from twinaudit.causal.archive import from_safetensors, to_safetensors
-from twinaudit.causal.model import Causes
-from twinaudit.causal.network import Members
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.network import Ensemble
 from twinaudit.errors import InputError
 from twinaudit.fairness.logistic import Logistic
 from twinaudit.fairness.scoring import Predict
 from twinaudit.repair.averaging import Averaged, Shares
 from twinaudit.repair.ball_net import BallNet
-from twinaudit.repair.newcomers import Reader
+from twinaudit.repair.new_rows import NewRowEncoder
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     model: Logistic | BallNet | None  # None for the user's own scorer, which no file holds
-    reader: Reader | None = None  # for a candidate that scores a person's twins
+    reader: NewRowEncoder | None = None  # for a candidate that scores a person's twins
     shares: Shares = ()
 
     @property
@@ -47,7 +47,7 @@ class Candidate:
         elif self.model is not None:
             described["logistic"] = asdict(self.model)
         if self.reader is not None:
-            tensors["causes"] = torch.tensor(np.frombuffer(self.reader.causes.to_bytes(), np.uint8))
+            tensors["causes"] = torch.tensor(np.frombuffer(self.reader.scm.to_bytes(), np.uint8))
             described |= {"usual": self.reader.usual, "shares": self.shares}
         return to_safetensors(tensors, {"a candidate": described})
 
@@ -56,8 +56,10 @@ class Candidate:
         tensors, description = from_safetensors(content, "a candidate")
         described, reader = description["a candidate"], None
         if "causes" in tensors:
-            reader = Reader(Causes.from_bytes(tensors.pop("causes").numpy().tobytes()), described["usual"])
+            reader = NewRowEncoder(
+                StructuralModel.from_bytes(tensors.pop("causes").numpy().tobytes()), described["usual"]
+            )
         if "encoding" in described:
-            return cls(BallNet(Logistic(**described["encoding"]), Members(**tensors), described["units"]))
+            return cls(BallNet(Logistic(**described["encoding"]), Ensemble(**tensors), described["units"]))
         model = Logistic(**described["logistic"]) if "logistic" in described else None
         return cls(model, reader, described.get("shares", ()))

@@ -11,15 +11,15 @@ import torch
 from twinaudit.causal.columns import Floats
 from twinaudit.causal.levels import Level
 from twinaudit.causal.mechanisms import Mechanism
-from twinaudit.causal.model import Causes
-from twinaudit.causal.people import People
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError
 from twinaudit.fairness.logistic import Logistic
 from twinaudit.repair.adapting import adapted
 from twinaudit.repair.averaging import group_shares
 from twinaudit.repair.ball_net import train_ball_net
 from twinaudit.repair.candidate import Candidate
-from twinaudit.repair.newcomers import Reader, content_keys, without
+from twinaudit.repair.new_rows import NewRowEncoder, content_keys, without
 
 STRENGTHS = (1, 10, 100)
 
@@ -29,8 +29,8 @@ _GAP_LEFT = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    causes: Causes
-    people: People  # in random order
+    scm: StructuralModel
+    people: EncodedRows  # in random order
     reference: Mapping[str, Level]
     outcome: str
     favourable: Sequence[Level] | None  # None for an amount, such as a price
@@ -38,15 +38,15 @@ class Training:
     unordered: Sequence[str] = ()  # columns whose numbers are only codes
 
     @cached_property
-    def reader(self) -> Reader:
+    def reader(self) -> NewRowEncoder:
         """Neither the outcome nor its effects are known when a model decides."""
-        later = [self.outcome, *_effects(self.causes, self.outcome)]
-        return Reader.of(without(self.causes, later), self.people)
+        later = [self.outcome, *_effects(self.scm, self.outcome)]
+        return NewRowEncoder.of(without(self.scm, later), self.people)
 
     @cached_property
     def inputs(self) -> list[str]:
-        names = dict.fromkeys([*self.reader.causes.fitted, *self.unaffected])
-        return [name for name in names if name != self.outcome and name not in self.causes.sensitive]
+        names = dict.fromkeys([*self.reader.scm.fitted, *self.unaffected])
+        return [name for name in names if name != self.outcome and name not in self.scm.sensitive]
 
     def baseline(self, columns: Sequence[str], table: pd.DataFrame | None = None) -> Logistic:
         """A logistic regression or, of an amount, a linear one."""
@@ -56,19 +56,19 @@ class Training:
 
     def adapted(self, outcome: Mapping[str, Mechanism]) -> Candidate:
         """`outcome` holds the outcome's mechanism, unless it is in the graph."""
-        do = self.causes.setting(self.reference)
-        model = self.baseline(self.inputs, adapted(self.causes, self.people, do, outcome))
+        do = self.scm.setting(self.reference)
+        model = self.baseline(self.inputs, adapted(self.scm, self.people, do, outcome))
         return Candidate(model, self.reader, [(do, 1.0)])
 
     def averaged(self, model: Logistic | None = None) -> Candidate:
         """With no `model`, the candidate is given the user's own scorer when it is opened."""
-        return Candidate(model, self.reader, group_shares(self.people, self.causes.sensitive))
+        return Candidate(model, self.reader, group_shares(self.people, self.scm.sensitive))
 
     def ball_net(self, radius: float, strength: float) -> Candidate:
         known = self.people.take(torch.tensor(self.people.table[self.outcome].notna().to_numpy()))
         people = known.take(torch.arange(min(len(known), _TWINNED_ROWS)))
         outcome, encoding = self._outcomes(people.table), self.baseline(self.inputs)
-        return Candidate(train_ball_net(self.reader.causes, people, outcome, encoding, radius, strength))
+        return Candidate(train_ball_net(self.reader.scm, people, outcome, encoding, radius, strength))
 
     def dropped_proxies(self, columns: Sequence[str]) -> Candidate:
         """Drop the attribute, then the column that carries most of the gap, and so on until half is gone.
@@ -76,17 +76,17 @@ class Training:
         The model is fitted anew each time, since other columns take over. One column always stays.
         """
         people = self.people.take(torch.arange(min(len(self.people), _TWINNED_ROWS)))
-        twins = people.written(self.causes.twins(people, self.causes.setting(self.reference), draw=0))
-        _, cell = content_keys(people.values[name] for name in self.causes.sensitive).unique(
+        twins = people.written(self.scm.twins(people, self.scm.setting(self.reference), draw=0))
+        _, stratum = content_keys(people.values[name] for name in self.scm.sensitive).unique(
             return_inverse=True
         )
 
         def gap(model: Logistic, moved: Sequence[str]) -> float:
             """The size of each group's `cdp`, weighted by the group's."""
             change = model(people.table.assign(**{name: twins[name] for name in moved})) - model(people.table)
-            return float(torch.bincount(cell, people.weights * torch.tensor(change)).abs().sum())
+            return float(torch.bincount(stratum, people.weights * torch.tensor(change)).abs().sum())
 
-        kept = [name for name in columns if name not in self.causes.sensitive]
+        kept = [name for name in columns if name not in self.scm.sensitive]
         model = self.baseline(kept)
         allowed = _GAP_LEFT * gap(model, kept)
         while len(kept) > 1 and gap(model, kept) > allowed:
@@ -102,10 +102,10 @@ class Training:
         return np.where(outcome.isna(), np.nan, amounts.to_numpy(float, na_value=np.nan))
 
 
-def _effects(causes: Causes, name: str) -> list[str]:
+def _effects(scm: StructuralModel, name: str) -> list[str]:
     """By the fitted edges, since a resolving column hides none of what caused it."""
     reached = [name]
-    for effect, mechanism in causes.fitted.items():
+    for effect, mechanism in scm.fitted.items():
         if any(parent.name in reached for parent in mechanism.parents):
             reached.append(effect)
     return reached[1:]

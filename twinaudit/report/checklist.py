@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from twinaudit.causal.columns import Column
-from twinaudit.io.dry_run import DryRun
-from twinaudit.io.guesses import could_be_codes
+from twinaudit.pipeline.dry_run import DryRun
 from twinaudit.report.wording import printable
+from twinaudit.starter.guesses import could_be_codes
 
 _SHOWN_LEVELS = 6
 
@@ -55,13 +55,13 @@ def _rows(found: DryRun) -> Iterator[list[str]]:
 
 def _groups(found: DryRun) -> Iterator[list[str]]:
     reference = found.intake.reference
-    for cell in found.intake.cells:
-        notes = ["reference"] if cell["levels"] == reference else []
+    for stratum in found.intake.strata:
+        notes = ["reference"] if stratum["levels"] == reference else []
         notes += [f"under min_group ({found.spec.min_group}), not assessed"] * (
-            cell["n"] < found.spec.min_group
+            stratum["n"] < found.spec.min_group
         )
-        name = ", ".join(f"{column} = {level}" for column, level in cell["levels"].items())
-        yield [name, f"{cell['n']:,}", "; ".join(notes)]
+        name = ", ".join(f"{column} = {level}" for column, level in stratum["levels"].items())
+        yield [name, f"{stratum['n']:,}", "; ".join(notes)]
 
 
 def _columns(found: DryRun) -> Iterator[list[str]]:

@@ -8,11 +8,12 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from twinaudit.io import run_folder, storage
-from twinaudit.io.person import Person, ScoreSteps, read_person
+from twinaudit import storage
 from twinaudit.report.results import ModelResults, Results
 from twinaudit.report.terminal import plain_table
 from twinaudit.report.wording import Row, clipped, listed, number, percent, printable
+from twinaudit.runs import run_folder
+from twinaudit.runs.person import Person, ScoreSteps, read_person
 
 _ROLES = {"sensitive": "set", "resolving": "resolving, so kept", "kept": "not caused by the attribute"}
 

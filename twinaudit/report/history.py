@@ -10,15 +10,16 @@ from markupsafe import Markup
 from rich.console import Console
 from rich.text import Text
 
+from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.io import run_folder, storage
-from twinaudit.io.history import PastRun, changes_between, read_series
 from twinaudit.report import sentences, wording
 from twinaudit.report.drawing import Axis, Canvas
 from twinaudit.report.page import render
 from twinaudit.report.results import key_of
 from twinaudit.report.terminal import plain_table
 from twinaudit.report.wording import Row
+from twinaudit.runs import run_folder
+from twinaudit.runs.history import PastRun, changes_between, read_series
 
 _GROUPS = 6
 _WITH_DECISIONS, _WITHOUT = ("cdp", "flip_rate", "impact_ratio"), ("cdp", "mean_score", "above_median")

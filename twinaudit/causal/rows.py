@@ -1,0 +1,92 @@
+"""Rows of a table together with their codes, random keys and weights."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column
+from twinaudit.causal.mechanisms import Values, same
+from twinaudit.causal.randomness import keys_for_draw, row_keys
+from twinaudit.errors import InputError, suggestion
+
+Device = torch.device | str
+
+
+def pick_device(wanted: Device) -> torch.device:
+    if wanted == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if str(wanted).partition(":")[0] not in ("cpu", "cuda"):
+        raise InputError(f'The device "{wanted}" is unknown. Choose from auto, cpu and cuda.')
+    if str(wanted).startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("The device cuda was asked for, but torch finds no GPU here. Use cpu or auto.")
+    return torch.device(wanted)
+
+
+def require_columns(table: pd.DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in table.columns:
+            raise InputError(f'"{name}" is not a column of the table. {suggestion(name, table.columns)}')
+        if isinstance(table[name], pd.DataFrame):
+            raise InputError(f'The table has two columns named "{name}". Rename one.')
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedRows:
+    table: pd.DataFrame
+    columns: Mapping[str, Column]
+    values: dict[str, Tensor]  # the codes of `columns`
+    keys: Tensor
+    weights: Tensor
+
+    @classmethod
+    def read(
+        cls,
+        table: pd.DataFrame,
+        columns: Mapping[str, Column],
+        device: Device = "cpu",
+        keys: pd.Series | None = None,
+        weights: pd.Series | None = None,
+    ) -> "EncodedRows":
+        """Keys come from the index unless given, so a part of a table draws as the whole does."""
+        require_columns(table, columns)
+        return cls(
+            table,
+            columns,
+            {
+                name: torch.tensor(column.encode(table[name]), device=device)
+                for name, column in columns.items()
+            },
+            torch.tensor(row_keys(table.index) if keys is None else np.array(keys), device=device),
+            torch.tensor(np.ones(len(table)) if weights is None else np.array(weights, float), device=device),
+        )
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, rows: Tensor) -> "EncodedRows":
+        """By a mask, or by positions, which may repeat."""
+        rows = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows
+        values = {name: codes[rows] for name, codes in self.values.items()}
+        table = self.table.iloc[rows.cpu().numpy()]
+        return EncodedRows(table, self.columns, values, self.keys[rows], self.weights[rows])
+
+    def once_per(self, draws: Sequence[int]) -> "EncodedRows":
+        """Everyone, again for each draw. Draw 0 of the result is those draws."""
+        repeated = self.take(torch.arange(len(self), device=self.keys.device).repeat(len(draws)))
+        return replace(repeated, keys=torch.cat([keys_for_draw(self.keys, draw) for draw in draws]))
+
+    def written(self, values: Values) -> pd.DataFrame:
+        """The table with these codes in place of its own. A cell that did not change is untouched."""
+        table = self.table.copy(deep=False)
+        for name, codes in values.items():
+            if codes is self.values[name] or (kept := same(codes, self.values[name])).all():
+                continue
+            decoded = self.columns[name].decode(codes.cpu().numpy(), self.table[name])
+            if self.columns[name].levels is None and kept.any():  # float64 cannot hold every integer
+                decoded = decoded.mask(kept.cpu().numpy(), self.table[name].to_numpy()).astype(decoded.dtype)
+            table[name] = decoded.array if decoded.dtype != object else decoded
+        return table

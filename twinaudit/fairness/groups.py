@@ -1,0 +1,110 @@
+"""Who is in which group. A *stratum* is one combination of sensitive levels; a group is a set of strata."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.levels import Level
+from twinaudit.causal.rows import EncodedRows
+
+# Columns that travel with the table's own, and that no scorer sees.
+BOOKKEEPING = ["_row", "_key", "_weight", "_stratum", "_stands_for", "_outcome"]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    levels: dict[str, Level]  # empty for everyone
+    strata: list[int]
+    n: int
+    contrast: int | None  # which of the census's contrasts makes its twins
+    is_reference: bool
+
+    @property
+    def has_twins(self) -> bool:
+        return self.contrast is not None and not self.is_reference
+
+
+@dataclass(frozen=True)
+class GroupCounts:
+    strata: Sequence[Mapping[str, Any]]  # each has its levels, n and weight
+    reference: Mapping[str, Level]
+
+    @cached_property
+    def contrasts(self) -> list[dict[str, Level]]:
+        """What twins are set to: each sensitive column alone and, last, all of them."""
+        alone = [{name: level} for name, level in self.reference.items()]
+        return alone if len(alone) == 1 else [*alone, dict(self.reference)]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """Everyone, then for each contrast its reference and the other groups by size."""
+        groups = [Group({}, list(range(len(self.strata))), self.n, None, False)]
+        for contrast, to in enumerate(self.contrasts):
+            members: dict[tuple[Level, ...], list[int]] = {}
+            for index, stratum in enumerate(self.strata):
+                members.setdefault(tuple(stratum["levels"][name] for name in to), []).append(index)
+            found = []
+            for key, strata in members.items():
+                levels = dict(zip(to, key, strict=True))
+                found.append(
+                    Group(levels, strata, sum(self.strata[i]["n"] for i in strata), contrast, levels == to)
+                )
+            groups += sorted(found, key=lambda group: (not group.is_reference, -group.n))
+        return groups
+
+    @property
+    def compared(self) -> list[Group]:
+        return [group for group in self.groups if group.has_twins]
+
+    @property
+    def n(self) -> int:
+        return sum(stratum["n"] for stratum in self.strata)
+
+    def reference_of(self, contrast: int | None) -> Group | None:
+        return next((g for g in self.groups if g.contrast == contrast and g.is_reference), None)
+
+    def moved(self, people: EncodedRows, contrast: int) -> Tensor:
+        """Who is not already at the contrast's reference."""
+        reference = self.reference_of(contrast)
+        return ~within(people, reference.strata if reference else [])
+
+    def sample(self, people: EncodedRows, rows: int) -> EncodedRows:
+        """At most about `rows` of `people`, who are in random order: as many from each stratum as it allows.
+
+        Small groups are taken whole, and the weights still add up to each stratum's.
+        """
+        stratum = strata_of(people)
+        sizes = torch.bincount(stratum, minlength=len(self.strata))
+        rising = sizes.sort().values
+        fair_shares = (rows - (rising.cumsum(0) - rising)) / torch.arange(
+            len(sizes), 0, -1, device=stratum.device
+        )
+        short = fair_shares[fair_shares < rising]
+        cap = max(int(short[0]), 30) if len(short) else len(people)
+        place = torch.empty_like(stratum)
+        starts = sizes.cumsum(0) - sizes
+        order = stratum.argsort(stable=True)
+        place[order] = torch.arange(len(stratum), device=stratum.device) - starts[stratum[order]]
+        taken, stratum = people.take(place < cap), stratum[place < cap]
+        wanted = taken.weights.new_tensor([entry["weight"] for entry in self.strata])
+        held = torch.zeros_like(wanted).index_add_(0, stratum, taken.weights)
+        return replace(taken, weights=taken.weights * (wanted / held)[stratum])
+
+
+def strata_of(people: EncodedRows) -> Tensor:
+    return torch.tensor(people.table["_stratum"].to_numpy("int64"), device=people.keys.device)
+
+
+def within(people: EncodedRows, strata: Sequence[int]) -> Tensor:
+    return torch.isin(strata_of(people), people.keys.new_tensor(strata))
+
+
+def outcomes_of(people: EncodedRows) -> Tensor | None:
+    """1 if favourable and 0 if not, or the amount itself; NaN where it is unknown."""
+    if "_outcome" not in people.table:
+        return None
+    return torch.tensor(people.table["_outcome"].to_numpy(float), device=people.keys.device)

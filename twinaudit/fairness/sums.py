@@ -1,0 +1,80 @@
+"""Weighted totals per stratum, for the table itself and for each of its resamples.
+
+Totals add up over blocks, so no step needs more than a block. Rows fall into buckets by their key,
+and a resample gives each bucket a random weight: a Bayesian bootstrap at the cost of one pass.
+"""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.randomness import generator, uniform
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import strata_of
+
+RESAMPLES = 400
+REPLICATES = 16  # the first resamples, for which the mechanisms are fitted again
+_BUCKETS = 2048
+
+StratumSums = dict[str, Tensor]  # each is strata by (the table, then its resamples), or strata by bins
+
+
+def _bucket_weights(seed: int, device: torch.device) -> Tensor:
+    shares = torch.rand(
+        RESAMPLES, _BUCKETS, generator=generator(seed, "resample"), dtype=torch.float64, device="cpu"
+    )
+    weights = -torch.log1p(-shares)
+    return torch.cat([torch.ones_like(weights[:1]), weights]).to(device)
+
+
+def _buckets(people: EncodedRows, seed: int) -> Tensor:
+    return (uniform(people.keys, seed, "bucket") * _BUCKETS).long()
+
+
+def replicate_weights(people: EncodedRows, seed: int) -> Tensor:
+    """Replicates by rows: the weights under which mechanisms are fitted again."""
+    return _bucket_weights(seed, people.keys.device)[1 : 1 + REPLICATES, _buckets(people, seed)]
+
+
+class WeightedSummer:
+    def __init__(self, people: EncodedRows, strata: int, seed: int, resamples: int = RESAMPLES) -> None:
+        self._strata, self._stratum, self._weights = strata, strata_of(people), people.weights
+        self._slot = self._stratum * _BUCKETS + _buckets(people, seed)
+        self._resampled = _bucket_weights(seed, people.keys.device)[: 1 + resamples].T
+
+    def only(self, rows: Tensor) -> "WeightedSummer":
+        part = copy(self)
+        part._stratum, part._weights, part._slot = self._stratum[rows], self._weights[rows], self._slot[rows]
+        return part
+
+    def totals(self, quantities: Mapping[str, Tensor], prefix: str = "") -> StratumSums:
+        return {
+            prefix + name: self._sum(self._slot, _BUCKETS, each) @ self._resampled
+            for name, each in quantities.items()
+        }
+
+    def histogram(self, bins: Tensor, size: int, quantity: Tensor | float = 1.0) -> Tensor:
+        return self._sum(self._stratum * size + bins, size, quantity)
+
+    def _sum(self, slot: Tensor, size: int, quantity: Tensor | float) -> Tensor:
+        total = self._weights.new_zeros(self._strata * size).index_add_(0, slot, self._weights * quantity)
+        return total.view(self._strata, size)
+
+
+def added(parts: Iterable[StratumSums]) -> StratumSums:
+    total: StratumSums = {}
+    for sums in parts:
+        for name, part in sums.items():
+            total[name] = total[name] + part if name in total else part
+    return total
+
+
+def under(sums: StratumSums, prefix: str, strata: list[int]) -> dict[str, Tensor]:
+    """A group's totals of the quantities whose names begin with `prefix`."""
+    return {
+        name.removeprefix(prefix): part[strata].sum(0)
+        for name, part in sums.items()
+        if name.startswith(prefix)
+    }

@@ -1,0 +1,1 @@
+"""The user's table: one reader a format, row selection and sampling."""

@@ -1,0 +1,187 @@
+"""The first stage of a run: check the table against the spec, and write its audited rows as blocks."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit import storage
+from twinaudit.causal.columns import Column
+from twinaudit.causal.kinds import infer_column
+from twinaudit.causal.levels import Level
+from twinaudit.causal.randomness import row_keys
+from twinaudit.errors import InputError, suggestion
+from twinaudit.ingest.prefetch import one_ahead
+from twinaudit.ingest.sampling import Sampler
+from twinaudit.ingest.spool import Spool
+from twinaudit.ingest.summary import TableSummary, doubt_error
+from twinaudit.spec.keys import ColumnSpec, Spec
+
+PREFLIGHT_ROWS = 250_000
+BLOCK_CELLS = 10_000_000  # a wide table gets shorter blocks
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: str
+    blocks: list[str]
+    sample: str
+    rows: dict[str, Any]  # read, audited, and set_aside by reason
+    unknown: dict[str, int]
+    reference: dict[str, Level]
+    strata: list[dict[str, Any]]  # levels, n and weight of each combination of sensitive levels
+    favourable: list[Level] | None
+    columns: list[str]
+    numeric: list[str]
+    gaps: dict[str, int]
+    sha256: str  # of the user's file
+    digest: str  # of the blocks and the sample
+    doubts: dict[str, str]
+
+    def save(self) -> None:
+        """Files are listed by name alone, so that the folder can be moved."""
+        content = asdict(self) | {"blocks": [url.rpartition("/")[2] for url in self.blocks]}
+        del content["folder"], content["sample"]
+        storage.write_json(f"{self.folder}/prepared.json", content)
+
+    @classmethod
+    def load(cls, folder: str) -> "Prepared":
+        content = storage.read_json(f"{folder}/prepared.json")
+        content["blocks"] = [f"{folder}/{name}" for name in content["blocks"]]
+        return cls(folder=folder, sample=f"{folder}/sample.parquet", **content)
+
+
+def preflight(spec: Spec) -> None:
+    """Raise what `prepare` and `check_used` would. A long table is read only until all is found."""
+    inspect(spec, quick=True)
+
+
+def inspect(spec: Spec, quick: bool = False) -> tuple[TableSummary, dict[str, Column]]:
+    """The table's counts, and its graph columns as their first rows suggest, with nothing written."""
+    intake = TableSummary(spec, PREFLIGHT_ROWS, quick)
+    _check_present(spec, intake.table.columns)
+    intake.count()
+    _check_values(spec, intake)
+    head, columns = intake.head, {}
+    for name in spec.graph_columns:
+        if head[name].notna().any() or (intake.complete and len(head) == intake.rows["audited"]):
+            stated = spec.columns.get(name, ColumnSpec()).model_dump()
+            columns[name] = infer_column(head[name], sensitive=name in spec.sensitive, **stated)
+    return intake, columns
+
+
+def check_used(spec: Spec, prepared: Prepared) -> None:
+    """Check the columns that scorers name, on which the prepared table does not depend."""
+    _check_present(spec, prepared.columns)
+    _check_values(spec, prepared)
+
+
+def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
+    with closing(Spool()) as spool:
+        return _write(spec, TableSummary(spec, spool=spool).count(), folder, block_rows)
+
+
+def _write(spec: Spec, intake: TableSummary, folder: str, block_rows: int) -> Prepared:
+    reader, columns = intake.reader, intake.reader.columns
+    unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
+    flags = [field.name for field in intake.schema if pa.types.is_boolean(field.type)]
+    leveled = [name for name in columns if reader.profiles[name].is_text or name in (*unordered, *flags)]
+    sampler = Sampler(list(intake.sizes.values()), spec.seed, leveled, list(intake.gaps))
+    digest = hashlib.sha256()
+
+    def write(name: str, frame: pd.DataFrame) -> str:
+        content = storage.as_parquet(frame)
+        digest.update(content)
+        return storage.write_bytes(f"{folder}/{name}.parquet", content)
+
+    def frames() -> Iterator[pd.DataFrame]:
+        for table in _blocks(_audited(intake), max(min(block_rows, BLOCK_CELLS // len(columns)), 1)):
+            sampler.add(block := reader.frame(table, intake.gaps))
+            yield block
+
+    blocks = [write(f"block-{place:05d}", block) for place, block in enumerate(one_ahead(frames()))]
+    prepared = Prepared(
+        folder=folder,
+        blocks=blocks,
+        sample=write("sample", sampler.sample()),
+        rows=intake.rows,
+        unknown=intake.unknown,
+        reference=intake.reference,
+        strata=intake.strata,
+        favourable=intake.favourable,
+        columns=columns,
+        numeric=intake.numeric,
+        gaps=intake.gaps,
+        sha256=storage.file_hash(spec.data.path),
+        digest=digest.hexdigest()[:24],
+        doubts=intake.doubts,
+    )
+    prepared.save()
+    return prepared
+
+
+def _audited(intake: TableSummary) -> Iterator[pa.Table]:
+    place_of = {stratum: place for place, stratum in enumerate(intake.sizes)}
+    changed = InputError(f"{intake.table.name} changed while it was being read. Run again once it is whole.")
+    written = 0
+    for selected in intake.selected():
+        if not place_of.keys() >= set(selected.strata):
+            raise changed
+        places = np.array([place_of[stratum] for stratum in selected.strata], dtype=np.int64)
+        added = {
+            "_row": selected.positions,
+            "_key": row_keys(selected.labels),
+            "_weight": selected.weights / intake.mean_weight,
+            "_stratum": places[selected.stratum_of_row],
+        }
+        written += len(selected.positions)
+        yield pa.table({name: selected.chunk.table[name] for name in intake.reader.columns} | added)
+    if written != intake.rows["audited"]:
+        raise changed
+
+
+def _blocks(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
+    waiting = None
+    for table in tables:
+        waiting = table if waiting is None else pa.concat_tables([waiting, table])
+        while len(waiting) >= rows:
+            yield waiting.slice(0, rows)
+            waiting = waiting.slice(rows)
+    if waiting is not None and len(waiting):
+        yield waiting
+
+
+def _scorer_columns(spec: Spec) -> list[tuple[str, str]]:
+    return [
+        (name, f"models.{model}")
+        for model, scorer in spec.models.items()
+        for name in [*(scorer.logistic or []), *(scorer.inputs or []), scorer.column]
+        if name is not None
+    ]
+
+
+def _check_present(spec: Spec, columns: Sequence[str]) -> None:
+    table = spec.data.path.rpartition("/")[2]
+    for name, key in [*_scorer_columns(spec), *((name, "unaffected") for name in spec.unaffected)]:
+        if name not in columns:
+            raise InputError(f'{key}: "{name}" is not a column of {table}. {suggestion(name, columns)}')
+
+
+def _check_values(spec: Spec, found: TableSummary | Prepared) -> None:
+    doubts = found.doubts
+    for name, _ in _scorer_columns(spec):
+        if name in doubts:
+            raise doubt_error(name, doubts[name])
+    for model, scorer in spec.models.items():
+        if (name := scorer.column or "") and name not in found.numeric:
+            raise InputError(f'models.{model}: the logged score "{name}" must hold numbers, such as 0 and 1.')
+        if name in found.gaps:
+            raise InputError(
+                f'models.{model}: the logged score "{name}" is missing in {found.gaps[name]:,} rows. '
+                f"To set them aside, add {name}: {{}} under data.keep."
+            )

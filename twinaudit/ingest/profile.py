@@ -1,0 +1,287 @@
+"""What one column's cells mean, judged from all of them, and whether that reading is in doubt."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twinaudit.causal.levels import MAX_LEVELS
+from twinaudit.ingest.parquet import is_text
+
+Reading = Literal["empty", "whole", "real", "truth", "text", "stored"]
+Said = Literal["number", "ordered", "category", "id"]
+Numbers = npt.NDArray[np.int64]
+
+MAX_UNDECLARED_CODES = 30
+
+# How R, SQL and pandas write a gap. Among words these are levels, such as NA for North America.
+_GAPS = pa.array(["NA", "NULL", "null", "<NA>"])
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_CODE = r"^(0\d+|[-+]?\d{16,})$"  # as a number it would lose its zeros or, in a float, its last digits
+_GROUPED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_DECORATED = r"^[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'’\s\x{a0}\x{202f}]*[%$€£¥)-]?$"
+_DATE = (
+    r"^(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]\pL{3}[- ]\d\d(\d\d)?)([T ].*)?$"
+)
+_GAP_MARK = re.compile(r"\?+|-+|\.|n/a|null|\\n|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
+_NOT_NUMBERS = ("decorated", "word", "date", "truth")
+_DATE_ADVICE = "which is a date or time. Turn it into a number, such as an age in years."
+
+
+@dataclass(frozen=True)
+class Sighting:
+    row: int
+    value: str
+
+
+@dataclass
+class Profile:
+    name: str
+    stored: pa.DataType | None = None  # the type that the file states, if it does
+    decimal: str = "."
+    said: Said | None = None  # what the spec says of the column
+    listed: frozenset[str] = frozenset()  # levels that the spec spells out, and so means to tell apart
+    points_may_group: bool = False  # until a cell shows that its point marks decimals, and not thousands
+    cells: Counter[str] = field(default_factory=Counter)  # by form: whole, real, word...
+    first: dict[str, Sighting] = field(default_factory=dict)
+    levels: dict[str, int] = field(default_factory=dict)  # the first row of each text, up to a cap
+    categories: list[Any] | None = None
+
+    @property
+    def reading(self) -> Reading:
+        if self.stored is not None:
+            return "stored"
+        forms = {form for form, count in self.cells.items() if count}
+        if not forms - {"gap"}:
+            return "text" if forms else "empty"
+        if forms - {"gap"} == {"truth"}:
+            return "truth"
+        if forms - {"gap", "whole", "real", "code"} or (self.said == "id" and forms != {"whole"}):
+            return "text"
+        if (
+            "code" in forms
+            and self.said not in ("number", "ordered")
+            and ("real" not in forms or self.said == "category")
+        ):
+            return "text"
+        return "real" if "real" in forms or "long" in self.first else "whole"
+
+    @property
+    def is_text(self) -> bool:
+        return self.reading == "text" or (self.stored is not None and is_text(_values_type(self.stored)))
+
+    @property
+    def holds_dates(self) -> bool:
+        if self.stored is not None and pa.types.is_temporal(self.stored):
+            return True
+        return 2 * self.cells["date"] > self.cells.total()
+
+    @property
+    def misread_numbers(self) -> bool:
+        """Whether some cells keep a column of numbers from being read as numbers."""
+        if not any(self.cells[form] for form in _NOT_NUMBERS):
+            return False
+        numbers = sum(self.cells[form] for form in ("whole", "real", "code", "decorated"))
+        numeric_levels = sum(bool(re.fullmatch(r"\W?\W?\d[\d.,]*\W?", level)) for level in self.levels)
+        mostly = 2 * numbers > self.cells.total() or 2 * numeric_levels > len(self.levels)
+        return mostly or self.said == "number"
+
+    @property
+    def gap_marks(self) -> list[str]:
+        """Levels that people and programs often write for a missing value."""
+        levels = self.levels if self.is_text else {}
+        return [level for level in levels if _GAP_MARK.fullmatch(level)]
+
+    def see(self, cells: pa.Array, rows: Numbers) -> pa.Array:
+        """Learn from some cells, and return them as they are read so far."""
+        if self.stored is not None and pa.types.is_dictionary(self.stored):
+            self._see_categories(cells.dictionary.to_pylist())
+        values = self.convert(cells) if self.stored is not None else self._as_numbers(cells, rows)
+        if values is None or is_text(values.type):
+            self._see_text(cells if values is None else values, rows)
+        if values is None or (self.stored is None and self.reading != "real"):
+            values = self.convert(cells)
+        if pa.types.is_floating(values.type):
+            self._sight("infinite", pc.is_inf(values), cells, rows)
+        elif pa.types.is_temporal(values.type):
+            self._sight("date", values.is_valid(), values, rows)
+        return values
+
+    def convert(self, cells: pa.Array) -> pa.Array:
+        reading = self.reading
+        if reading == "stored":
+            return cells.cast(_values_type(cells.type))
+        if reading == "text":
+            return cells
+        if self.cells["gap"]:
+            cells = pc.if_else(pc.is_in(cells, _GAPS), None, cells)
+        if reading == "truth":
+            return pc.equal(pc.utf8_lower(cells), "true")
+        if reading == "whole":
+            return pc.ascii_ltrim(cells, "+").cast(pa.int64())
+        return self._pointed(cells).cast(pa.float64())
+
+    def _pointed(self, cells: pa.Array) -> pa.Array:
+        """With decimal commas, a point marks thousands or a mistake, so the two are swapped."""
+        if self.decimal == ".":
+            return cells
+        return pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
+
+    def _as_numbers(self, cells: pa.Array, rows: Numbers) -> pa.Array | None:
+        """The quick way for the usual chunk, which holds plain numbers only."""
+        if self.reading in ("text", "truth") or cells.null_count == len(cells):
+            return None
+        try:
+            numbers = self._pointed(cells).cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        if pc.any(pc.is_nan(numbers)).as_py():
+            return None
+        whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-"))
+        if pc.any(whole).as_py() and pc.any(pc.match_substring_regex(cells.filter(whole), _CODE)).as_py():
+            return None
+        self._note("whole", whole, cells, rows)
+        self._note("real", pc.invert(whole), cells, rows)
+        self._see_levels(cells, rows)
+        return numbers
+
+    def _see_text(self, cells: pa.Array, rows: Numbers) -> None:
+        encoded = cells.dictionary_encode()
+        distinct = encoded.dictionary
+        pointed = self._pointed(distinct)
+        tests = {
+            "gap": pc.is_in(distinct, _GAPS),
+            "code": pc.match_substring_regex(distinct, _CODE),
+            "whole": pc.match_substring_regex(distinct, r"^[-+]?\d+$"),
+            "real": pc.match_substring_regex(pointed, _NUMBER),
+            "truth": pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"])),
+            "date": pc.match_substring_regex(distinct, _DATE),
+            "decorated": pc.match_substring_regex(distinct, _DECORATED),
+        }
+        masks = [test.to_numpy(zero_copy_only=False) for test in tests.values()]
+        forms = np.select(masks, range(len(tests)), len(tests))
+        of_cells = pa.array(forms).take(encoded.indices)
+        for place in np.unique(forms):
+            self._note([*tests, "word"][place], pc.equal(of_cells, place), cells, rows)
+        if self.said in ("number", "ordered"):
+            self._sight("long", pc.match_substring_regex(cells, r"\d{19}"), cells, rows)
+        self._see_levels(cells, rows)
+
+    def _note(self, form: str, mask: pa.Array, cells: pa.Array, rows: Numbers) -> None:
+        self.cells[form] += pc.sum(mask).as_py() or 0
+        self._sight(form, mask, cells, rows)
+        if form == "real" and self.points_may_group:
+            grouped = pc.match_substring_regex(cells.filter(mask), _GROUPED)
+            self.points_may_group = pc.all(grouped, min_count=0).as_py()
+
+    def _sight(self, form: str, mask: pa.Array, cells: pa.Array, rows: Numbers) -> None:
+        if form not in self.first and (place := pc.index(mask, True).as_py()) >= 0:
+            self.first[form] = Sighting(int(rows[place]), str(cells[place].as_py()))
+
+    def _see_levels(self, cells: pa.Array, rows: Numbers) -> None:
+        if (room := 2 * MAX_LEVELS - len(self.levels)) <= 0:
+            return
+        distinct = cells.unique().drop_null()
+        new = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(self.levels, distinct.type))))[:room]
+        places = pc.index_in(new, cells).to_numpy() if len(new) else []
+        self.levels |= dict(zip(new.to_pylist(), rows[places].tolist(), strict=True))
+
+    def _see_categories(self, found: list[Any]) -> None:
+        if self.categories is None or found == self.categories:
+            self.categories = found
+        elif self.stored is not None and self.stored.ordered:
+            self.categories = list(dict.fromkeys([*self.categories, *found]))
+        else:
+            self.categories = sorted({*self.categories, *found})
+
+    def doubt(self, *, as_node: bool = True) -> str | None:
+        """Why the column cannot be trusted as it is read. A node must also be a quantity or a category."""
+        if self.is_text and (doubt := self._spelt_twice()):
+            return doubt
+        if not as_node:
+            return None
+        if "infinite" in self.first and not self.is_text:
+            return self._about(
+                "infinite", "which is not a finite number. Mend it, or list it under data.csv.na."
+            )
+        if self.is_text and self.said == "category":
+            return None
+        if self.holds_dates:
+            return self._about("date", _DATE_ADVICE)
+        if self.misread_numbers:
+            return self._stray()
+        if self.points_may_group and self.reading == "real" and self.cells["whole"] and self.cells["real"]:
+            advice = 'Set data.csv.decimal to "." if it marks decimals, or save plain numbers.'
+            return self._about("real", f"among whole numbers, so its point may mark thousands. {advice}")
+        only_numbers = self.is_text and not any(self.cells[form] for form in _NOT_NUMBERS)
+        if (
+            only_numbers
+            and self.categories is None
+            and (len(self.levels) > MAX_UNDECLARED_CODES or self.cells["real"])
+        ):
+            form = next((form for form in ("code", "real", "whole") if self.cells[form]), "gap")
+            return self._about(
+                form, "which may be a code or a number. Set its kind to unordered or continuous."
+            )
+        return None
+
+    def doubt_as_label(self, *meant: object, also: Sequence[str] = ()) -> str | None:
+        """A mark for a gap must not become a group, or count as an unfavourable outcome."""
+        others = [level for level in also if self.is_text and level in self.levels]
+        for level in [*self.gap_marks, *others]:
+            if level not in meant:
+                return (
+                    f'The column "{self.name}" has "{level}" in row {self.levels[level]:,}. If it means '
+                    "missing, list it under data.csv.na; if not, list the column's levels under data.keep."
+                )
+        return None
+
+    def _stray(self) -> str | None:
+        words = [form for form in _NOT_NUMBERS if self.cells[form]]
+        form = "decorated" if self.cells["decorated"] else min(words, key=lambda form: self.first[form].row)
+        if form != "decorated":
+            advice = (
+                "among numbers. If it means missing, list it under data.csv.na; if its row is a second "
+                "header, set data.csv.names and data.csv.header_row; if the column holds categories, give "
+                "it an order or the kind unordered."
+            )
+        elif self.decimal == "." and re.fullmatch(r"[-+]?\d*,\d+", self.first[form].value):
+            advice = (
+                'where the comma may mark decimals or thousands. Set data.csv.decimal to "," or save plain '
+                "numbers."
+            )
+        else:
+            advice = (
+                "which is not a plain number. Save it without units or thousands separators, or mend "
+                "data.csv.decimal."
+            )
+        return self._about(form, advice)
+
+    def _spelt_twice(self) -> str | None:
+        spellings: dict[str, str] = {}
+        for level, row in self.levels.items():
+            words = unicodedata.normalize("NFKC", level).casefold().split()
+            other = spellings.setdefault(" ".join(words).removesuffix("."), level)
+            if other != level and not {other, level} <= self.listed:
+                return (
+                    f'The column "{self.name}" has "{other:.60}" in row {self.levels[other]:,} and '
+                    f'"{level:.60}" in row {row:,}. Spell them alike or, if they do differ, list both under '
+                    "data.keep or in the column's order."
+                )
+        return None
+
+    def _about(self, form: str, advice: str) -> str | None:
+        if (seen := self.first.get(form)) is None:
+            return None
+        return f'The column "{self.name}" has "{seen.value:.60}" in row {seen.row:,}, {advice}'
+
+
+def _values_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind

@@ -1,0 +1,66 @@
+"""The capped sample that mechanisms are fitted on, drawn in one pass and whatever the order of the rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from twinaudit.causal.levels import MAX_LEVELS
+from twinaudit.causal.randomness import uniform
+
+SAMPLE_ROWS = 100_000
+STRATUM_ROWS = 2_000
+
+
+class Sampler:
+    """Keeps the rows of each stratum that drew the lowest numbers, and the lowest of each level and gap."""
+
+    def __init__(self, sizes: Sequence[int], seed: int, leveled: Sequence[str], gappy: Sequence[str]) -> None:
+        self._sizes, self._seed = np.array(sizes), seed
+        shares = np.round(self._sizes * min(SAMPLE_ROWS / sum(sizes), 1)).astype(int)
+        self._quotas = np.minimum(self._sizes, np.maximum(shares, STRATUM_ROWS))
+        self._cutoffs = np.ones(len(sizes))
+        self._kept: list[pd.DataFrame] = []
+        self._leveled = set(leveled)
+        whole = (self._quotas == self._sizes).all()
+        self._examples: dict[str, list[pd.DataFrame]] = (
+            {} if whole else {name: [] for name in [*leveled, *gappy]}
+        )
+
+    def add(self, block: pd.DataFrame) -> None:
+        draws = uniform(torch.tensor(block["_key"].to_numpy()), self._seed, "sample").numpy()
+        # Until the end, this column holds the draw.
+        block = block.assign(_stands_for=draws)
+        self._kept.append(block[draws <= self._cutoffs[block["_stratum"]]])
+        if sum(map(len, self._kept)) > 2 * self._quotas.sum():
+            self._trim()
+        for name in list(self._examples):
+            values = block[name] if name in self._leveled else block[name].isna()
+            lowest = block["_stands_for"].groupby(pd.factorize(values)[0]).idxmin()
+            if len(lowest) <= MAX_LEVELS + 1:
+                rows = _by_draw([*self._examples[name], block.loc[lowest]])
+                self._examples[name] = [
+                    rows[~(rows[name] if name in self._leveled else rows[name].isna()).duplicated()]
+                ]
+            if len(lowest) > MAX_LEVELS + 1 or len(self._examples[name][0]) > MAX_LEVELS + 1:
+                del self._examples[name]  # too many levels to be in a graph
+
+    def _trim(self) -> None:
+        kept = _by_draw(self._kept)
+        place, quota = kept.groupby("_stratum").cumcount() + 1, self._quotas[kept["_stratum"]]
+        last = kept[place == quota]
+        self._cutoffs[last["_stratum"]] = last["_stands_for"]
+        self._kept = [kept[place <= quota]]
+
+    def sample(self) -> pd.DataFrame:
+        self._trim()
+        rows = _by_draw([*self._kept, *(rows for found in self._examples.values() for rows in found)])
+        rows = rows.drop_duplicates("_row", ignore_index=True)
+        drawn = rows["_row"].isin(self._kept[0]["_row"])
+        return rows.assign(_stands_for=np.where(drawn, (self._sizes / self._quotas)[rows["_stratum"]], 1.0))
+
+
+def _by_draw(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    rows = pd.concat(frames, ignore_index=True)
+    return rows.take(np.lexsort((rows["_key"], rows["_stands_for"]))).reset_index(drop=True)

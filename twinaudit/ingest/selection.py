@@ -1,0 +1,164 @@
+"""Which rows are audited, and why the others are not."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twinaudit.causal.levels import Level, band_index, find_level
+from twinaudit.errors import InputError
+from twinaudit.ingest.layout import Chunk
+from twinaudit.ingest.parquet import is_text
+from twinaudit.spec.keys import Range, Spec
+
+Mask = npt.NDArray[np.bool_]
+Stratum = tuple[Level, ...]  # a level of each sensitive column, or the position of its band
+
+
+@dataclass(frozen=True)
+class Selected:
+    chunk: Chunk
+    positions: npt.NDArray[np.int64]
+    labels: "pd.Index[int] | pd.Index[str]"  # ids, or else positions
+    weights: npt.NDArray[np.float64]
+    strata: list[Stratum]
+    stratum_of_row: npt.NDArray[np.intp]
+
+    @property
+    def id_hashes(self) -> npt.NDArray[np.uint64]:
+        return np.asarray(pd.util.hash_pandas_object(self.labels), dtype=np.uint64)
+
+
+class Selection:
+    """Takes a table's chunks in order, and counts as it goes."""
+
+    def __init__(self, spec: Spec, matches: dict[tuple[str, str], set[Level]] | None = None) -> None:
+        self._spec = spec
+        self._nodes = sorted(set(spec.graph_columns) - set(spec.sensitive))
+        self.read = 0
+        self.set_aside: Counter[str] = Counter()
+        self.unknown = dict.fromkeys(spec.sensitive, 0)
+        # For each level typed under `keep`, the table's levels that it could mean.
+        self.matches = matches or {}
+
+    def take(self, chunk: Chunk) -> Selected:
+        data, table = self._spec.data, chunk.table
+        staying = np.ones(len(table), dtype=bool)
+
+        def set_aside(reason: str, rows: Mask) -> None:
+            if count := int((rows & staying).sum()):
+                self.set_aside[reason] += count
+                staying[rows] = False
+
+        for name, rule in data.keep.items():
+            set_aside("not kept", ~self._kept(name, rule, table[name]))
+        for name in self.unknown:
+            self.unknown[name] += int((gaps(table[name]) & staying).sum())
+        for name in self.unknown:
+            set_aside(f"unknown {name}", gaps(table[name]))
+        weights: npt.NDArray[np.float64] = np.ones(len(table))
+        if data.weight:
+            weights = _numbers(table[data.weight], data.weight, "data.weight")
+            _refuse(staying & ~(weights >= 0), chunk, data.weight, "a weight must be a number of 0 or more")
+            set_aside("zero weight", weights == 0)
+        for name in self._nodes if data.missing == "set_aside" else ():
+            set_aside(f"missing {name}", gaps(table[name]))
+        if data.id:
+            _refuse(staying & gaps(table[data.id]), chunk, data.id, "every row needs an id")
+        positions = self.read + np.flatnonzero(staying)
+        self.read += len(table)
+        audited = chunk if staying.all() else Chunk(table.filter(staying), chunk.numbers[staying])
+        labels = _labels(audited.table[data.id]) if data.id else pd.Index(positions)
+        return Selected(audited, positions, labels, weights[staying], *self._strata(audited.table))
+
+    def _kept(self, name: str, rule: Range | list[Level], values: pa.ChunkedArray) -> Mask:
+        if isinstance(rule, Range):
+            numbers = _numbers(values, name, "data.keep")
+            low, high = -np.inf if rule.min is None else rule.min, np.inf if rule.max is None else rule.max
+            if pa.types.is_float32(values.type):  # or a stored 0.1 would lie above a typed 0.1
+                low, high = float(np.float32(low)), float(np.float32(high))
+            return (numbers >= low) & (numbers <= high)
+        if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
+            values = pa.chunked_array([pa.array(values.to_pandas().astype("str"), pa.large_string())])
+        distinct = values.unique().drop_null().to_pylist()
+        wanted: list[Level] = []
+        present = set(map(str, distinct))
+        for typed in rule:
+            found = self.matches.setdefault((name, str(typed)), set())
+            if is_text(values.type) and str(typed) in present | found:
+                found.add(str(typed))
+                wanted.append(str(typed))
+            else:
+                found.update(level for level in distinct if find_level(typed, [level]) is not None)
+                wanted += found
+        mask: Mask = pc.is_in(values, pa.array(wanted, values.type)).to_numpy()
+        return mask
+
+    @property
+    def matched_too_loosely(self) -> bool:
+        """Whether "1" was taken to mean "01" before the level "1" itself turned up."""
+        return any(len(found) > 1 and typed in found for (_, typed), found in self.matches.items())
+
+    @property
+    def exact_matches(self) -> dict[tuple[str, str], set[Level]]:
+        return {key: found & {key[1]} for key, found in self.matches.items()}
+
+    def _strata(self, table: pa.Table) -> tuple[list[Stratum], npt.NDArray[np.intp]]:
+        strata: list[Stratum] = [()]
+        stratum_of_row = np.zeros(len(table), dtype=np.intp)
+        for name in self._spec.sensitive:
+            values = table[name].combine_chunks()
+            if edges := self._spec.bands_of(name):
+                values = pa.array(band_index(_numbers(values, name, "columns"), edges))
+            elif not holds_levels(values.type):
+                raise InputError(f'sensitive: the column "{name}" must hold text, numbers or yes/no values.')
+            levels = values.unique()
+            pairs = stratum_of_row * len(levels) + pc.index_in(values, levels).to_numpy()
+            stratum_of_row, seen = pd.factorize(pairs)
+            names = levels.to_pylist()
+            strata = [(*strata[pair // len(names)], names[pair % len(names)]) for pair in seen.tolist()]
+        return strata, stratum_of_row
+
+
+def gaps(values: pa.ChunkedArray) -> Mask:
+    mask: Mask = values.is_null(nan_is_null=True).to_numpy()
+    return mask
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def holds_levels(kind: pa.DataType) -> bool:
+    return is_number(kind) or is_text(kind) or bool(pa.types.is_boolean(kind))
+
+
+def _numbers(values: pa.ChunkedArray, name: str, key: str) -> npt.NDArray[np.float64]:
+    if not is_number(values.type):
+        raise InputError(
+            f'{key}: the column "{name}" must hold numbers for this. Choose another, or mend it.'
+        )
+    return np.asarray(values.to_numpy(zero_copy_only=False), dtype=float)
+
+
+def _labels(ids: pa.ChunkedArray) -> "pd.Index[int] | pd.Index[str]":
+    """The same for one id whether the file holds it as a 32-bit or a 64-bit number."""
+    labels: pd.Index[int] | pd.Index[str] = pd.Index(
+        ids.to_pandas().astype("int64" if pa.types.is_integer(ids.type) else "str")
+    )
+    return labels
+
+
+def _refuse(rows: Mask, chunk: Chunk, name: str, rule: str) -> None:
+    if rows.any():
+        place = int(rows.argmax())
+        value, row = chunk.table[name][place].as_py(), chunk.numbers[place]
+        shown = "no value" if pd.isna(value) else f'"{value}"'
+        raise InputError(
+            f'The column "{name}" has {shown} in row {row:,}, but {rule}. Mend that row.',
+            redacted=f'The column "{name}" is wrong in row {row:,}: {rule}.',
+        )

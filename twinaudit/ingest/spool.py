@@ -1,0 +1,46 @@
+"""Chunks that have been read once, kept in a nameless local file so that the text is parsed only once."""
+
+import tempfile
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from twinaudit.ingest.layout import Chunk
+
+MAX_BYTES = 2**30  # a temporary folder may be small, or held in memory
+
+
+class Spool:
+    """It gives up, and is then no longer `whole`, when the types change or there is no room."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (`close` is for the owner to call)
+        self._schema: pa.Schema | None = None
+        self._sizes: list[int] = []
+
+    @property
+    def whole(self) -> bool:
+        return not self._file.closed
+
+    def add(self, chunk: Chunk) -> None:
+        self._schema = self._schema or chunk.table.schema
+        if not self.whole or chunk.table.schema != self._schema or self._file.tell() > MAX_BYTES:
+            return self.close()
+        table, sink = chunk.table.append_column("_row", pa.array(chunk.numbers)), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        self._sizes.append(len(content := sink.getvalue()))
+        try:
+            if self._file.write(content) < len(content):
+                self.close()
+        except OSError:
+            self.close()
+
+    def chunks(self) -> Iterator[Chunk]:
+        self._file.seek(0)
+        for size in self._sizes:
+            table = pa.ipc.open_stream(self._file.read(size)).read_all()
+            yield Chunk(table.drop_columns("_row"), table["_row"].to_numpy())
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,311 @@
+"""One reading of the table against the spec: its types, its groups, and everything that is wrong with it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit.causal.levels import MAX_LEVELS, Level, band_names, find_level, match_band, match_level
+from twinaudit.errors import InputError, suggestion
+from twinaudit.ingest.parquet import is_text
+from twinaudit.ingest.selection import Selected, Selection, Stratum, gaps, holds_levels, is_number
+from twinaudit.ingest.spool import Spool
+from twinaudit.ingest.tables import Table
+from twinaudit.ingest.typed_table import TypedTable
+from twinaudit.spec.keys import Range, Spec
+
+MAX_GROUPS = 200
+
+
+@dataclass
+class _Counts:
+    """Counts over the audited rows."""
+
+    selection: Selection
+    sizes: Counter[Stratum] = field(default_factory=Counter)
+    weights: dict[Stratum, np.longdouble] = field(default_factory=dict)  # wide, so that order does not show
+    gaps: dict[str, Counter[Stratum]] = field(default_factory=dict)
+    first_gap: dict[str, int] = field(default_factory=dict)
+    levels: dict[str, dict[Level, None]] = field(default_factory=dict)
+    id_hashes: list[npt.NDArray[np.uint64]] = field(default_factory=list)
+    head: list[pa.Table] = field(default_factory=list)
+
+
+class TableSummary:
+    """`head` holds the graph's columns for `head_rows` rows. With `quick`, reading may stop there."""
+
+    def __init__(
+        self, spec: Spec, head_rows: int = 0, quick: bool = False, spool: Spool | None = None
+    ) -> None:
+        self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
+        self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)])
+        for name, key in _structural_columns(spec):
+            self.table.require(name, key)
+        self.reader = TypedTable(self.table, spec.data, spec.columns, spec.sensitive, spool)
+        self._quick, self.complete = quick, True
+        self._counts = _Counts(Selection(spec))
+
+    def count(self) -> "TableSummary":
+        """Counting goes along with learning the types, and starts again in the rare case that they change."""
+        readings, sound = None, True
+        for chunk in self.reader.learn():
+            sound = sound and readings in (None, self.reader.readings)
+            readings = self.reader.readings
+            try:
+                if sound:
+                    self._add(self._counts.selection.take(chunk))
+            except InputError:
+                sound = False  # a misread column may be the cause, and is the better thing to report
+            if self._quick and self.reader.rows > self._head_rows and (not sound or self._found_all()):
+                self.complete = False
+                break
+        self._refuse_doubts()
+        if not sound:
+            self._recount(Selection(self.spec))
+        if self._counts.selection.matched_too_loosely:
+            self._recount(Selection(self.spec, self._counts.selection.exact_matches))
+        self._refuse_gaps()
+        self._refuse_repeated_ids()
+        if self.complete:
+            self._refuse_absences()
+        return self
+
+    def selected(self) -> Iterator[Selected]:
+        selection = Selection(self.spec, self._counts.selection.matches)
+        return (selection.take(chunk) for chunk in self.reader.replay())
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        selection = self._counts.selection
+        set_aside = dict(sorted(selection.set_aside.items()))
+        return {"read": selection.read, "audited": self._counts.sizes.total(), "set_aside": set_aside}
+
+    @property
+    def unknown(self) -> dict[str, int]:
+        return self._counts.selection.unknown
+
+    @property
+    def sizes(self) -> dict[Stratum, int]:
+        return dict(sorted(self._counts.sizes.items()))
+
+    @property
+    def mean_weight(self) -> float:
+        return float(sum(self._counts.weights.values()) / self._counts.sizes.total())
+
+    @property
+    def strata(self) -> list[dict[str, Any]]:
+        weights, mean = self._counts.weights, self.mean_weight
+        return [
+            {"levels": self._named(stratum), "n": size, "weight": float(weights[stratum] / mean)}
+            for stratum, size in self.sizes.items()
+        ]
+
+    @property
+    def gaps(self) -> dict[str, int]:
+        """The missing values of each column that has any."""
+        counts = self._counts.gaps
+        return {name: counts[name].total() for name in self.reader.columns if name in counts}
+
+    @property
+    def numeric(self) -> list[str]:
+        kinds = {name: self.schema.field(name).type for name in self.reader.columns}
+        return [name for name, kind in kinds.items() if is_number(kind) or pa.types.is_boolean(kind)]
+
+    @property
+    def head(self) -> pd.DataFrame:
+        return self.reader.frame(pa.concat_tables(self._counts.head), self.gaps)
+
+    @property
+    def reference(self) -> dict[str, Level]:
+        reference = {}
+        for name, typed in self.spec.sensitive.items():
+            edges = self.spec.bands_of(name)
+            meant = match_band(typed, edges, name) if edges else typed
+            reference[name] = self._matched(meant, self._groups(name), name, "sensitive")
+        return reference
+
+    @property
+    def favourable(self) -> list[Level] | None:
+        if (outcome := self.spec.outcome) is None or outcome.favourable is None:
+            return None
+        levels = list(self._counts.levels.get(outcome.column, {}))
+        return [self._matched(typed, levels, outcome.column, "outcome") for typed in outcome.favourable]
+
+    @property
+    def doubts(self) -> dict[str, str]:
+        found = {name: profile.doubt() for name, profile in self.reader.profiles.items()}
+        return {name: f"{self.table.name}: {doubt}" for name, doubt in found.items() if doubt}
+
+    def _recount(self, selection: Selection) -> None:
+        self._counts = _Counts(selection)
+        for chunk in self.reader.replay():
+            self._add(self._counts.selection.take(chunk))
+            if self._counts.selection.read >= self.reader.rows:
+                break
+
+    def _add(self, selected: Selected) -> None:
+        counts, table, spec = self._counts, selected.chunk.table, self.spec
+        self.schema = table.schema
+        if counts.sizes.total() < self._head_rows:
+            counts.head.append(table.select(self._nodes))
+        if len(counts.sizes.keys() | set(selected.strata)) > MAX_GROUPS:
+            names = " and ".join(f'"{name}"' for name in spec.sensitive)
+            raise InputError(
+                f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, the limit. "
+                "Give a column of numbers bands, or merge rare levels."
+            )
+        for place, stratum in enumerate(selected.strata):
+            weights = selected.weights[selected.stratum_of_row == place]
+            counts.sizes[stratum] += len(weights)
+            counts.weights[stratum] = weights.sum(dtype=np.longdouble) + counts.weights.get(stratum, 0)
+        for name in table.column_names:
+            if (missing := gaps(table[name])).any():
+                by_stratum = np.bincount(selected.stratum_of_row[missing], minlength=len(selected.strata))
+                counts.gaps.setdefault(name, Counter()).update(
+                    dict(zip(selected.strata, by_stratum.tolist(), strict=True))
+                )
+                counts.first_gap.setdefault(name, int(selected.chunk.numbers[missing.argmax()]))
+            if self._has_levels(name, table[name].type):
+                levels = counts.levels.setdefault(name, {})
+                levels |= dict.fromkeys(table[name].filter(~missing).unique()[: MAX_LEVELS + 1].to_pylist())
+                if len(levels) > MAX_LEVELS:
+                    raise InputError(
+                        f'The column "{name}" has over {MAX_LEVELS} levels, which is the limit. If it is '
+                        "an id, take it out of the graph; otherwise merge its rare levels."
+                    )
+        if spec.data.id:
+            counts.id_hashes.append(selected.id_hashes)
+
+    def _has_levels(self, name: str, kind: pa.DataType) -> bool:
+        outcome, stated = self.spec.outcome, self.spec.columns.get(name)
+        is_class = outcome is not None and name == outcome.column and outcome.favourable is not None
+        if not is_class and name not in self._nodes:
+            return False
+        if not holds_levels(kind):
+            raise InputError(f'The column "{name}" must hold text, numbers or yes/no values, not {kind}.')
+        return is_class or is_text(kind) or (stated is not None and stated.kind == "unordered")
+
+    def _named(self, stratum: Stratum) -> dict[str, Level]:
+        return {
+            name: band_names(edges)[int(level)] if (edges := self.spec.bands_of(name)) else level
+            for name, level in zip(self.spec.sensitive, stratum, strict=True)
+        }
+
+    def _groups(self, name: str) -> list[Level]:
+        return list(dict.fromkeys(self._named(stratum)[name] for stratum in self.sizes))
+
+    def _matched(self, typed: Level, levels: list[Level], name: str, key: str) -> Level:
+        if (
+            find_level(typed, levels) is None
+            and find_level(typed, self.reader.profiles[name].levels) is not None
+        ):
+            raise InputError(
+                f'{key}: every row whose "{name}" is "{typed}" is set aside. Mend data.keep or data.missing.'
+            )
+        try:
+            return match_level(typed, levels, name)
+        except InputError as error:
+            raise InputError(f"{key}: {error}", f"{key}: {error.redacted}") from None
+
+    def _found_all(self) -> bool:
+        try:
+            self._refuse_absences()
+        except InputError:
+            return False
+        return True
+
+    def _refuse_absences(self) -> None:
+        for (name, typed), found in self._counts.selection.matches.items():
+            if not found:
+                problem = f'data.keep: "{typed}" is not a level of the column "{name}".'
+                levels = self.reader.profiles[name].levels
+                raise InputError(
+                    f"{problem} {suggestion(typed, levels) if levels else 'Take it out.'}", problem
+                )
+        if not self._counts.sizes:
+            reasons = ", ".join(f"{n:,} {reason}" for reason, n in self._counts.selection.set_aside.items())
+            raise InputError(f"{self.table.name}: every row is set aside ({reasons}). Mend it or data.keep.")
+        for name, reference in self.reference.items():
+            if self._groups(name) == [reference]:
+                raise InputError(
+                    f'sensitive: every audited row has the reference "{name}", so there is no group '
+                    "to compare. Mend the table or data.keep."
+                )
+        _ = self.favourable
+
+    def _refuse_doubts(self) -> None:
+        spec = self.spec
+        ranged = [name for name, rule in spec.data.keep.items() if isinstance(rule, Range)]
+        values = [*self._nodes, *ranged, spec.data.weight, spec.outcome and spec.outcome.column]
+        for name, profile in self.reader.profiles.items():
+            if (name in values or name in spec.data.keep) and (
+                doubt := profile.doubt(as_node=name in values)
+            ):
+                raise doubt_error(name, f"{self.table.name}: {doubt}")
+        labels = {
+            name: self.reader.profiles[name].doubt_as_label(typed) for name, typed in spec.sensitive.items()
+        }
+        if spec.outcome and spec.outcome.favourable:
+            profile = self.reader.profiles[spec.outcome.column]
+            labels[profile.name] = profile.doubt_as_label(*spec.outcome.favourable, also=["NA"])
+        for name, doubt in labels.items():
+            if doubt and not isinstance(spec.data.keep.get(name), list):
+                raise doubt_error(name, f"{self.table.name}: {doubt}")
+
+    def _refuse_gaps(self) -> None:
+        for name in self._nodes if self.spec.data.missing == "stop" else ():
+            if counts := self._counts.gaps.get(name):
+                groups = ", ".join(
+                    f"{n:,} of {self._counts.sizes[stratum]:,} "
+                    f"{' '.join(map(str, self._named(stratum).values()))}"
+                    for stratum, n in Counter(
+                        {stratum: counts[stratum] for stratum in self.sizes}
+                    ).most_common(12)
+                )
+                scope = f"of {'' if self.complete else 'the first '}{self._counts.sizes.total():,} rows"
+                problem = f'The column "{name}" is missing in {counts.total():,} {scope}'
+                row = self._counts.first_gap[name]
+                advice = f"first in row {row:,}. Set data.missing to set_aside or own_value."
+                raise InputError(f"{problem} ({groups}), {advice}", f"{problem}, {advice}")
+
+    def _refuse_repeated_ids(self) -> None:
+        if not (name := self.spec.data.id) or not self._counts.id_hashes:
+            return
+        hashes = np.concatenate(self._counts.id_hashes)
+        self._counts.id_hashes.clear()
+        hashes.sort()
+        suspects = hashes[1:][hashes[1:] == hashes[:-1]][:100]
+        seen: dict[object, int] = {}
+        for selected in self.selected() if len(suspects) else ():
+            for place in np.flatnonzero(np.isin(selected.id_hashes, suspects)):
+                value, row = selected.chunk.table[name][place].as_py(), int(selected.chunk.numbers[place])
+                if seen.setdefault(value, row) != row:
+                    where = f"in rows {seen[value]:,} and {row:,}. Keep one row each, or take out data.id."
+                    raise InputError(
+                        f'{self.table.name}: the id column "{name}" has "{value}" {where}',
+                        f'{self.table.name}: the id column "{name}" has the same id {where}',
+                    )
+
+
+def doubt_error(name: str, doubt: str) -> InputError:
+    return InputError(doubt, f'The column "{name}" seems misread. Run `twinaudit check` to see the cell.')
+
+
+def _structural_columns(spec: Spec) -> list[tuple[str, str]]:
+    """Each column that the prepared table depends on, with the key that names it."""
+    main = spec.causal_graph.columns
+    named = [
+        *((name, "sensitive") for name in spec.sensitive),
+        *((name, "graph" if name in main else "other_graphs") for name in spec.graph_columns),
+        (spec.outcome.column if spec.outcome else None, "outcome"),
+        (spec.data.id, "data.id"),
+        (spec.data.weight, "data.weight"),
+        *((name, "data.keep") for name in spec.data.keep),
+        *((name, "columns") for name in spec.columns),
+    ]
+    return [(name, key) for name, key in named if name is not None]

@@ -1,0 +1,183 @@
+"""A table read with the same types from its first row to its last."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twinaudit.errors import InputError
+from twinaudit.ingest.delimited import Delimited
+from twinaudit.ingest.layout import UNNAMED, Chunk
+from twinaudit.ingest.parquet import Parquet, is_text
+from twinaudit.ingest.prefetch import one_ahead
+from twinaudit.ingest.profile import Profile, Said
+from twinaudit.ingest.spool import Spool
+from twinaudit.ingest.tables import Table
+from twinaudit.spec.keys import ColumnSpec, Data
+
+_TOTAL = re.compile(
+    r"(grand |sub-?)?totals?\b.{0,30}|sum|summe|gesamt|totale|totaal|合計|总计|итого", re.IGNORECASE
+)
+
+
+class TypedTable:
+    """Types only widen as `learn` reads on, and `replay` reads the whole table with the final ones."""
+
+    def __init__(
+        self,
+        table: Table,
+        data: Data,
+        stated: Mapping[str, ColumnSpec],
+        sensitive: Iterable[str],
+        spool: Spool | None = None,
+    ) -> None:
+        self.table, self._sensitive = table, list(sensitive)
+        self._spool = None if table.typed else spool  # Parquet is as quick to read again
+        parquet = table.source if isinstance(table.source, Parquet) else None
+        self._stored_dtypes = parquet.dtypes if parquet else {}
+        self.profiles: dict[str, Profile] = {}
+        self.rows = 0  # learnt from so far
+        unsaid = isinstance(table.source, Delimited) and data.csv.decimal is None
+        for name in table.columns:
+            column, kept = stated.get(name, ColumnSpec()), data.keep.get(name)
+            said = _said(name, column, data)
+            stored = parquet.types.get(name) if parquet else None
+            if stored is not None and is_text(stored) and said == "number":
+                stored = None
+            listed = [*(column.order or []), *(kept if isinstance(kept, list) else [])]
+            decimal = "." if parquet else data.csv.decimal or "."
+            self.profiles[name] = Profile(name, stored, decimal, said, frozenset(map(str, listed)), unsaid)
+        self._sums = {name: _RunningSum() for name in table.columns}
+
+    @property
+    def readings(self) -> list[str]:
+        return [profile.reading for profile in self.profiles.values()]
+
+    @property
+    def columns(self) -> list[str]:
+        """Without the columns that have neither a name nor a value."""
+        return [
+            name
+            for name, profile in self.profiles.items()
+            if not (name.startswith(UNNAMED) and profile.reading == "empty")
+        ]
+
+    def learn(self) -> Iterator[Chunk]:
+        chunk = None
+        for raw in self._chunks():
+            columns = {name: self.profiles[name].see(cells, raw.numbers) for name, cells in _columns(raw)}
+            chunk = Chunk(pa.table(columns), raw.numbers)
+            for name, values in columns.items():
+                self._sums[name].add(values)
+            self.rows += len(raw.table)
+            if self._spool:
+                self._spool.add(chunk)
+            yield chunk
+        if chunk is None:
+            raise InputError(
+                f"{self.table.name} is empty: it has a header but no rows. Give a row for each person."
+            )
+        self._refuse_totals(chunk)
+
+    def replay(self) -> Iterator[Chunk]:
+        if self._spool and self._spool.whole:
+            yield from self._spool.chunks()
+            return
+        for raw in self._chunks():
+            columns = {name: self.profiles[name].convert(cells) for name, cells in _columns(raw)}
+            yield Chunk(pa.table(columns), raw.numbers)
+
+    def frame(self, table: pa.Table, gappy: Iterable[str]) -> pd.DataFrame:
+        """Rows for pandas. The `gappy` columns get a dtype with room for gaps, even if these have none."""
+        dtypes: dict[str, Any] = {}
+        for name in set(gappy).intersection(table.column_names):
+            kind = table.schema.field(name).type
+            if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+                dtypes[name] = "boolean" if pa.types.is_boolean(kind) else "float64"
+        frame: pd.DataFrame = table.combine_chunks().to_pandas()
+        for name in set(self.profiles).intersection(table.column_names):
+            profile = self.profiles[name]
+            if name in self._stored_dtypes:
+                dtype = pd.api.types.pandas_dtype(self._stored_dtypes[name])
+                frame[name] = table[name].to_pandas(types_mapper={table[name].type: dtype}.get)
+                dtypes.pop(name, None)
+            elif profile.categories is not None and profile.stored is not None:
+                dtypes[name] = pd.CategoricalDtype(pd.Index(profile.categories), profile.stored.ordered)
+        return frame.astype(dtypes) if dtypes else frame
+
+    def _chunks(self) -> Iterator[Chunk]:
+        for chunk in one_ahead(self.table.chunks()):
+            table = chunk.table
+            for name in self._sensitive if self.table.typed else ():
+                # A gap that was turned into text before the file was written is not a group.
+                if self.profiles[name].is_text:
+                    cells = table[name].combine_chunks()
+                    gap = pc.is_in(cells, pa.array(["", " ", "nan", "NaN", "<NA>"], pa.large_string()))
+                    cells = pc.if_else(gap, pa.scalar(None, cells.type), cells)
+                    table = table.set_column(table.column_names.index(name), name, cells)
+            yield Chunk(table, chunk.numbers)
+
+    def _refuse_totals(self, chunk: Chunk) -> None:
+        row = int(chunk.numbers[-1])
+        for name, profile in self.profiles.items():
+            value = chunk.table[name][-1].as_py()
+            # "Total" may well be a level, as in a total loss, but then it is not only in the last row.
+            labelled = (
+                isinstance(value, str) and _TOTAL.fullmatch(value) and profile.levels.get(value, row) == row
+            )
+            if labelled and (name in self._sensitive or self._is_odd_row(chunk, name)):
+                raise self._totals_error(name, row, value)
+        for name in self.profiles:
+            if self._sums[name].ends_in_its_total(value := chunk.table[name][-1].as_py()):
+                raise self._totals_error(name, row, value)
+        for name in self._sensitive:
+            for level, first_row in self.profiles[name].levels.items():
+                if _TOTAL.fullmatch(level) and level not in self.profiles[name].listed:
+                    raise self._totals_error(name, first_row, level)
+
+    def _is_odd_row(self, chunk: Chunk, name: str) -> bool:
+        """Whether the label is where a spreadsheet puts it, or the row belongs to no group."""
+        nobody = any(not chunk.table[column][-1].is_valid for column in self._sensitive)
+        return nobody or name == self.table.columns[0] or self.profiles[name].cells["word"] == 1
+
+    def _totals_error(self, name: str, row: int, value: object) -> InputError:
+        problem = f"{self.table.name}: row {row:,} is a totals row, not a person"
+        return InputError(
+            f'{problem}, going by "{value}" in the column "{name}". Delete that row.', f"{problem}."
+        )
+
+
+class _RunningSum:
+    def __init__(self) -> None:
+        self._total, self._positive, self._signed = 0.0, 0, False
+
+    def add(self, values: pa.Array) -> None:
+        if not self._signed and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+            numbers = values.to_numpy(zero_copy_only=False).astype(float)
+            self._signed = bool((numbers < 0).any())
+            positive = numbers[(numbers > 0) & (numbers < 1e150)]
+            self._total += float(positive.sum())
+            self._positive += len(positive)
+
+    def ends_in_its_total(self, last: object) -> bool:
+        """No person equals twenty or more others put together, to seven digits."""
+        if self._signed or self._positive <= 20 or not isinstance(last, int | float):
+            return False
+        return abs(self._total - 2 * last) <= 1e-7 * self._total
+
+
+def _said(name: str, column: ColumnSpec, data: Data) -> Said | None:
+    if column.order is not None or column.kind == "unordered":
+        return "category"
+    if column.bands or column.kind == "continuous" or name == data.weight:
+        return "number"
+    if column.kind == "ordered":
+        return "ordered"
+    return "id" if name == data.id else None
+
+
+def _columns(chunk: Chunk) -> Iterator[tuple[str, pa.Array]]:
+    return ((name, chunk.table[name].combine_chunks()) for name in chunk.table.column_names)

@@ -1,0 +1,82 @@
+"""An Excel workbook, streamed as text."""
+
+import datetime
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from twinaudit import storage
+from twinaudit.errors import InputError, suggestion
+from twinaudit.ingest.layout import HEAD_ROWS, Chunk, find_layout, text_chunk
+from twinaudit.spec.keys import Csv
+
+
+class Workbook:
+    """The one sheet of an Excel workbook that has the expected columns, as text."""
+
+    typed = False
+
+    def __init__(self, url: str, options: Csv, expected: Collection[str]) -> None:
+        self._url, self._decimal = url, options.decimal or "."
+        layouts, errors = {}, []
+        with self._book() as book:
+            for sheet in book.worksheets:
+                if options.sheet in (None, sheet.title):
+                    head = list(islice(self._rows(sheet), HEAD_ROWS + (options.header_row or 0)))
+                    try:
+                        layouts[sheet.title] = find_layout({"": head}, options, expected)
+                    except InputError as error:
+                        errors.append(error)
+            titles = book.sheetnames
+        if not layouts:
+            unknown = f'no sheet is named "{options.sheet}". {suggestion(options.sheet, titles)}'
+            raise errors[0] if errors else InputError(unknown)
+        found = {title: len(set(expected).intersection(layout.names)) for title, layout in layouts.items()}
+        self._title, *rivals = (title for title in found if found[title] == max(found.values()))
+        if rivals and found[self._title]:
+            raise InputError(
+                f'the sheets "{self._title}" and "{rivals[0]}" both have the columns. Set data.csv.sheet.'
+            )
+        self._skip, self.columns = layouts[self._title].skip, layouts[self._title].names
+
+    def chunks(self) -> Iterator[Chunk]:
+        width = len(self.columns)
+        with self._book() as book:
+            numbered = islice(enumerate(self._rows(book[self._title]), 1), self._skip, None)
+            while batch := list(islice(numbered, 500_000 // width)):
+                for number, cells in batch:
+                    if any(cell.strip() for cell in cells[width:]):
+                        raise InputError(
+                            f"row {number:,} has a cell beyond the last named column. Name or clear it."
+                        )
+                rows = [(cells + [""] * width)[:width] for _, cells in batch]
+                yield text_chunk(rows, [number for number, _ in batch], self.columns)
+
+    def _rows(self, sheet: Any) -> Iterator[list[str]]:
+        sheet.reset_dimensions()  # some exporters state a wrong size, which would cut the table short
+        return ([self._text(cell) for cell in row] for row in sheet.iter_rows())
+
+    def _text(self, cell: Any) -> str:
+        value = cell.value
+        if value is None:
+            return ""
+        if isinstance(value, datetime.datetime):
+            return value.isoformat(" ").removesuffix(" 00:00:00")
+        if type(value) is int and set(cell.number_format) == {"0"}:
+            return str(value).zfill(len(cell.number_format))  # a code shown with leading zeros
+        return str(value).replace(".", self._decimal) if isinstance(value, float) else str(value)
+
+    @contextmanager
+    def _book(self) -> Iterator[Any]:
+        import openpyxl  # slow to import, and seldom needed
+
+        with storage.reading(self._url) as file:
+            try:
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            except KeyError:
+                raise InputError("this is not an Excel workbook. Give the file its true ending.") from None
+            try:
+                yield book
+            finally:
+                book.close()

@@ -1,1 +1,0 @@
-"""Specs, tables, scorers and run folders."""

@@ -1,0 +1,1 @@
+"""The steps of an audit, and what each one reads."""

@@ -1,0 +1,63 @@
+"""Which candidates a spec calls for, and how another spec names them once they are saved."""
+
+from dataclasses import dataclass
+
+from twinaudit.errors import InputError
+from twinaudit.repair.training import STRENGTHS
+from twinaudit.runs import run_folder
+from twinaudit.spec.keys import Outcome, ScorerSpec, Spec
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model that the training rows make. A `baseline` is the user's own logistic model."""
+
+    kind: str  # baseline, adapted, averaged, ball or dropped
+    of: str | None = None  # the user's model that it starts from
+    strength: float | None = None
+
+
+def outcome_of(spec: Spec) -> Outcome:
+    if spec.outcome is None:
+        raise InputError(
+            "A repair trains models, so it needs an outcome. Add outcome: {column, favourable} to the spec, "
+            "or only the column if it is an amount."
+        )
+    if spec.outcome.column in spec.sensitive:
+        raise InputError(f'The outcome "{spec.outcome.column}" cannot also be sensitive. Name another.')
+    return spec.outcome
+
+
+def recipes(spec: Spec) -> dict[str, Recipe]:
+    """By name. A logged score has no code to call on a twin, so it is not averaged."""
+    logistic = [name for name, entry in spec.models.items() if entry.logistic]
+    callable_ = [name for name, entry in spec.models.items() if not entry.column and not entry.averages]
+    candidates = [
+        ("adapted", Recipe("adapted")),
+        *((f"averaged-{name}", Recipe("averaged", name)) for name in callable_),
+        *((f"ball-{strength}", Recipe("ball", strength=strength)) for strength in STRENGTHS),
+        ("dropped-proxies", Recipe("dropped", next(iter(logistic), None))),
+    ]
+    found = {name: Recipe("baseline", name) for name in logistic}
+    for name, recipe in candidates:
+        found[run_folder.numbered(run_folder.safe_name(name), [*spec.models, *found])] = recipe
+    return found
+
+
+def entry_for(spec: Spec, recipe: Recipe, path: str) -> ScorerSpec:
+    """How a spec names the saved model. It decides as the user's does, where their scores have one unit."""
+    if recipe.kind == "baseline":
+        return spec.models[recipe.of or ""].model_copy(update={"logistic": None, "saved": path})
+    like = spec.models[recipe.of] if recipe.kind == "averaged" and recipe.of else _like(spec)
+    return ScorerSpec(
+        saved=path,
+        averages=recipe.of if recipe.kind == "averaged" and not like.logistic else None,
+        threshold=like.threshold,
+        higher_is_better=like.higher_is_better,
+        gate=False,
+    )
+
+
+def _like(spec: Spec) -> ScorerSpec:
+    amount = outcome_of(spec).favourable is None
+    return next((entry for entry in spec.models.values() if amount or entry.logistic), ScorerSpec())

@@ -1,0 +1,73 @@
+"""Read rows that a causal model was not fitted on, and that come with no keys of their own."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows, require_columns
+from twinaudit.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class NewRowEncoder:
+    scm: StructuralModel
+    usual: Mapping[str, float]  # the code that stands in for a value that the fit never saw
+
+    @classmethod
+    def of(cls, scm: StructuralModel, people: EncodedRows) -> "NewRowEncoder":
+        """The commonest level of each column, or its median number."""
+        usual = {}
+        for name, column in scm.columns.items():
+            known = people.values[name][~people.values[name].isnan()]
+            usual[name] = float(known.median() if column.levels is None else known.mode().values)
+        return cls(scm, usual)
+
+    def unseen(self, table: pd.DataFrame) -> dict[str, int]:
+        """How many rows of each column get a stand-in."""
+        require_columns(table, self.scm.columns)
+        counts = {name: int(column.unseen(table[name]).sum()) for name, column in self.scm.columns.items()}
+        return {name: count for name, count in counts.items() if count}
+
+    def read(self, table: pd.DataFrame) -> EncodedRows:
+        """Keys come from what a row holds, so that it draws alike in any place and any batch."""
+        require_columns(table, self.scm.columns)
+        table, values = table.copy(deep=False), {}
+        for name, column in self.scm.columns.items():
+            if not (unseen := column.unseen(table[name])).any():
+                values[name] = torch.tensor(column.encode(table[name]))
+                continue
+            codes = np.full(len(table), self.usual[name])
+            codes[~unseen] = column.encode(table[name][~unseen])
+            table[name], values[name] = column.decode(codes, table[name]).array, torch.tensor(codes)
+        weights = torch.ones(len(table), dtype=torch.float64)
+        return EncodedRows(table, self.scm.columns, values, content_keys(values.values()), weights)
+
+    def require_known_groups(self, table: pd.DataFrame) -> None:
+        require_columns(table, self.scm.sensitive)
+        for name in self.scm.sensitive:
+            if count := int(self.scm.columns[name].unseen(table[name]).sum()):
+                raise InputError(
+                    f'was trained without the level of "{name}" that {count:,} rows have, so they have '
+                    "no twins. Leave them out with data.keep, or train it again."
+                )
+
+
+def content_keys(columns: Iterable[Tensor]) -> Tensor:
+    codes = torch.stack(list(columns), dim=1).nan_to_num(torch.inf) + 0.0  # one NaN, and one zero
+    hashed = pd.util.hash_pandas_object(pd.DataFrame(codes.numpy()), index=False)
+    return torch.tensor(hashed.to_numpy().astype(np.int64))
+
+
+def without(scm: StructuralModel, names: Iterable[str]) -> StructuralModel:
+    """`names` must include all of their own effects."""
+    gone = set(names)
+    return replace(
+        scm,
+        columns={name: column for name, column in scm.columns.items() if name not in gone},
+        fitted={name: mechanism for name, mechanism in scm.fitted.items() if name not in gone},
+    )

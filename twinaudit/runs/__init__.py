@@ -1,0 +1,1 @@
+"""Finished runs: the run folder, its results, and a series of runs."""

@@ -1,0 +1,213 @@
+"""A series of runs, and what changed from one to the next. Run folders are the only record."""
+
+import datetime
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.runs.run_folder import REPORT, SCHEMA_VERSION, SPEC
+from twinaudit.spec.plain_yaml import parse_yaml
+
+Levels = dict[str, str | bool | int | FiniteFloat]
+Verdict = Literal["breach", "inconclusive", "pass"] | None
+MeasureKey = tuple[str, frozenset[tuple[str, object]], str]  # model, group and measure
+
+
+class _Measure(BaseModel):
+    model: str
+    group: Levels
+    method: str | None
+    measure: str
+    value: FiniteFloat | None
+    low: FiniteFloat | None
+    high: FiniteFloat | None
+
+
+class _Group(BaseModel):
+    group: Levels
+    n: int
+    assessed: bool
+
+
+class _Model(BaseModel):
+    sha256: str
+    version: str | None
+    twin_scores_are_estimates: bool
+    verdict: Verdict
+
+
+class _Rows(BaseModel):
+    audited: int
+
+
+class _Settings(BaseModel):
+    limits: dict[str, FiniteFloat]
+
+
+class _Record(BaseModel):
+    created: AwareDatetime
+    date: datetime.date
+    data_sha256: str
+    versions: dict[str, str]
+
+
+class Summary(BaseModel):
+    """What a history needs of a report.json. It is checked, as anything may lie in a folder of runs."""
+
+    schema_version: Annotated[int, Field(le=SCHEMA_VERSION)]
+    name: str
+    verdict: Verdict
+    rows: _Rows
+    settings: _Settings
+    groups: list[_Group]
+    models: dict[str, _Model]
+    measures: list[_Measure]
+    record: _Record
+
+
+@dataclass(frozen=True, eq=False)
+class PastRun:
+    folder: str
+    summary: Summary
+    spec: bytes | None
+
+    @property
+    def label(self) -> str:
+        return self.folder.rpartition("/")[2].encode(errors="replace").decode()
+
+    @cached_property
+    def measures(self) -> dict[MeasureKey, dict[str, Any]]:
+        """Of the assessed groups, by the audit's own method."""
+        assessed = {frozenset(group.group.items()) for group in self.summary.groups if group.assessed}
+        return {
+            (row.model, group, row.measure): row.model_dump()
+            for row in self.summary.measures
+            if row.method in (None, "transport") and (group := frozenset(row.group.items())) in assessed
+        }
+
+
+def _opened(folder: str) -> PastRun | None:
+    try:
+        summary = Summary.model_validate_json(storage.read_bytes(f"{folder}/{REPORT}"))
+        spec = storage.read_bytes(f"{folder}/{SPEC}") if _is_file(f"{folder}/{SPEC}") else None
+    except (OSError, ValueError):
+        return None
+    return PastRun(folder, summary, spec)
+
+
+def _is_file(url: str) -> bool:
+    filesystem, path = storage.locate(url)
+    return bool(filesystem.isfile(path))
+
+
+def _run_folders(folder: str, depth: int) -> Iterator[str]:
+    try:
+        names = [name for name in storage.names_in(folder) if not name.startswith(".")]
+    except OSError:  # a place where we may write, but not look around
+        return
+    for inner in (f"{folder}/{name}" for name in names):
+        if _is_file(f"{inner}/{REPORT}"):
+            yield inner
+        elif depth > 1:
+            yield from _run_folders(inner, depth - 1)
+
+
+def read_series(folder: str) -> tuple[dict[str, list[PastRun]], list[str]]:
+    """Each audit's runs in `folder` or one level down, by date, and the folders that could not be read."""
+    series: dict[str, list[PastRun]] = {}
+    found = {inner: _opened(inner) for inner in _run_folders(folder, depth=2)}
+    runs = (run for run in found.values() if run)
+    for run in sorted(runs, key=lambda run: (run.summary.record.date, run.summary.record.created)):
+        series.setdefault(run.summary.name, []).append(run)
+    if not series:
+        if _is_file(f"{folder}/{REPORT}"):
+            raise InputError(
+                f"{folder} is one run. Give the folder that holds the runs: {storage.parent(folder)}"
+            )
+        raise InputError(f"{folder} holds no finished run that can be read. Give a folder such as runs/NAME.")
+    return series, [inner for inner, run in found.items() if run is None]
+
+
+def changes_since_last(folder: str, report: Mapping[str, Any], spec: str) -> dict[str, Any] | None:
+    """Against the latest finished run of the same name beside `folder`, if there is one."""
+    siblings = (_opened(inner) for inner in _run_folders(storage.parent(folder), depth=1) if inner != folder)
+    same_name = (run for run in siblings if run and run.summary.name == report["name"])
+    before = max(same_name, key=lambda run: run.summary.record.created, default=None)
+    if before is None:
+        return None
+    return changes_between(before, PastRun(folder, Summary.model_validate(report), spec.encode()))
+
+
+def changes_between(before: PastRun, now: PastRun) -> dict[str, Any]:
+    old, new = before.summary, now.summary
+    moved = [
+        {**row, "before": {part: earlier[part] for part in ("value", "low", "high")}}
+        for key, row in now.measures.items()
+        if (earlier := before.measures.get(key)) and _apart(earlier, row)
+    ]
+    return {
+        "since": {
+            "folder": before.label,
+            "date": old.record.date.isoformat(),
+            "verdict": old.verdict,
+            "audited": old.rows.audited,
+        },
+        "data": old.record.data_sha256 != new.record.data_sha256,
+        "models": {
+            name: _model_change(old.models.get(name), new.models.get(name))
+            for name in new.models | old.models
+        },
+        "spec": _spec_changes(before.spec, now.spec),
+        "software": list(_differing(old.record.versions, new.record.versions)),
+        "moved": moved,
+    }
+
+
+def _apart(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Intervals that do not overlap, by more than rounding: a certain value has an interval of no width."""
+    ends = [row[end] for row in (one, other) for end in ("low", "high")]
+    if None in ends:
+        return False
+    return bool(max(ends[0] - ends[3], ends[2] - ends[1]) > 1e-9 * max(1.0, *map(abs, ends)))
+
+
+def _model_change(old: _Model | None, new: _Model | None) -> str:
+    if old is None or new is None:
+        return "added" if old is None else "removed"
+    if (old.sha256, old.version) != (new.sha256, new.version):
+        return "changed"
+    return "unknown" if new.twin_scores_are_estimates else "same"  # a logged score's model has no hash
+
+
+def _spec_changes(old: bytes | None, new: bytes | None) -> list[str] | None:
+    """The keys that differ, or None if a spec cannot be read."""
+    if old is None or new is None:
+        return None
+    try:
+        return list(_differing(*(_without_places(parse_yaml(stored)) for stored in (old, new))))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _without_places(spec: Any) -> dict[str, Any]:
+    """Where a file lies is no part of the audit. What it holds is compared by hash."""
+    data = {key: value for key, value in spec["data"].items() if key not in ("path", "sha256")}
+    models = {
+        name: {key: value for key, value in entry.items() if key not in ("onnx", "folder")}
+        for name, entry in spec["models"].items()
+    }
+    return {**spec, "data": data, "models": models}
+
+
+def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for key in {**new, **old}:
+        was, now = old.get(key), new.get(key)
+        if isinstance(was, dict) and isinstance(now, dict):
+            yield from (f"{key}.{inner}" for inner in _differing(was, now))
+        elif was != now:
+            yield str(key)

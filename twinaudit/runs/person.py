@@ -1,0 +1,129 @@
+"""One person beside their twin, read from a run folder. No scorer runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+
+from twinaudit import storage
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.errors import InputError
+from twinaudit.fairness.scored_rows import steps_of
+from twinaudit.runs import run_folder
+
+
+@dataclass(frozen=True)
+class ScoreSteps:
+    """In the model's own units. Steps are averages over the draws of the twin."""
+
+    score: float
+    steps: list[tuple[list[str], float]]  # the columns that take their twin's values, and the change
+    accepted: bool | None
+    twin_accepted: float | None  # the share of draws
+
+    @property
+    def twin_score(self) -> float:
+        return self.score + sum(change for _, change in self.steps)
+
+
+@dataclass(frozen=True)
+class Person:
+    row: int
+    values: dict[str, Any]
+    twin: dict[str, Any]
+    ranks: dict[str, float]  # among people with the same parents, from 0 to 1
+    models: dict[str, ScoreSteps]
+    is_reference: bool
+    random: bool  # whether draws of the twin differ from the central one
+    extrapolated: bool
+
+
+def read_person(folder: str, report: Mapping[str, Any], typed: str) -> Person:
+    """`typed` is the person's id or, in a run without ids, their row number."""
+    try:
+        own, twin = _rows_of(folder, report, typed)
+        scm = StructuralModel.from_bytes(storage.read_bytes(f"{folder}/{run_folder.MODEL}"))
+    except (FileNotFoundError, pa.ArrowInvalid):
+        raise _incomplete(folder) from None
+    person, to = EncodedRows.read(own, scm.columns), scm.setting(report["reference"])
+    noise_draw, steps = scm.noise_draw(person, None), steps_of(scm, list(to))
+    ranks = {
+        name: float(torch.special.ndtr(mechanism.to_ranks(person.values[name], person.values, noise_draw)))
+        for name, mechanism in scm.fitted.items()
+        if mechanism.ranked and not person.values[name].isnan()
+    }
+    stored = {str(name): own[name].iloc[0] for name in own}
+    return Person(
+        row=int(stored["_row"]),
+        values={name: stored[name] for name in scm.columns},
+        twin={name: twin[name].iloc[0] for name in scm.columns},
+        ranks=ranks,
+        models={name: _score_steps(stored, index, steps) for index, name in enumerate(report["models"])},
+        is_reference=all(float(person.values[name]) == code for name, code in to.items()),
+        random=any(scm.mechanisms[name].random for (name,) in steps[1:]),
+        extrapolated=bool(stored["_extrapolated"]),
+    )
+
+
+def _score_steps(stored: Mapping[str, Any], index: int, steps: list[list[str]]) -> ScoreSteps:
+    decides = f"_accepted/{index}" in stored
+    return ScoreSteps(
+        float(stored[f"_score/{index}"]),
+        [(names, float(stored[f"_step/{index}/{place}"])) for place, names in enumerate(steps)],
+        bool(stored[f"_accepted/{index}"]) if decides else None,
+        float(stored[f"_twin_accepted/{index}"]) if decides else None,
+    )
+
+
+def _rows_of(folder: str, report: Mapping[str, Any], typed: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Only the ids are read until the person turns up. Parts of `steps/` and `twins/` match row for row."""
+    key, seen = report["settings"]["id"] or "_row", 0
+    for part in (name for name in storage.names_in(f"{folder}/steps") if name.startswith("part-")):
+        ids = _read(f"{folder}/steps/{part}", [key])[key]
+        seen += len(ids)
+        if (place := _place_of(typed, ids)) >= 0:
+            graph = [column["name"] for column in report["columns"]]
+            own, twin = _read(f"{folder}/steps/{part}", None), _read(f"{folder}/twins/{part}", graph)
+            return own.slice(place, 1).to_pandas(), twin.slice(place, 1).to_pandas()
+    raise _absent(report, typed) if seen == report["rows"]["audited"] else _incomplete(folder)
+
+
+def _read(url: str, columns: list[str] | None) -> pa.Table:
+    with storage.reading(url) as file:
+        return pq.ParquetFile(file).read(columns)
+
+
+def _place_of(typed: str, ids: pa.ChunkedArray) -> int:
+    if pa.types.is_dictionary(ids.type):
+        ids = ids.cast(ids.type.value_type)
+    try:
+        return int(pc.index(ids, pa.scalar(typed).cast(ids.type)).as_py())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeEncodeError):  # no id can be spelt so
+        return -1
+
+
+def _incomplete(folder: str) -> InputError:
+    return InputError(
+        f"{folder} is damaged or incomplete: steps/, twins/ and {run_folder.MODEL} must be whole."
+    )
+
+
+def _absent(report: Mapping[str, Any], typed: str) -> InputError:
+    rows, key = report["rows"], report["settings"]["id"]
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows["set_aside"].items())
+    if key:
+        aside = f" They may be among the rows set aside ({reasons})." if reasons else ""
+        return InputError(
+            f'No audited person has the {key} "{typed}". Type it as the table spells it.{aside}'
+        )
+    if typed.isascii() and typed.isdigit() and int(typed[:30]) < rows["read"]:
+        return InputError(f"Row {typed} was set aside, so it has no twin. Rows set aside: {reasons}.")
+    return InputError(
+        f'This run has no data.id, so give a row number from 0 to {rows["read"] - 1}, not "{typed}".'
+    )

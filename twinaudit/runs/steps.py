@@ -1,0 +1,77 @@
+"""Each person's own results: the `steps/` folder of a run, and `people.parquet`, which is drawn from it.
+
+`steps/` has `_row`, the id, the graph's columns as observed and `_extrapolated`. For model number
+M it has `_score/M`, `_step/M/K` for each step of the split and, if the model decides, `_accepted/M`
+and `_twin_accepted/M`, the share of draws in which the twin is accepted. Scores are in the
+model's own units.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from twinaudit.fairness.comparison import Quantities
+from twinaudit.fairness.scored_rows import ScoredRows
+from twinaudit.spec.keys import Spec
+
+MAX_PEOPLE = 1_000_000
+
+
+def steps_frame(
+    spec: Spec, scored: ScoredRows, each_person: Sequence[Quantities], extrapolated: Tensor
+) -> pd.DataFrame:
+    added = {"_extrapolated": extrapolated}
+    for index, (scorer, scores, found) in enumerate(
+        zip(scored.scorers, scored.scores, each_person, strict=True)
+    ):
+        added[f"_score/{index}"] = scorer.scale.sign * scores
+        for name in (name for name in found if name.startswith("step/")):
+            added[f"_step/{index}/{name.removeprefix('step/')}"] = (scorer.scale.sign * found[name]).float()
+        if scorer.threshold is not None:
+            added[f"_accepted/{index}"] = accepted = scorer.decide(scores)
+            added[f"_twin_accepted/{index}"] = (accepted.double() + found["up"] - found["down"]).float()
+    own = scored.people.table[list(dict.fromkeys([*_identity(spec), *scored.people.columns]))]
+    return pd.concat([own, pd.DataFrame({name: part.cpu().numpy() for name, part in added.items()})], axis=1)
+
+
+def _identity(spec: Spec) -> list[str]:
+    return list(dict.fromkeys(["_row", *([spec.data.id] if spec.data.id else []), *spec.sensitive]))
+
+
+def refused_people(spec: Spec, steps: pd.DataFrame) -> pd.DataFrame:
+    """The refused whose twins were accepted."""
+    parts = []
+    for index, model in enumerate(spec.models):
+        accepted, chance = (steps.get(f"{name}/{index}", False) for name in ("_accepted", "_twin_accepted"))
+        rows = steps[pd.Series(chance > accepted, index=steps.index)]
+        change = rows.filter(regex=rf"^_step/{index}/").sum(axis=1)
+        found = {
+            "model": model,
+            "score": rows[f"_score/{index}"],
+            "twin_score": rows[f"_score/{index}"] + change,
+            "twin_accepted": rows.get(f"_twin_accepted/{index}", 0.0),
+            "gain": change if spec.models[model].higher_is_better else -change,
+            "extrapolated": rows["_extrapolated"],
+        }
+        own = rows[_identity(spec)].rename(columns={name: f"{name}_" for name in found})
+        parts.append(own.assign(**found))
+    return pd.concat(parts, ignore_index=True)
+
+
+def clearest_first(blocks: Iterable[pd.DataFrame]) -> tuple[pd.DataFrame, int]:
+    """The blocks' refused people, up to a cap, and how many there are in all."""
+    parts, total = [], 0
+    for block in blocks:
+        parts.append(block)
+        total += len(block)
+        if sum(map(len, parts)) > 2 * MAX_PEOPLE:
+            parts = [_ranked(parts)]
+    return _ranked(parts), total
+
+
+def _ranked(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    people = pd.concat(parts, ignore_index=True)
+    order = np.lexsort((people["_row"], -people["gain"], -people["twin_accepted"]))
+    return people.take(order[:MAX_PEOPLE])

@@ -1,0 +1,1 @@
+"""The audit spec: its keys, and its YAML file."""

@@ -1,0 +1,203 @@
+"""A spec from a file, a bundled name or a mapping, with its paths resolved; and back to YAML."""
+
+import datetime
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from twinaudit import storage
+from twinaudit.errors import InputError, suggestion
+from twinaudit.spec.keys import SOURCES, Section, Spec
+from twinaudit.spec.plain_yaml import MAX_CHARACTERS, parse_yaml, plain_copy
+
+BUNDLED = ("adult", "compas", "german", "german-age", "law")
+
+AnySection = TypeVar("AnySection", bound=Section)
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)(?::([^{}]*))?\}")
+
+
+def load_spec(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    data: str | None = None,
+    day: datetime.date | None = None,
+    passed: Iterable[str] = (),
+) -> Spec:
+    """`data` replaces the table's path, `day` fills in dates, and `passed` names scorers from Python."""
+    day, passed = day or datetime.date.today(), list(passed)
+    if isinstance(source, Mapping):
+        label, url, base = "spec", None, os.getcwd()
+    else:
+        url = _located(os.fspath(source))
+        label, base = url.rpartition("/")[2], storage.parent(url)
+    with _blamed_on(label):
+        content = plain_copy(source if url is None else parse_yaml(_read(url)))
+        if not isinstance(content, dict):
+            raise InputError("this is not a spec. Write one with `twinaudit init TABLE --sensitive COLUMN`.")
+        content = _without_unset(content)
+        if data is not None and isinstance(table := content.setdefault("data", {}), dict):
+            table["path"] = "."
+        _take_passed(content, passed)
+        spec = validated(Spec, content)
+        for name, scorer in spec.models.items():
+            if not scorer.sources and name not in passed:
+                raise InputError(f'models: "{name}" names no scorer. Give it one of {", ".join(SOURCES)}.')
+
+        def resolved(path: str | None) -> str | None:
+            return None if path is None else _resolved(path, base, day)
+
+        path = resolved(spec.data.path) if data is None else _resolved(os.fspath(data), "", day)
+        models = {
+            name: scorer.model_copy(
+                update={
+                    "onnx": resolved(scorer.onnx),
+                    "saved": resolved(scorer.saved),
+                    "folder": resolved(scorer.folder) or (base if scorer.python else None),
+                }
+            )
+            for name, scorer in spec.models.items()
+        }
+        table = spec.data.model_copy(update={"path": path})
+        return spec.model_copy(update={"data": table, "models": models})
+
+
+def dump_spec(spec: Spec) -> str:
+    """YAML that `load_spec` reads back to the same audit, from any folder and on any day."""
+    content = spec.model_dump(mode="json", exclude_none=True)
+    paths = [(content["data"], "path")]
+    paths += [(scorer, key) for scorer in content["models"].values() for key in ("onnx", "saved", "folder")]
+    for section, key in paths:
+        if key in section:
+            section[key] = literal_path(section[key])
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=200)
+
+
+def literal_path(path: str) -> str:
+    """How a spec spells a path whose braces are part of its name."""
+    return path.replace("{", "{{").replace("}", "}}")
+
+
+def _located(source: str) -> str:
+    if source in BUNDLED and not os.path.isfile(source):
+        return os.path.realpath(str(files("twinaudit.data") / f"{source}.yaml"))
+    return storage.absolute(source)
+
+
+def _read(url: str) -> bytes:
+    try:
+        with storage.reading(url) as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"there is no such file as {url}. Give a YAML file or one of {', '.join(BUNDLED)}."
+        ) from None
+    except IsADirectoryError:
+        raise InputError("this is a folder. Give the spec's YAML file.") from None
+    except (PermissionError, ImportError, ValueError) as error:
+        raise InputError(f"it cannot be opened ({error}).") from None
+
+
+@contextmanager
+def _blamed_on(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        starts_with_key = re.match(r"[^ ]+: ", str(error))
+        raise InputError(f"{label}{',' if starts_with_key else ':'} {error}") from None
+
+
+def _without_unset(content: dict[str, Any]) -> dict[str, Any]:
+    """A section whose lines are all commented out counts as absent."""
+    kept = {key: value for key, value in content.items() if value is not None or key not in Spec.model_fields}
+    if isinstance(models := kept.get("models"), dict):
+        kept["models"] = {name: {} if scorer is None else scorer for name, scorer in models.items()}
+    return kept
+
+
+def _take_passed(content: dict[str, Any], passed: list[str]) -> None:
+    for name in passed:
+        models = content.setdefault("models", {})
+        if isinstance(models, dict) and isinstance(options := models.get(name, {}), dict):
+            models[name] = {
+                key: value for key, value in options.items() if key not in (*SOURCES, "folder", "averages")
+            }
+
+
+def _resolved(path: str, base: str, day: datetime.date) -> str:
+    dates = {
+        "date": (day, "%Y-%m-%d"),
+        "last_month": ((day.replace(day=1) - datetime.timedelta(days=1)).replace(day=1), "%Y-%m"),
+    }
+
+    def filled(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][0]
+        if match[1] in dates:
+            date, default = dates[match[1]]
+            return date.strftime(match[2] or default)
+        if "%" in (match[2] or ""):
+            raise InputError(f'the path has the unknown date "{match[1]}". {suggestion(match[1], dates)}')
+        return match[0]
+
+    if not path or "\0" in path:
+        raise InputError(f"{path!r:.100} is not a path. Name a file.")
+    return storage.absolute(_PLACEHOLDER.sub(filled, path), base)
+
+
+def validated(section: type[AnySection], content: dict[str, Any]) -> AnySection:
+    try:
+        return section.model_validate(content)
+    except ValidationError as failure:
+        # A misspelt key also shows as a missing one, and the misspelling is the cause.
+        errors = sorted(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise InputError(_sentence(errors[0], section, content)) from None
+
+
+def _sentence(error: ErrorDetails, section: type[Section], content: Any) -> str:
+    keys: list[str] = []
+    for step in error["loc"]:  # pydantic also lists the branches of unions, which the user never typed
+        if isinstance(content, dict) and step in content:
+            keys.append(str(step))
+            content = content[step]
+    kind, last = error["type"], error["loc"][-1] if error["loc"] else ""
+    if kind == "extra_forbidden":
+        keys.pop()
+        problem = f'"{last!s:.60}" is not a key. {suggestion(last, _keys_under(section, keys))}'
+    elif kind == "missing":
+        problem = f'the key "{last}" is missing. Add it.'
+    elif kind == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif kind in ("model_type", "dict_type"):
+        problem = f"expected keys with values, as in {{key: value}}, but found {error['input']!r:.60}."
+    elif error["input"] is None:
+        problem = "the value is missing. Add one, and quote it if it is the text null."
+    else:
+        expected = re.sub(r"^\w+ should", "should", error["msg"]).partition(", unable")[0]
+        problem = f"{error['input']!r:.60} {expected.replace(' after validation', '')}."
+    problem += "" if problem.endswith((".", "?")) else "."
+    return f"{'.'.join(key[:60] for key in keys)}: {problem}" if keys else problem
+
+
+def _keys_under(section: type[Section], keys: list[str]) -> list[str]:
+    steps = iter(keys)
+    for key in steps:
+        annotation = section.model_fields[key].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            next(steps, None)  # a name that the user chose
+        section = next(_sections_in(annotation))
+    return list(section.model_fields)
+
+
+def _sections_in(annotation: Any) -> Iterator[type[Section]]:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)

@@ -1,0 +1,1 @@
+"""A first spec from a table: what `twinaudit init` writes."""

@@ -1,0 +1,54 @@
+"""What a column's name and values suggest. The user is always shown these guesses."""
+
+import re
+
+import pandas as pd
+
+from twinaudit.causal.columns import Column
+from twinaudit.causal.levels import Level, find_level
+from twinaudit.ingest.profile import MAX_UNDECLARED_CODES, Profile
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|ssn)$|^id[\W_]|^index$)|[a-z]I[dD]$")
+_GOOD = re.compile(r"good|approv|accept|repaid|paid|hired|admit|grant|pass|^>", re.IGNORECASE)
+_BAD = re.compile(
+    r"bad|default|recid|fraud|delinq|den[yi]|reject|refus|declin|fail|charged|unpaid|^not?[\W_]",
+    re.IGNORECASE,
+)
+
+
+def looks_like_id(name: str, values: pd.Series, profile: Profile) -> bool:
+    distinct = values.nunique()
+    if pd.api.types.is_float_dtype(values) and (values % 1 != 0).any():
+        return False
+    if _ID_NAME.search(name) and 2 * distinct > len(values):
+        return True
+    if distinct < len(values) or profile.misread_numbers:
+        return False
+    if not pd.api.types.is_numeric_dtype(values):
+        return len(values) > 10
+    # Amounts can all differ too, but they do not fill their range.
+    return len(values) > 10 and float(values.max()) - float(values.min()) < 3 * len(values)
+
+
+def could_be_codes(column: Column, values: pd.Series) -> bool:
+    """Whether numbers that were taken as counts or grades might stand for categories."""
+    if column.kind != "ordered" or column.levels is not None:
+        return False
+    return 2 < values.nunique() <= MAX_UNDECLARED_CODES and bool((values.dropna() % 1 == 0).all())
+
+
+def likely_favourable(name: str, commoner: Level, rarer: Level) -> Level:
+    if _leaning(commoner) != _leaning(rarer):
+        return max(commoner, rarer, key=_leaning)
+    if (yes := find_level(True, [commoner, rarer])) is None or find_level(2, [commoner, rarer]):
+        return commoner
+    no = rarer if yes == commoner else commoner
+    return no if _leaning(name) < 0 else yes
+
+
+def higher_is_likely_better(score: str) -> bool:
+    return _leaning(score) >= 0 and "risk" not in score.casefold()
+
+
+def _leaning(text: object) -> int:
+    return -1 if _BAD.search(str(text)) else int(bool(_GOOD.search(str(text))))

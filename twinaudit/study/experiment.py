@@ -1,0 +1,191 @@
+"""The paper's experiment: how well a net learns the causal fair metric from 10,000 pairs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import combinations_with_replacement, product
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.equations import Equation, drawn_table, scm_of_equations, supplied_scm
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.randomness import generator
+from twinaudit.causal.rows import Device, EncodedRows
+from twinaudit.errors import InputError, suggestion
+from twinaudit.metric.accuracy import accuracy_of
+from twinaudit.metric.examples import Examples, Form, differences, threshold
+from twinaudit.metric.layout import Layout
+from twinaudit.metric.pairs import held_out, make_triplets
+from twinaudit.metric.training import train
+from twinaudit.study.paper_net import Options, train_plain
+from twinaudit.study.published import ACCURACY, DATA, FORMS
+
+ANCHORS = 5000  # each has two pairs
+NETS = ("graph", "paper")
+
+# The paper's Tables 2, 3 and 4.
+_ABLATIONS = {
+    "embedding": [Options(embedding="half", metric="unknown"), Options(embedding="full", metric="unknown")],
+    "decorrelation": [Options(decorrelation="pearson"), Options(decorrelation="xi")],
+    "depth": [Options(depth=14)],
+}
+
+# The paper's small graphs, and which level of each text column counts as 1. Sex is sensitive.
+_GRAPHS = {
+    "adult": [
+        "sex, age, us_native -> married, education_num, hours_per_week",
+        "married -> education_num, hours_per_week",
+        "education_num -> hours_per_week",
+    ],
+    "compas": ["age, sex -> race, priors_count", "race -> priors_count"],
+}
+_ONES = {"sex": "Male", "us_native": "yes", "married": "yes", "race": "Caucasian"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    data: str
+    radius: float
+    form: Form
+    paper: Options | None = None  # None for the graph-shaped net
+
+    @property
+    def net(self) -> str:
+        """Its name in the results, with any option that is not the paper's default."""
+        if self.paper is None:
+            return "graph"
+        changed = [
+            f"{key} {value}" for key, value in asdict(self.paper).items() if value != getattr(Options, key)
+        ]
+        return ", ".join(["paper", *changed])
+
+
+def grid(
+    data: Sequence[str],
+    radii: Sequence[float],
+    forms: Sequence[str],
+    nets: Sequence[str],
+    ablations: Sequence[str],
+) -> list[Cell]:
+    """An ablation is compared with the paper's net, so it brings that along."""
+    for what, chosen, known in (
+        ("data set", data, DATA),
+        ("form", forms, FORMS),
+        ("net", nets, NETS),
+        ("ablation", ablations, _ABLATIONS),
+    ):
+        for name in chosen:
+            if name not in known:
+                raise InputError(f'The study has no {what} named "{name}". {suggestion(name, known)}')
+    if not all(0 < radius < math.inf for radius in radii):
+        raise InputError("Every radius must be a number above 0.")
+    variants: list[Options | None] = [None if net == "graph" else Options() for net in nets]
+    variants += [options for name in ablations for options in (Options(), *_ABLATIONS[name])]
+    cells = [Cell(*labels) for labels in product(data, radii, cast(Sequence[Form], forms), variants)]
+    if not cells:
+        raise InputError("The study needs at least one data set, radius, form and net.")
+    return list(dict.fromkeys(cells))
+
+
+def run_cell(
+    cell: Cell, seeds: Sequence[int], table: pd.DataFrame | None, device: Device
+) -> list[dict[str, Any]]:
+    """One result per seed, whatever seeds train beside it. `table` is the bundled one, for real data."""
+    scm, rows = (supplied_scm(cell.data), None) if table is None else additive_world(cell.data, table)
+    made = [_examples(cell, replace(scm, seed=seed), rows, device) for seed in seeds]
+    seen, unseen, truth = (torch.cat(parts) for parts in zip(*made, strict=True))
+    seen_truth, unseen_truth = truth.split([seen.shape[-1], unseen.shape[-1]], dim=2)
+    learning, testing = (
+        Examples(
+            cell.form,
+            inputs,
+            (known if cell.form == "distances" else known <= cell.radius).float(),
+            cell.radius,
+        )
+        for inputs, known in ((seen, seen_truth), (unseen, unseen_truth))
+    )
+    norm_terms: Sequence[float | None] = [None] * len(seeds)
+    if cell.paper:
+        plain = train_plain(learning, len(scm.ranked), cell.paper, seeds)
+        fitted, found = (plain.lengths(plain.embed(examples)) for examples in (learning, testing))
+        norm_terms = plain.norm_term().tolist()
+        if cell.form == "triplets":
+            found = (
+                found * cell.radius / threshold(fitted.flatten(1), learning.target.flatten(1))[:, None, None]
+            )
+    else:
+        found = differences(testing.through(train(learning, seeds))).norm(dim=1)
+    return [
+        {
+            "data": cell.data,
+            "radius": cell.radius,
+            "form": cell.form,
+            "net": cell.net,
+            "seed": seed,
+            **accuracy_of(estimate, distance, cell.radius),
+            "ordered": float((estimate[0] < estimate[1]).double().mean()),
+            "norm_term": norm_term,
+            "published": ACCURACY.get((cell.data, cell.radius, cell.form)),
+        }
+        for seed, estimate, distance, norm_term in zip(seeds, found, unseen_truth, norm_terms, strict=True)
+    ]
+
+
+def _examples(
+    cell: Cell, scm: StructuralModel, rows: pd.DataFrame | None, device: Device
+) -> tuple[Tensor, ...]:
+    """The inputs of the training and held-out anchors, then the true distances of both, in that order."""
+    if rows is None:
+        table = drawn_table(scm, ANCHORS)
+    else:
+        order = torch.randperm(len(rows), generator=generator(scm.seed, "anchors"), device="cpu")
+        table = rows.iloc[order[:ANCHORS].numpy()]
+    people = EncodedRows.read(table, scm.columns, device)
+    triplets, test = make_triplets(scm, people, cell.radius), held_out(people.keys, scm.seed)
+    tables = [people.written(side) for side in triplets.sides]
+    # A net gets what `MetricNet.fit` gets: the training tables and the graph, but no equation.
+    seen = [side[~test.cpu().numpy()] for side in tables]
+    layout = Layout.inferred(seen, scm.graph.edges, scm.sensitive, {})
+    if cell.paper:
+        raw = torch.stack([torch.stack(list(side.values())) for side in triplets.sides], dim=1)
+        spread, centre = torch.std_mean(raw[..., ~test], dim=(1, 2), keepdim=True)
+        inputs = ((raw - centre) / spread).float()[None]
+    else:
+        sides = [EncodedRows.read(side, layout.columns, device).values for side in tables]
+        inputs = torch.stack([layout.inputs(side) for side in sides], dim=2)
+    distance = torch.cat([triplets.distance[:, ~test], triplets.distance[:, test]], dim=1)
+    return inputs[None, ..., ~test], inputs[None, ..., test], distance[None]
+
+
+def additive_world(name: str, table: pd.DataFrame) -> tuple[StructuralModel, pd.DataFrame]:
+    """Every column as a real number: a quadratic in its parents, plus noise of standard deviation 1."""
+    graph = Graph.parse(_GRAPHS[name])
+    rows = table[graph.columns].dropna()
+    rows = rows.assign(
+        **{column: rows[column] == one for column, one in _ONES.items() if column in rows}
+    ).astype(float)
+    equations = {
+        column: _quadratic(rows, column, graph.parents) for column in graph.columns if column != "sex"
+    }
+    return scm_of_equations(equations, {"sex": [0.0, 1.0]}), rows
+
+
+def _quadratic(rows: pd.DataFrame, name: str, parents: Mapping[str, Sequence[str]]) -> Equation:
+    def terms(*values: Tensor) -> Tensor:
+        factors = [torch.ones_like(values[0]), *values]
+        return torch.stack([one * other for one, other in combinations_with_replacement(factors, 2)], dim=1)
+
+    if not parents[name]:
+        return Equation(float(rows[name].mean()), scale=float(rows[name].std()))
+    seen = terms(*(torch.tensor(rows[parent].to_numpy(), device="cpu") for parent in parents[name]))
+    slopes = np.linalg.lstsq(seen.numpy(), rows[name].to_numpy())[0]
+    return Equation(
+        lambda *values: terms(*values) @ values[0].new_tensor(slopes),
+        scale=float(np.std(rows[name] - seen.numpy() @ slopes)),
+        parents=parents[name],
+    )
