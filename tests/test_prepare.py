@@ -163,7 +163,7 @@ def test_preflight_reads_a_long_table_only_until_it_has_found_every_level(tmp_pa
 @pytest.fixture
 def long_table(monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLE_ROWS", 300)
-    monkeypatch.setattr(sampling, "CELL_ROWS", 40)
+    monkeypatch.setattr(sampling, "STRATUM_ROWS", 40)
     table = loans(3000).assign(sex=["Male"] * 2870 + ["Female"] * 100 + ["Other"] * 30)
     table["weight"] = np.random.default_rng(1).exponential(size=3000)
     table.loc[[5, 6, 7], "job"] = ["pilot", "diver", None]
