@@ -1,11 +1,11 @@
 """The audit flow: which task waits for which."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from prefect import Task, flow, get_client, get_run_logger
+from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas import State
 from prefect.runtime import flow_run
 from prefect_dask.task_runners import DaskTaskRunner
@@ -18,10 +18,10 @@ from twinaudit.flows.schedule import lasting_out, scheduled_day
 from twinaudit.flows.stages import Stages, WithoutCluster, shared
 from twinaudit.flows.watch import announce, progress_artifact
 from twinaudit.ingest.prepare import check_used
+from twinaudit.pipeline import fitting, metric, reporting, robustness, scoring, twins
+from twinaudit.pipeline.job import PAIR_BLOCKS, Job
 from twinaudit.runs import run_folder
 from twinaudit.scorers.serialised import SerialisedScorers
-from twinaudit.tasks import fitting, metric, reporting, robustness, scoring, twins
-from twinaudit.tasks.job import PAIR_BLOCKS, Job
 from twinaudit.tasks.step import disk_errors, redacted
 
 
@@ -97,7 +97,7 @@ def run_stages(
     stages: Stages | WithoutCluster,
     job: Job,
     serialised: SerialisedScorers,
-    write: Task[..., str] = reporting.write_report,
+    write: Callable[..., str] = reporting.write_report,
 ) -> None:
     stages.submit(fitting.prepare_table, job.columns)
     stages.finish()

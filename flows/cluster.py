@@ -16,7 +16,7 @@ from twinaudit.errors import InputError
 from twinaudit.flows.overhead import TaskClient
 from twinaudit.flows.services import local_cluster
 from twinaudit.flows.session import check_cluster_choice, flush
-from twinaudit.tasks.job import versions
+from twinaudit.pipeline.job import versions
 
 SCHEDULER_PATIENCE = 15.0  # seconds
 WORKER_PATIENCE = 60.0  # seconds to wait for a first worker; twice that for a lost one to be replaced
@@ -101,8 +101,8 @@ def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> s
             from prefect.settings import PREFECT_API_URL as api_setting
             from prefect.settings import temporary_settings
 
+            from twinaudit.pipeline.job import versions as own_versions
             from twinaudit.storage import exists
-            from twinaudit.tasks.job import versions as own_versions
 
             own = own_versions()
         except ImportError as error:

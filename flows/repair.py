@@ -13,12 +13,12 @@ from twinaudit.flows.audit import checked_request, run_stages, staged
 from twinaudit.flows.request import handed
 from twinaudit.flows.stages import Stages, shared
 from twinaudit.ingest.prepare import check_used
+from twinaudit.pipeline import fitting, repair
+from twinaudit.pipeline.job import Job
 from twinaudit.pipeline.recipes import entry_for, outcome_of, recipes
+from twinaudit.pipeline.split import Split, split_table
 from twinaudit.runs import run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_saved
-from twinaudit.tasks import fitting, repair
-from twinaudit.tasks.job import Job
-from twinaudit.tasks.split import Split, split_table
 
 
 @flow(name="twinaudit-repair", flow_run_name="repair {spec}", persist_result=False, log_prints=False)

@@ -15,10 +15,10 @@ from twinaudit import storage
 from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
 from twinaudit.ingest.prepare import preflight
+from twinaudit.pipeline.job import Job
 from twinaudit.runs import run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
 from twinaudit.spec.loading import load_spec
-from twinaudit.tasks.job import Job
 
 Location = str | os.PathLike[str]
 Progress = Callable[[int, int, str], None]  # tasks done, tasks in all, and the latest one's name

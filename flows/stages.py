@@ -3,11 +3,10 @@
 import time
 import uuid
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import distributed
-from prefect import Task
 from prefect.context import SettingsContext
 from prefect_dask.task_runners import DaskTaskRunner
 
@@ -16,7 +15,9 @@ from twinaudit.flows import cluster
 from twinaudit.flows.child_process import LOOPBACK
 from twinaudit.flows.overhead import DescribedOnce
 from twinaudit.flows.request import Progress
+from twinaudit.pipeline.step import TITLES
 from twinaudit.scorers.serialised import SerialisedScorers
+from twinaudit.tasks.step import step
 
 
 def shared(runner: DaskTaskRunner, serialised: SerialisedScorers) -> Any:
@@ -46,7 +47,7 @@ class Stages:
 
     def submit(
         self,
-        task: Task[..., str],
+        function: Callable[..., str],
         target: str,
         after: Iterable[str] = (),
         gpu: bool = False,
@@ -59,6 +60,7 @@ class Stages:
             self.reused += 1
             return target
         cluster.pause(0)
+        task = step(TITLES[function])(function)
         with self._settings:
             future = self._client.submit(
                 task,
@@ -118,13 +120,14 @@ class WithoutCluster:
 
     def submit(
         self,
-        task: Task[..., str],
+        function: Callable[..., str],
         target: str,
         after: Iterable[str] = (),
         gpu: bool = False,
         **parameters: Any,
     ) -> str:
         if not storage.exists(target):
+            task = step(TITLES[function])(function)
             task(self._job, target, **parameters)
             self._done += 1
             self._progress(self._done, self._done, str(task.task_run_name).format(**parameters))

@@ -16,8 +16,8 @@ from twinaudit.flows.watch import progress_artifact
 from twinaudit.study.experiment import NETS, grid
 from twinaudit.study.page import summary
 from twinaudit.study.published import DATA, FORMS, RADII
+from twinaudit.study.steps import Study, gather_results, train_cell
 from twinaudit.tasks.step import disk_errors
-from twinaudit.tasks.study import Study, gather_results, train_cell
 
 _DEFAULTS: dict[str, Any] = {"data": DATA, "radii": RADII, "forms": FORMS, "nets": NETS, "ablations": ()}
 _TOGETHER = 8  # seeds that train as one batched model

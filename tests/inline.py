@@ -7,7 +7,8 @@ from pathlib import Path
 from twinaudit import storage
 from twinaudit.flows.audit import run_stages
 from twinaudit.flows.request import Request
-from twinaudit.tasks import metric
+from twinaudit.pipeline import metric
+from twinaudit.pipeline.step import TITLES
 
 
 class InlineStages:
@@ -19,8 +20,8 @@ class InlineStages:
             storage.write_json(target, None)
         if not storage.exists(target):
             start = time.process_time()
-            task.fn.__wrapped__(self.job, target, **parameters)
-            self.seconds[task.task_run_name.format(**parameters)] = time.process_time() - start
+            task(self.job, target, **parameters)
+            self.seconds[TITLES[task].format(**parameters)] = time.process_time() - start
         return target
 
     def finish(self):

@@ -18,8 +18,8 @@ from tests.inline import InlineStages, audit_inline
 from twinaudit import InputError, storage
 from twinaudit.flows.audit import _submit_findings, run_stages
 from twinaudit.flows.request import Request
+from twinaudit.pipeline import fitting, job
 from twinaudit.runs import run_folder
-from twinaudit.tasks import fitting, job
 from twinaudit.tasks.step import disk_errors
 
 GRAPH = ["s -> x1", "s, x1 -> x2"]

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from rich.console import Console
@@ -11,9 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from twinaudit.causal.columns import Column
-from twinaudit.pipeline.dry_run import DryRun
 from twinaudit.report.wording import printable
 from twinaudit.starter.guesses import could_be_codes
+
+if TYPE_CHECKING:
+    from twinaudit.pipeline.dry_run import DryRun
 
 _SHOWN_LEVELS = 6
 
@@ -28,7 +31,7 @@ def print_starter(spec: str, guesses: list[str], console: Console) -> None:
         console.print(_text(line), soft_wrap=True)
 
 
-def print_check(found: DryRun, console: Console) -> None:
+def print_check(found: "DryRun", console: Console) -> None:
     sections = {
         "Rows": _rows(found),
         "Groups": _groups(found),
@@ -45,7 +48,7 @@ def print_check(found: DryRun, console: Console) -> None:
     console.print(_text(f'"{found.spec.name}" is ready to run.'))
 
 
-def _rows(found: DryRun) -> Iterator[list[str]]:
+def _rows(found: "DryRun") -> Iterator[list[str]]:
     rows = found.intake.rows
     yield ["read", f"{rows['read']:,}"]
     for reason, count in rows["set_aside"].items():
@@ -53,7 +56,7 @@ def _rows(found: DryRun) -> Iterator[list[str]]:
     yield ["audited", f"{rows['audited']:,}"]
 
 
-def _groups(found: DryRun) -> Iterator[list[str]]:
+def _groups(found: "DryRun") -> Iterator[list[str]]:
     reference = found.intake.reference
     for stratum in found.intake.strata:
         notes = ["reference"] if stratum["levels"] == reference else []
@@ -64,7 +67,7 @@ def _groups(found: DryRun) -> Iterator[list[str]]:
         yield [name, f"{stratum['n']:,}", "; ".join(notes)]
 
 
-def _columns(found: DryRun) -> Iterator[list[str]]:
+def _columns(found: "DryRun") -> Iterator[list[str]]:
     spec, head, gaps = found.spec, found.intake.head, found.intake.gaps
     for name, column in found.columns.items():
         values, stated = head[name].dropna(), spec.columns.get(name)
@@ -94,7 +97,7 @@ def _held(column: Column, values: pd.Series) -> str:
     ) + more
 
 
-def _graph(found: DryRun) -> Iterator[list[str]]:
+def _graph(found: "DryRun") -> Iterator[list[str]]:
     spec = found.spec
     graph = spec.causal_graph
     moved = graph.descendants(spec.sensitive, held=spec.resolving)
@@ -104,7 +107,7 @@ def _graph(found: DryRun) -> Iterator[list[str]]:
             yield [f"{', '.join(parents)} -> {name}", "is set" if name in spec.sensitive else state]
 
 
-def _scorers(found: DryRun) -> Iterator[list[str]]:
+def _scorers(found: "DryRun") -> Iterator[list[str]]:
     for name, scorer in found.spec.models.items():
         if name not in found.scores:
             yield [name, "logistic", f"to be fitted on {', '.join(scorer.logistic or [])}"]
@@ -116,7 +119,7 @@ def _scorers(found: DryRun) -> Iterator[list[str]]:
         yield [name, scorer.sources[0], f"scores {low:.3g} to {high:.3g}; {better} is better; {decision}"]
 
 
-def _cautions(found: DryRun) -> Iterator[list[str]]:
+def _cautions(found: "DryRun") -> Iterator[list[str]]:
     spec, intake = found.spec, found.intake
     if not spec.causal_graph.descendants(spec.sensitive, held=spec.resolving):
         yield ["The attribute moves no column in this graph, so twins differ in the attribute alone."]

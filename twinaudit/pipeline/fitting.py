@@ -9,10 +9,10 @@ from twinaudit.errors import InputError
 from twinaudit.fairness import refits
 from twinaudit.fairness.inspection import diagnose
 from twinaudit.ingest.prepare import Prepared, prepare
+from twinaudit.pipeline.job import Job
+from twinaudit.pipeline.reading import for_fitting, read_mechanisms, read_sample, read_scm
+from twinaudit.pipeline.step import step
 from twinaudit.spec.keys import Spec
-from twinaudit.tasks.job import Job
-from twinaudit.tasks.reading import for_fitting, read_mechanisms, read_sample, read_scm
-from twinaudit.tasks.step import step
 
 _COMPARATOR_ROWS = 20_000
 

@@ -10,6 +10,9 @@ from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import added
+from twinaudit.pipeline.job import PAIR_BLOCKS, Job, beside, versions
+from twinaudit.pipeline.reading import device_for, read_scm, read_tensors
+from twinaudit.pipeline.step import step
 from twinaudit.report.page import render_page
 from twinaudit.report.results import highest_rates
 from twinaudit.report.sentences import reversed_directions
@@ -18,9 +21,6 @@ from twinaudit.runs.history import changes_since_last
 from twinaudit.runs.steps import clearest_first
 from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import dump_spec
-from twinaudit.tasks.job import PAIR_BLOCKS, Job, beside, versions
-from twinaudit.tasks.reading import device_for, read_scm, read_tensors
-from twinaudit.tasks.step import step
 
 
 @step("measure")

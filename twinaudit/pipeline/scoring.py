@@ -18,10 +18,8 @@ from twinaudit.fairness.proxies import outside_columns
 from twinaudit.fairness.refits import replicate_variants
 from twinaudit.fairness.scored_rows import ScoredRows
 from twinaudit.fairness.scoring import Scale, Scorer
-from twinaudit.runs.steps import refused_people, steps_frame
-from twinaudit.scorers.serialised import SerialisedScorers, check_steady, open_scorer
-from twinaudit.tasks.job import Job, beside
-from twinaudit.tasks.reading import (
+from twinaudit.pipeline.job import Job, beside
+from twinaudit.pipeline.reading import (
     for_fitting,
     read_block,
     read_mechanisms,
@@ -30,8 +28,10 @@ from twinaudit.tasks.reading import (
     read_scorers,
     write_tensors,
 )
-from twinaudit.tasks.step import step
-from twinaudit.tasks.twins import Transported
+from twinaudit.pipeline.step import step
+from twinaudit.pipeline.twins import Transported
+from twinaudit.runs.steps import refused_people, steps_frame
+from twinaudit.scorers.serialised import SerialisedScorers, check_steady, open_scorer
 
 
 @step("check the model {model}")

@@ -17,8 +17,8 @@ from twinaudit.causal.rows import EncodedRows, pick_device
 from twinaudit.fairness.logistic import Logistic
 from twinaudit.fairness.scoring import Scale, Scorer
 from twinaudit.fairness.sums import StratumSums
+from twinaudit.pipeline.job import Job, beside
 from twinaudit.scorers.serialised import SerialisedScorer, open_scorer
-from twinaudit.tasks.job import Job, beside
 
 
 def device_for(job: Job) -> torch.device:

@@ -7,10 +7,10 @@ import pandas as pd
 
 from twinaudit import storage
 from twinaudit.causal.rows import pick_device
+from twinaudit.pipeline.job import versions
+from twinaudit.pipeline.step import step
 from twinaudit.study.experiment import Cell, run_cell
 from twinaudit.study.page import study_page
-from twinaudit.tasks.job import versions
-from twinaudit.tasks.step import step
 
 _TABLES = {"adult": "adult.csv.gz", "compas": "compas.csv"}
 

@@ -27,7 +27,17 @@ PAIR_BLOCKS = 2
 @cache
 def source_digest() -> str:
     root, found = Path(twinaudit.__file__).parent, hashlib.sha256()
-    for package in ("causal", "metric", "fairness", "repair", "spec", "ingest", "scorers", "runs", "tasks"):
+    for package in (
+        "causal",
+        "metric",
+        "fairness",
+        "repair",
+        "spec",
+        "ingest",
+        "scorers",
+        "runs",
+        "pipeline",
+    ):
         for file in sorted((root / package).glob("*.py")):
             found.update(file.read_bytes())
     return found.hexdigest()[:12]

@@ -15,9 +15,9 @@ from twinaudit.causal.randomness import NoiseDraw
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.comparison import draws_for
 from twinaudit.fairness.groups import BOOKKEEPING
-from twinaudit.tasks.job import Job
-from twinaudit.tasks.reading import device_for, read_block, read_mechanisms, read_tensors, write_tensors
-from twinaudit.tasks.step import step
+from twinaudit.pipeline.job import Job
+from twinaudit.pipeline.reading import device_for, read_block, read_mechanisms, read_tensors, write_tensors
+from twinaudit.pipeline.step import step
 
 
 class Transported:

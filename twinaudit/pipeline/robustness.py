@@ -9,9 +9,8 @@ from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import refits
 from twinaudit.fairness.ruling import EDGES_ADDED
-from twinaudit.scorers.serialised import SerialisedScorers
-from twinaudit.tasks.job import Job, beside
-from twinaudit.tasks.reading import (
+from twinaudit.pipeline.job import Job, beside
+from twinaudit.pipeline.reading import (
     for_fitting,
     read_logged,
     read_mechanisms,
@@ -20,7 +19,8 @@ from twinaudit.tasks.reading import (
     read_scorers,
     write_tensors,
 )
-from twinaudit.tasks.step import step
+from twinaudit.pipeline.step import step
+from twinaudit.scorers.serialised import SerialisedScorers
 
 
 @step("resample the mechanisms")

@@ -9,15 +9,15 @@ from twinaudit.causal import archive
 from twinaudit.causal.levels import MAX_LEVELS
 from twinaudit.causal.mechanisms import Mechanism
 from twinaudit.fairness.groups import BOOKKEEPING
+from twinaudit.pipeline.reading import for_fitting, read_block, read_mechanisms, read_sample, read_scm
 from twinaudit.pipeline.recipes import Recipe, entry_for, outcome_of, recipes
+from twinaudit.pipeline.reporting import publish
+from twinaudit.pipeline.split import Split
+from twinaudit.pipeline.step import step
 from twinaudit.repair.adapting import adapted, fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
 from twinaudit.repair.training import Training
-from twinaudit.tasks.reading import for_fitting, read_block, read_mechanisms, read_sample, read_scm
-from twinaudit.tasks.reporting import publish
-from twinaudit.tasks.split import Split
-from twinaudit.tasks.step import step
 
 
 def candidate_file(job: Split, recipe: Recipe) -> str:

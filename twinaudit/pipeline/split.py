@@ -4,10 +4,10 @@ from functools import cached_property
 
 from twinaudit import storage
 from twinaudit.ingest.split import prepare_side
+from twinaudit.pipeline.fitting import write_columns
+from twinaudit.pipeline.job import Job
+from twinaudit.pipeline.step import step
 from twinaudit.spec.keys import Spec
-from twinaudit.tasks.fitting import write_columns
-from twinaudit.tasks.job import Job
-from twinaudit.tasks.step import step
 
 
 class Split(Job):

@@ -9,10 +9,10 @@ from twinaudit.fairness.individual import search_groups
 from twinaudit.metric.learned import LearnedMetric, train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
+from twinaudit.pipeline.job import PAIR_BLOCKS, Job, beside
+from twinaudit.pipeline.reading import device_for, read_sample, read_scm, read_scorers
+from twinaudit.pipeline.step import step
 from twinaudit.scorers.serialised import SerialisedScorers
-from twinaudit.tasks.job import PAIR_BLOCKS, Job, beside
-from twinaudit.tasks.reading import device_for, read_sample, read_scm, read_scorers
-from twinaudit.tasks.step import step
 
 _ANCHORS = 5000  # each gives a near and a far pair
 

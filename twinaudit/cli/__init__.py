@@ -1,0 +1,47 @@
+"""The `twinaudit` command. Commands import what they need when called, so that `--help` is instant."""
+
+import io
+import os
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+from twinaudit import __version__
+from twinaudit.cli import check, explain, history, init, repair, run, serve, study
+from twinaudit.cli.output import BAD_INPUT
+from twinaudit.errors import InputError
+
+app = App(
+    name="twinaudit",
+    help="Audit a tabular model for causal fairness.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_int_as_exit_code_else_zero",
+)
+for _command in (
+    run.run,
+    serve.serve,
+    repair.repair,
+    init.init,
+    check.check,
+    study.study,
+    explain.explain,
+    history.history,
+):
+    app.command(_command)
+
+
+def main() -> None:
+    # Arrow's allocator would reserve 1 GiB at once, which counts against a cap such as `ulimit -v`.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show every name
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(app(sys.argv[1:], exit_on_error=False))
+    except CycloptsError:  # it has been shown already
+        sys.exit(BAD_INPUT)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,79 @@
+"""`twinaudit init`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from twinaudit.cli.output import console
+
+
+def init(
+    table: str,
+    /,
+    *,
+    sensitive: list[str],
+    outcome: str | None = None,
+    favourable: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    score: str | None = None,
+    out: str = "audit.yaml",
+    bands: str | None = None,
+    leave_out: list[str] | None = None,
+    names: str | None = None,
+    header_row: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    na: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None,
+    sheet: str | None = None,
+) -> None:
+    """Write a first spec for your own table.
+
+    Parameters
+    ----------
+    table
+        A CSV, Excel or Parquet file, with a row for each person.
+    sensitive
+        The sensitive column. Repeat the flag for several.
+    outcome
+        The column of what really happened. A logistic model is fitted to it and audited.
+    favourable
+        The outcome that is good for the person. By default it is guessed.
+    score
+        A column of your model's scores, to audit.
+    out
+        The spec to write.
+    bands
+        Edges that cut a sensitive number into groups, as 25,60.
+    leave_out
+        A column to keep out of the graph. Repeat the flag for several.
+    names
+        Every column's name, as age,sex,income, for a file with no header.
+    header_row
+        The row of the header, from 1.
+    separator
+        One character, or tab or space.
+    decimal
+        The decimal mark, if it is a comma.
+    encoding
+        The file's encoding, if it is not utf-8.
+    na
+        A cell that means missing. Repeat the flag for several.
+    sheet
+        The sheet of a workbook.
+    """
+    from twinaudit.report.checklist import print_starter
+    from twinaudit.starter.draft import InitOptions, write_starter
+
+    csv = {
+        "names": names and [name.strip() for name in names.split(",")],
+        "header_row": header_row,
+        "separator": separator,
+        "decimal": decimal,
+        "encoding": encoding,
+        "na": na,
+        "sheet": sheet,
+    }
+    given: dict[str, object] = {key: value for key, value in csv.items() if value is not None}
+    edges = bands.split(",") if bands else []
+    wishes = InitOptions(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
+    print_starter(out, write_starter(wishes, out), console())

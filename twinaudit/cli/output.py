@@ -1,0 +1,35 @@
+"""What the commands print, and the codes with which they exit."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from twinaudit.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from twinaudit.runs.run_folder import Report
+
+CRASHED, BAD_INPUT, BREACH, INCONCLUSIVE = 1, 2, 3, 4
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else 140)
+
+
+def tell(result: "Report | Exception", gate: bool) -> int:
+    """Show how an audit ended, and return its exit code."""
+
+    from twinaudit.report.terminal import print_findings
+    from twinaudit.runs.run_folder import PAGE, read_report
+
+    if isinstance(result, InputError):
+        print(result, file=sys.stderr)
+        return BAD_INPUT
+    if isinstance(result, Exception):
+        sys.excepthook(type(result), result, result.__traceback__)
+        return CRASHED
+    print_findings(console(), read_report(result.folder), f"{result.folder}/{PAGE}")
+    return {"breach": BREACH, "inconclusive": INCONCLUSIVE}.get(result.verdict or "", 0) if gate else 0

@@ -1,0 +1,75 @@
+"""`twinaudit run`."""
+
+import gc
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from twinaudit.cli.output import tell
+from twinaudit.errors import InputError
+
+
+def run(
+    *specs: Annotated[str, Parameter(name="SPEC", required=True)],
+    out: str | None = None,
+    data: str | None = None,
+    date: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    no_cache: bool = False,
+    gate: bool = False,
+) -> int:
+    """Run an audit, or several side by side.
+
+    Parameters
+    ----------
+    specs
+        A YAML file, or a bundled audit: adult, compas, german, german-age or law.
+    out
+        The run folder, by default runs/NAME/TIMESTAMP. With several specs, the folder that holds them.
+    data
+        A table to audit in place of the spec's.
+    date
+        The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
+    workers
+        How many local Dask workers to start. By default one per core, up to 8.
+    scheduler
+        The address of a running Dask scheduler, to use in place of local workers.
+    device
+        Where tensors are computed. With auto, on a GPU if there is one.
+    no_cache
+        Compute every stage afresh, and store nothing in the cache.
+    gate
+        Exit with 3 on a breach and with 4 on an inconclusive audit.
+    """
+    gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
+
+    from rich.console import Console
+
+    from twinaudit.flows.launch import parse_day, run_requests
+    from twinaudit.flows.request import Request
+    from twinaudit.report.terminal import ProgressBars
+
+    if not specs:
+        raise InputError("Name a spec to run: a YAML file, or a bundled audit such as compas.")
+    if out is not None and len(specs) > 1 and "{name}" not in out:
+        out += "/{name}"
+    requests: list[Request] = []
+    day, codes = parse_day(date), []
+    for spec in specs:
+        try:
+            options = {"scheduler": scheduler, "device": device, "no_cache": no_cache, "gate": gate}
+            taken = [each.job.folder for each in requests]
+            requests.append(Request.of(spec, out=out, data=data, day=day, taken=taken, **options))  # type: ignore[arg-type]
+        except InputError as error:
+            codes.append(tell(error, gate))
+    if requests:
+        shown = ProgressBars(Console(stderr=True), {each.job.token: each.job.spec.name for each in requests})
+        with shown.bars:
+            results = run_requests(
+                requests, workers, scheduler, lambda each, *state: shown.update(each.job.token, *state)
+            )
+        codes += [tell(result, gate) for result in results]
+    gc.freeze()  # and a last collection would hold up the exit
+    return min((code for code in codes if code), default=0)

@@ -1,0 +1,49 @@
+"""`twinaudit study`."""
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+
+def study(
+    *,
+    out: str = "runs/study",
+    seeds: int = 3,
+    data: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    radii: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    forms: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    nets: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    ablations: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+) -> None:
+    """Measure how well metric nets learn the causal fair metric. Run it again to resume.
+
+    Parameters
+    ----------
+    out
+        The folder for results.parquet and study.html.
+    seeds
+        How many times to repeat each cell.
+    data
+        Some of adult, compas, lin, loan and nlm. By default all.
+    radii
+        By default 0.05, 0.1 and 0.2.
+    forms
+        What the nets learn from: some of distances, labels and triplets. By default all.
+    nets
+        The graph-shaped net (graph), the paper's (paper), or by default both.
+    ablations
+        Variants of the paper's net to add: some of embedding, decorrelation and depth.
+    workers
+        How many local Dask workers to start. By default one per core, up to 8.
+    scheduler
+        The address of a running Dask scheduler, to use in place of local workers.
+    device
+        Where tensors are computed. With auto, on a GPU if there is one.
+    """
+    from twinaudit.flows.study import run_study
+
+    choices = {"data": data, "radii": radii, "forms": forms, "nets": nets, "ablations": ablations}
+    print(run_study(out, seeds, choices, workers, scheduler, device))
