@@ -1,4 +1,4 @@
-"""The study flow: the metric paper's experiment, one task per cell."""
+"""The study flow: the metric paper's experiment, one task per condition."""
 
 import sys
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from twinaudit.flows.watch import progress_artifact
 from twinaudit.study.experiment import NETS, grid
 from twinaudit.study.page import summary
 from twinaudit.study.published import DATA, FORMS, RADII
-from twinaudit.study.steps import Study, gather_results, train_cell
+from twinaudit.study.steps import Study, gather_results, train_condition
 from twinaudit.tasks.step import disk_errors
 
 _DEFAULTS: dict[str, Any] = {"data": DATA, "radii": RADII, "forms": FORMS, "nets": NETS, "ablations": ()}
@@ -35,7 +35,7 @@ def study_flow(
     """The parameters mean what the flags of `twinaudit study` do; `choices` holds those that are lists."""
     study = plan(out, seeds, choices or {}, device)
     with disk_errors(study.folder), task_runner(workers, scheduler) as runner:
-        marker = storage.write_bytes(f"{study.folder}/cells/marker", b"")
+        marker = storage.write_bytes(f"{study.folder}/conditions/marker", b"")
         study.device = check_workers(runner.client, {f"the folder {study.folder}": marker}, device)
         get_run_logger().info("Computing on %s.", study.device)
         print(f"Computing on {study.device}.", file=sys.stderr)
@@ -44,17 +44,17 @@ def study_flow(
 
 
 def run_stages(stages: Stages, study: Study) -> None:
-    for place, cell in enumerate(study.cells):
-        missing = [seed for seed in study.seeds if not storage.exists(study.result(cell, seed))]
+    for place, condition in enumerate(study.conditions):
+        missing = [seed for seed in study.seeds if not storage.exists(study.result(condition, seed))]
         # The paper's net keeps a core busy by itself, so there a batch would only lose more to a restart.
-        together = 1 if cell.paper and study.device == "cpu" else _TOGETHER
+        together = 1 if condition.paper and study.device == "cpu" else _TOGETHER
         for first in range(0, len(missing), together):
             seeds = missing[first : first + together]
-            name = f"{cell.net} on {cell.data}, {cell.form}, radius {cell.radius:g}, seeds {seeds}"
-            target = study.result(cell, seeds[-1])
-            stages.submit(train_cell, target, gpu=True, name=name, place=place, seeds=seeds)
+            name = f"{condition.name}, seeds {seeds}"
+            target = study.result(condition, seeds[-1])
+            stages.submit(train_condition, target, gpu=True, name=name, place=place, seeds=seeds)
     stages.finish()
-    storage.remove(study.page)  # it may show another choice of cells
+    storage.remove(study.page)  # it may show another choice of conditions
     stages.submit(gather_results, study.page)
     stages.finish()
 

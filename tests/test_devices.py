@@ -13,7 +13,7 @@ from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
 from twinaudit.metric.search import search_ball
 from twinaudit.study import paper_net
-from twinaudit.study.experiment import Cell, run_cell
+from twinaudit.study.experiment import Condition, run_condition
 from twinaudit.study.paper_net import Options
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -87,7 +87,9 @@ def users_net(scm, device):
 
 def study(scm, device):
     nets = (None, Options(metric="unknown", decorrelation="xi"))
-    return [run_cell(Cell("lin", 0.1, "triplets", net), [0, 1], None, device)[1]["mae"] for net in nets]
+    return [
+        run_condition(Condition("lin", 0.1, "triplets", net), [0, 1], None, device)[1]["mae"] for net in nets
+    ]
 
 
 def search(scm, device):

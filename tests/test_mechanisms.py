@@ -15,8 +15,9 @@ from twinaudit.causal import archive
 from twinaudit.causal.comparators import fit_comparator
 from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.mechanisms import IdentityMechanism, same
+from twinaudit.causal.mechanisms import IdentityMechanism, design, same
 from twinaudit.causal.mixture import Mixture, between
+from twinaudit.causal.network import pooled_mixture
 from twinaudit.causal.randomness import NoiseDraw, uniform
 from twinaudit.causal.rows import EncodedRows
 
@@ -136,12 +137,19 @@ def test_a_stored_mechanism_moves_people_as_before(kind):
     ).all()
 
 
-def test_the_table_of_cuts_agrees_with_solving_row_by_row():
-    mechanism = fitted("count of s")
-    noise = noise_of(mechanism, 3)
-    assert_close(
-        mechanism.from_noise(noise, swapped()), mechanism.column.snap(mechanism.relaxed(noise, swapped()))
-    )
+@pytest.mark.parametrize("kind", ["count of s", "count"])  # by a table of cuts, and row by row
+def test_an_ordered_value_and_its_noise_follow_scipys_distribution(kind):
+    mechanism, values = fitted(kind), people().values
+    column, count = mechanism.column, values["count"]
+    mixture = pooled_mixture(mechanism.members(design(mechanism.parents, values, count)))
+    weight, mean, precision = (part.numpy()[:, :, None] for part in vars(mixture).values())
+    below = (weight * stats.norm.cdf(stats.norm.ppf(column.shares), mean, 1 / precision)).sum(0)
+
+    share = np.random.default_rng(0).random(len(count))
+    found = mechanism.from_noise(torch.tensor(stats.norm.ppf(share))[:, None], values)
+    np.testing.assert_array_equal(found, column.grid[(below[:, 1:] < share[:, None]).sum(1)])
+    ends = np.take_along_axis(below, column.grid.searchsorted(count.numpy())[:, None] + [0, 1], axis=1)
+    np.testing.assert_allclose(stats.norm.cdf(noise_of(mechanism, None)[:, 0]), ends.mean(1), atol=1e-9)
 
 
 def test_a_level_is_left_only_for_one_whose_chance_grows_by_a_larger_factor():

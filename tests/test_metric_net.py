@@ -49,13 +49,13 @@ def test_counts_text_gaps_and_constants_are_learned_too():
     def people(seed, rows=2000):
         rng = np.random.default_rng(seed)
         s, job = rng.choice(["a", "b"], rows), rng.choice(["clerk", "cook", "nurse"], rows)
-        count, owner, noise_draw = rng.poisson(2, rows), rng.random(rows) < 0.3, rng.normal(size=rows)
+        count, owner, noise = rng.poisson(2, rows), rng.random(rows) < 0.3, rng.normal(size=rows)
         gap = rng.random(rows) < 0.1
-        pay = np.where(gap, np.nan, 30 + 4 * (job == "nurse") + 2 * (s == "b") + noise_draw)
+        pay = np.where(gap, np.nan, 30 + 4 * (job == "nurse") + 2 * (s == "b") + noise)
         table = pd.DataFrame(
             {"s": s, "job": job, "count": count + (s == "b"), "owner": owner, "pay": pay, "one": 1}
         )
-        return table, np.c_[count / 2, owner, np.where(gap, 0, noise_draw)]
+        return table, np.c_[count / 2, owner, np.where(gap, 0, noise)]
 
     (left, a), (right, b), (one, c), (other, d) = map(people, range(4))
     graph = ["s -> count, owner, one", "s, job -> pay"]

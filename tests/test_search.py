@@ -140,7 +140,7 @@ def test_witnesses_are_valid_rows_that_scoring_and_decoding_confirm(discrete):
     assert all(torch.equal(decoded[name], seen[name]) for name in seen)
 
 
-def test_a_count_flips_exactly_at_the_edge_of_its_cell(discrete):
+def test_a_count_flips_exactly_at_the_edge_of_its_bin(discrete):
     scm, people = discrete
     found = search(scm, people, Scorer(lambda table: table.x1 >= 3)).own_flip_radius
     noise, mechanism = scm.encode(people, 0)["x1"], scm.mechanisms["x1"]
@@ -174,14 +174,14 @@ def test_with_no_ranked_column_the_ball_is_the_twins():
 def test_comparable_people_are_the_nearest_accepted_of_another_group(discrete):
     scm, people = discrete
     net, _ = train_on_pairs(scm, make_pairs(scm, people, RADIUS), RADIUS, "cpu")
-    accepted, cell = torch.tensor((points(people.table) >= 0.5).to_numpy()), people.values["s"].long()
-    found = comparable_people(scm, net, people, accepted, cell)
+    accepted, stratum = torch.tensor((points(people.table) >= 0.5).to_numpy()), people.values["s"].long()
+    found = comparable_people(scm, net, people, accepted, stratum)
     exact = scm.coordinates(scm.encode(people))
-    allowed = (accepted[None] & (cell[:, None] != cell[None])).numpy()
+    allowed = (accepted[None] & (stratum[:, None] != stratum[None])).numpy()
     truth = np.where(allowed, cdist(exact, exact), np.inf)
     assert sorted(found.refused) == np.flatnonzero(~accepted).tolist()
     np.testing.assert_allclose(found.distance, truth[found.refused, found.accepted], atol=1e-12)
     assert np.isclose(found.distance, truth.min(1)[found.refused]).mean() > 0.99
     job = people.table.job.to_numpy()
     assert found.differs.tolist() == np.where(job[found.refused] != job[found.accepted], "job", "").tolist()
-    assert comparable_people(scm, net, people, accepted & False, cell).empty
+    assert comparable_people(scm, net, people, accepted & False, stratum).empty

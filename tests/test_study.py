@@ -1,4 +1,4 @@
-"""The study's parts against independent references, its hardest cells, and resuming."""
+"""The study's parts against independent references, its hardest conditions, and resuming."""
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,9 @@ from twinaudit.flows.study import plan, run_stages
 from twinaudit.metric import training
 from twinaudit.metric.accuracy import accuracy_of
 from twinaudit.metric.examples import Examples
-from twinaudit.study import paper_net, published
-from twinaudit.study.experiment import Cell, additive_world, run_cell
+from twinaudit.study import paper_net
+from twinaudit.study.experiment import Condition, additive_world, run_condition
+from twinaudit.study.page import summary
 from twinaudit.study.paper_net import Options, PaperNet, off_diagonal, paper_loss, pearson, soft_xi
 
 
@@ -25,17 +26,28 @@ def briefly(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("data", "form", "floor"),
-    [("loan", "distances", 0.96), ("nlm", "labels", 0.92), ("nlm", "triplets", 0.85)],
+    ("data", "form", "floor", "paper"),
+    [("loan", "distances", 0.96, 0.773), ("nlm", "labels", 0.92, 0.785), ("nlm", "triplets", 0.85, 0.563)],
 )
-def test_the_hardest_cells_clear_their_floor(data, form, floor):
-    (result,) = run_cell(Cell(data, 0.05, form), [7], None, "cpu")
-    assert result["accuracy"] >= floor > result["published"]
+def test_the_hardest_conditions_clear_their_floor(data, form, floor, paper):
+    (result,) = run_condition(Condition(data, 0.05, form), [7], None, "cpu")
+    assert result["accuracy"] >= floor
+    assert result["published"] == paper
 
 
-def test_the_published_table_has_the_published_means():
-    table = pd.Series(published.ACCURACY).groupby(level=2).agg(["mean", "min"]).round(3)
-    assert table.to_numpy().tolist() == [[0.911, 0.751], [0.814, 0.762], [0.647, 0.563]]
+def test_the_summary_averages_seeds_before_it_takes_the_worst_condition():
+    results = pd.DataFrame(
+        {
+            "data": ["lin", "lin", "nlm", "lin", "lin"],
+            "radius": [0.1, 0.1, 0.1, 0.1, 0.3],
+            "net": ["graph", "graph", "graph", "paper", "paper"],
+            "accuracy": [0.5, 0.9, 0.8, 0.6, 0.2],
+            "published": [0.99, 0.99, 0.77, 0.99, None],
+        }
+    ).assign(form="labels", **dict.fromkeys(["mcc", "fn", "fp", "mae", "rmse", "ordered", "norm_term"], 1.0))
+    table = summary(results).set_index("net")[["conditions", "accuracy", "worst", "published"]]
+    # The paper has no figure for a radius of 0.3, so there is no published mean to compare with.
+    np.testing.assert_allclose(table, [[2, 0.75, 0.7, 0.88], [2, 0.4, 0.2, np.nan]])
 
 
 def test_the_figures_agree_with_scikit_learn():
@@ -109,8 +121,8 @@ def test_real_columns_get_standardised_additive_noise():
 
 @pytest.mark.parametrize("paper", [None, Options()])
 def test_a_seed_does_not_depend_on_those_that_train_beside_it(briefly, paper):
-    cell = Cell("nlm", 0.1, "distances", paper)
-    (other, together), (alone,) = (run_cell(cell, seeds, None, "cpu") for seeds in ([0, 1], [1]))
+    condition = Condition("nlm", 0.1, "distances", paper)
+    (other, together), (alone,) = (run_condition(condition, seeds, None, "cpu") for seeds in ([0, 1], [1]))
     assert together["mae"] == pytest.approx(alone["mae"], rel=0.01)
     assert other["mae"] != pytest.approx(alone["mae"], rel=0.001)
 

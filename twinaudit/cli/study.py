@@ -25,7 +25,7 @@ def study(
     out
         The folder for results.parquet and study.html.
     seeds
-        How many times to repeat each cell.
+        How many times to repeat each condition.
     data
         Some of adult, compas, lin, loan and nlm. By default all.
     radii

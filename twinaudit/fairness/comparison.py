@@ -39,7 +39,7 @@ class Batch:
 
 
 def batches(people: EncodedRows, draws: int) -> Iterator[Batch]:
-    """With no draws, the central twins."""
+    """The draws in batches of bounded size; with no draws, one batch for the central twins."""
     if not draws:
         yield Batch(people, [None])
     size = max(_BATCH_ROWS // max(len(people), 1), 1)
@@ -49,7 +49,7 @@ def batches(people: EncodedRows, draws: int) -> Iterator[Batch]:
 
 
 def draws_for(rows: int) -> int:
-    """A large table averages out the draws' noise over its rows."""
+    """How many draws each person gets: fewer in a large table, whose rows average out their error."""
     return 16 if rows <= 50_000 else 8 if rows <= 400_000 else 4
 
 
@@ -140,7 +140,7 @@ def _steps(
 
 
 def spread_out(quantities: Mapping[str, Tensor], moved: Tensor) -> Quantities:
-    """From the people who were moved to everyone: the others are their own twins."""
+    """The moved people's quantities among everyone's, with 0 for the others, who are their own twins."""
     zeros = torch.zeros_like(moved, dtype=torch.float64)
     return {name: zeros.masked_scatter(moved, part) for name, part in quantities.items()}
 

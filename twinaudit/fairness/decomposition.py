@@ -10,7 +10,10 @@ from twinaudit.fairness.sums import StratumSums, under
 def split(
     sums: StratumSums, group_counts: GroupCounts, group: Group, index: int, steps: list[list[str]]
 ) -> dict[str, Any]:
-    """`direct` and `columns` add up to `cdp`; with `resolving` and `not_caused` they add up to `gap`."""
+    """The parts of a group's gap in mean score.
+
+    `direct` and `columns` add up to `cdp`; with `resolving` and `not_caused` they add up to `gap`.
+    """
 
     def mean(of: Group, name: str) -> float:
         return float(

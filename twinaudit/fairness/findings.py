@@ -1,4 +1,4 @@
-"""From tallies to findings: measures with intervals, splits, densities, and the same under other graphs."""
+"""From sums to findings: measures with intervals, splits, densities, and the same under other graphs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from twinaudit.fairness.sums import StratumSums
 class Findings:
     group_counts: GroupCounts
     scm: StructuralModel
-    scales: Mapping[str, Scale]  # by model, in the order that numbers them in the tallies
+    scales: Mapping[str, Scale]  # by model, in the order that numbers them in the sums
     classes: bool  # whether the outcome is favourable or not, as opposed to an amount or absent
     table: StratumSums  # over every row
     replicates: StratumSums  # over a sample

@@ -20,7 +20,7 @@ class Group:
     levels: dict[str, Level]  # empty for everyone
     strata: list[int]
     n: int
-    contrast: int | None  # which of the census's contrasts makes its twins
+    contrast: int | None  # which of `GroupCounts.contrasts` makes its twins
     is_reference: bool
 
     @property
@@ -30,6 +30,8 @@ class Group:
 
 @dataclass(frozen=True)
 class GroupCounts:
+    """The size and weight of each stratum, and the groups that they form."""
+
     strata: Sequence[Mapping[str, Any]]  # each has its levels, n and weight
     reference: Mapping[str, Level]
 

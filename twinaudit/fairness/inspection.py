@@ -46,7 +46,7 @@ def diagnose(
 
 
 def doubts_from(found: Mapping[str, Any]) -> list[Doubt]:
-    """A contradicted edge is no doubt in itself: it is one if adding it changes the finding."""
+    """The doubts that the diagnostics raise. A missing edge raises one only later, if it changes a check."""
     doubts = [
         Doubt(f'The mechanism of "{check["column"]}" fits badly, so the twins cannot be trusted.')
         for check in found["noise"]

@@ -43,7 +43,7 @@ class Estimate:
         return self.value - reach * self.error, self.value + reach * self.error
 
     def _wilson(self, share: float, error: float, reach: float) -> Interval:
-        """With as many people as the error implies. A share of 0 or 1 shows no error, yet is not certain."""
+        """Wilson's interval, for as many people as the error implies, or for `count` at a share of 0 or 1."""
         variance = share * (1 - share)
         count = variance / error**2 if variance > 1e-12 and error > 0 else max(self.count, 1.0)
         centre = (share + reach**2 / (2 * count)) / (1 + reach**2 / count)

@@ -32,7 +32,7 @@ class Logistic:
         unordered: Collection[str] = (),
         amount: bool = False,
     ) -> "Logistic":
-        """`unordered` names columns whose numbers are only codes."""
+        """Fit by weighted maximum likelihood. `unordered` names columns whose numbers are only codes."""
         from statsmodels.genmod import families, generalized_linear_model  # slow to import
         from statsmodels.tools.sm_exceptions import ModelWarning
 
@@ -99,7 +99,7 @@ def _term(values: pd.Series, unordered: bool) -> dict[str, Any]:
 
 
 def _positions(values: pd.Series, levels: list[str | None]) -> npt.NDArray[np.intp]:
-    """A level that the fit never saw counts as the commonest."""
+    """Each value's place among `levels`. One that the fit never saw counts as the commonest."""
     found, distinct = pd.factorize(values)
     place = {level: position for position, level in enumerate(levels)}
     return np.array([*(place.get(str(level), 0) for level in distinct), place.get(None, 0)], dtype=np.intp)[

@@ -86,7 +86,7 @@ def twin_formulas(actual: Totals, twin: Totals, classes: bool) -> dict[str, Tens
 
 
 def _rest(whole: Tensor, part: Tensor) -> Tensor:
-    """Rounding must not turn "nobody" into a tiny number that a ratio could divide by."""
+    """`whole` − `part`, with rounding error set to exactly 0, so that no ratio divides by it."""
     return torch.where(whole - part > 1e-11 * whole, whole - part, 0.0)
 
 
@@ -121,7 +121,7 @@ def group_measures(
 
 
 def _auc(good: Tensor, bad: Tensor, people_per_weight: float) -> Estimate:
-    """From histograms over rising scores, with DeLong's standard error."""
+    """The AUC from histograms over rising scores, with DeLong's standard error."""
     if not good.sum() or not bad.sum():
         return Estimate(None)
     counts = [float(side.sum()) * people_per_weight for side in (good, bad)]
@@ -150,7 +150,10 @@ def refit_effects(
 
 
 def twin_estimates(values: Totals, refits: Totals, n: int) -> dict[str, Estimate]:
-    """Rows and mechanisms vary together in a replicate, so their errors cancel or add as they really do."""
+    """Estimates whose error covers both the sampling of rows and the fitting of mechanisms.
+
+    The two vary together in a replicate, so their errors cancel or add as they really do.
+    """
     estimates = {}
     for name, value in values.items():
         resampled, effect = value[1:], refits.get(name)

@@ -1,4 +1,4 @@
-"""Columns outside the graph pass into twins unchanged, which can hide a proxy. Find them."""
+"""Find possible proxies among the columns outside the graph, which pass into twins unchanged."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _ASSOCIATED = 0.05  # Cohen's w, which is like a correlation
 def outside_columns(
     scorer: Scorer, people: EncodedRows, graph: Sequence[str], sensitive: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """Those that the scorer uses, since shuffling them changes its scores, and their tie to the attribute."""
+    """The columns outside the graph whose shuffling changes scores, and their tie to the attribute."""
     some = people.take(torch.arange(min(len(people), _ROWS), device=people.keys.device))
     scores = scorer.score(some, some.values)
     order = torch.randperm(len(some), generator=generator(scorer.seed, "proxies"), device="cpu").numpy()

@@ -1,6 +1,6 @@
 """The same audit under other mechanisms: refitted, short of an edge, on another graph, or matched.
 
-Each runs on a sample and gives a tally, from which the measures take differences.
+Each runs on a sample and gives sums, from which the measures take differences.
 """
 
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ def scored_sample(
     scorers: Sequence[Scorer],
     variants: int = REPLICATES,
 ) -> ScoredRows:
-    """The more `variants` and columns there are, the fewer twins each gets, down to a floor."""
+    """A scored sample, with fewer twins the more `variants` and columns there are, down to a floor."""
     columns = max(len(scm.graph.descendants(scm.sensitive)), 1)
     twins = min(max(_EFFORT // (max(variants, 1) * columns), 1500), 12_000)
     people = group_counts.sample(sample, min(twins, _ROWS))
@@ -58,7 +58,7 @@ def scored_sample(
 
 
 def under_each(scored: ScoredRows, alternatives: Mapping[str, StructuralModel]) -> StratumSums:
-    """With the audit's own mechanisms as "main", to take differences from."""
+    """The sums under each alternative, and under the audit's own mechanisms as "main"."""
     contrasts = range(len(scored.group_counts.contrasts))
     each = {"main": scored.scm, **alternatives}
     return added(
@@ -74,7 +74,7 @@ def under_replicates(
     refits: Mapping[str, Mapping[str, Mechanism]],
     logged: Mapping[int, Mapping[str, Mechanism]],
 ) -> StratumSums:
-    """`refits` has each moved column's replicates, and `logged` those of each logged score."""
+    """The sums under each replicate: `refits` has those of moved columns, `logged` of logged scores."""
     sums = under_each(scored, {})
     for label in REPLICATE_LABELS:
         scm = scored.scm.swapping({name: fits[label] for name, fits in refits.items()})
@@ -89,7 +89,7 @@ def under_replicates(
 def under_optimal_transport(
     sample: EncodedRows, group_counts: GroupCounts, scm: StructuralModel, scorers: Sequence[Scorer]
 ) -> StratumSums:
-    """Each twin takes the moved columns of the real person that the optimal plan sends them to."""
+    """The sums for twins who take the moved columns of their match under optimal transport."""
     scored = ScoredRows(group_counts.sample(sample, _ROWS), group_counts, scm, scorers, _MATCH_DRAWS)
     sums, features = scored.actual(), list(scm.fitted)
     for contrast, to in enumerate(group_counts.contrasts):

@@ -62,7 +62,10 @@ def _edge_doubts(robustness: Sequence[Mapping[str, Any]]) -> list[Doubt]:
 
 
 def _robustness(judgement: Judgement, alternatives: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """A finding survives if checks come out the same and, with no limit on `cdp`, the gap's sign too."""
+    """Whether the findings survive each alternative.
+
+    They do if the checks come out the same and, with no limit on `cdp`, so does the gap's sign.
+    """
     by_key = {(str(m.group), m.method, m.measure): m for m in judgement.measures}
     rows = [dict(row) for row in alternatives]
     for measure in judgement.measures:

@@ -1,6 +1,6 @@
 """Everything that the measures need from a set of people, as totals that add up over blocks.
 
-Names in a tally run `scorer/actual/quantity` and `scorer/method/contrast/quantity`, with scorers
+The names of the sums run `scorer/actual/quantity` and `scorer/method/contrast/quantity`, with scorers
 and contrasts by number, so that users' own names never have to be parsed.
 """
 
@@ -54,7 +54,7 @@ class ScoredRows:
         return sums
 
     def count(self, flags: Tensor) -> Tensor:
-        """Per stratum, in people rather than weight."""
+        """How many people are flagged in each stratum, unweighted."""
         return self.people.weights.new_zeros(len(self.group_counts.strata)).index_add_(
             0, strata_of(self.people), flags.double()
         )
@@ -100,13 +100,13 @@ class ScoredRows:
         return self._totals(found, label, contrast)
 
     def with_scorers(self, scorers: Sequence[Scorer]) -> "ScoredRows":
-        """For scorers that give the people themselves the same scores, and differ only on twins."""
+        """These rows under other scorers, which give the people the same scores and differ only on twins."""
         scored = replace(self, scorers=scorers)
         vars(scored).update(scores=self.scores, summer=self.summer)
         return scored
 
     def naive(self, contrast: int) -> StratumSums:
-        """Only the attribute changes."""
+        """The sums for twins in whom only the attribute changes."""
         do, draws = self.scm.setting(self.group_counts.contrasts[contrast]), self._draws(None, contrast)
         found = self._compare(contrast, lambda batch: intervened(batch.people.values, do), draws)
         return self._totals(found, "naive", contrast)

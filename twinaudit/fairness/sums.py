@@ -39,6 +39,8 @@ def replicate_weights(people: EncodedRows, seed: int) -> Tensor:
 
 
 class WeightedSummer:
+    """Sums one number per person, by stratum, under the table's weights and each resample's."""
+
     def __init__(self, people: EncodedRows, strata: int, seed: int, resamples: int = RESAMPLES) -> None:
         self._strata, self._stratum, self._weights = strata, strata_of(people), people.weights
         self._slot = self._stratum * _BUCKETS + _buckets(people, seed)

@@ -52,8 +52,9 @@ def _standing(name: str, interval: Interval, limit: float) -> str:
 
 
 def status_of(measure: Measure, limit: float, checks: int) -> tuple[str, str]:
-    """One breach in any check breaches the audit, so a breach must hold at the level of all checks together.
+    """A check's status and the reason for it.
 
+    One breach in any check breaches the audit, so a breach must hold at the level of all `checks` together.
     A pass needs every check to pass, and so needs no such allowance.
     """
     interval, widened = (measure.estimate.interval(level) for level in (_LEVEL, 1 - (1 - _LEVEL) / checks))
@@ -100,7 +101,7 @@ class Judgement:
         return status_of(measure, self.limits[measure.measure], checks)
 
     def checks(self, doubts: Sequence[Doubt], sizes: Mapping[str, int]) -> list[dict[str, Any]]:
-        """`sizes` has each group's size, by `str(levels)`: a measure may rest on a sample of it."""
+        """One check per limit and group. `sizes` has each whole group's size, by `str(levels)`."""
         found = []
         for measure in self.limited:
             if sizes[str(measure.group)] < self.min_group:

@@ -6,7 +6,10 @@ from torch import Tensor
 
 
 def accuracy_of(estimate: Tensor, distance: Tensor, radius: float) -> dict[str, float | None]:
-    """Near is the positive class, and `fn` and `fp` are shares of all pairs, as in the paper."""
+    """Accuracy, MCC and errors of estimated distances against the true ones.
+
+    Near is the positive class, and `fn` and `fp` are shares of all pairs, as in the paper.
+    """
     if not distance.numel():
         return dict.fromkeys(("accuracy", "mcc", "fn", "fp", "mae", "rmse"))
     said, near, miss = estimate <= radius, distance <= radius, estimate.double() - distance

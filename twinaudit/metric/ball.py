@@ -15,7 +15,7 @@ def directions(keys: Tensor, width: int, *parts: object) -> Tensor:
 
 
 def decode_relaxed(scm: StructuralModel, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
-    """Like `Causes.decode`, but one to one with the noise. Children still see valid values."""
+    """Relaxed values from noise: an ordered one is a real number in its bin. Children see valid values."""
     valid = intervened(observed, do)
     relaxed = dict(valid)
     for name, mechanism in scm.mechanisms.items():

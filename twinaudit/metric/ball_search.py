@@ -13,7 +13,7 @@ from twinaudit.metric.centres import Centres
 
 
 class BlackBox(Protocol):
-    """The audited model, as a black box."""
+    """What the search needs of a scorer."""
 
     @property
     def threshold(self) -> float | None:
@@ -31,8 +31,8 @@ Probe = tuple[Values, Tensor]  # what `Centres.around` returns
 class BallSearch:
     """Keeps, for each centre, the shortest step to another decision and the largest change of score."""
 
-    def __init__(self, centres: Centres, judge: BlackBox, radius: float, draw: int | None) -> None:
-        self._centres, self._judge, self._radius, self._draw = centres, judge, radius, draw
+    def __init__(self, centres: Centres, scorer: BlackBox, radius: float, draw: int | None) -> None:
+        self._centres, self._scorer, self._radius, self._draw = centres, scorer, radius, draw
         self._all = torch.arange(len(centres), device=centres.person.device)
         self._own = self._all < len(centres.people)
         self._at_centre = self.score(self._all, centres.values)
@@ -56,16 +56,16 @@ class BallSearch:
         if not len(centres):
             return self._centres.people.weights.new_zeros(0)
         people = self._centres.people.take(self._centres.person[centres])
-        return self._judge.score(people, values, self._draw).double()
+        return self._scorer.score(people, values, self._draw).double()
 
     def flips(self, centres: Tensor, scores: Tensor) -> Tensor:
-        if self._judge.threshold is None:
+        if self._scorer.threshold is None:
             return torch.zeros_like(centres, dtype=torch.bool)
-        return self._judge.decide(scores) != self._judge.decide(self.actual[centres])
+        return self._scorer.decide(scores) != self._scorer.decide(self.actual[centres])
 
     def see(self, step: Tensor, probe: Probe, *, along_axis: bool) -> None:
-        """Take in one of the probes that all scorers share."""
-        rise = self._survey(step, probe)
+        """Score a probe that all scorers share, and add its change of score to the gradient."""
+        rise = self._probe(step, probe)
         if along_axis:
             self._gradient += step * rise[:, None]
         else:  # this counts only where no single column moves the score, as inside a tree's leaf
@@ -75,12 +75,12 @@ class BallSearch:
         """Follow the gradient that the shared probes gave, then close in on the nearest changed decision."""
         uphill = self._gradient / self._gradient.norm(dim=1, keepdim=True).clamp(min=1e-300)
         for step in (uphill * reach / 2, -uphill * reach / 2):
-            self._survey(step, self._centres.around(self._all, step))
+            self._probe(step, self._centres.around(self._all, step))
         self._corners(uphill, (0.35 * reach, -0.35 * reach))
-        if self._judge.threshold is None:
+        if self._scorer.threshold is None:
             return
         so_far = self.flip_step.clone()
-        towards = torch.where(self._judge.decide(self.actual)[:, None], -uphill, uphill)
+        towards = torch.where(self._scorer.decide(self.actual)[:, None], -uphill, uphill)
         self._bisect(self._all[self.flip > 0], towards[self.flip > 0] * reach)
         rows = self._all[(self.flip > 0) & self.flip.isfinite()]
         self._bisect(rows, normalize(so_far[rows], dim=1) * self.flip[rows, None])
@@ -100,8 +100,11 @@ class BallSearch:
         for length in lengths:
             self._try(self._all, corner * length)
 
-    def _survey(self, step: Tensor, probe: Probe) -> Tensor:
-        """Probes of a fixed length also give the slope; a bisection would drive it up at any jump."""
+    def _probe(self, step: Tensor, probe: Probe) -> Tensor:
+        """The change of score over a step of fixed length, which also updates the Lipschitz ratio.
+
+        A bisection's steps do not, since they would drive the ratio up at any jump.
+        """
         scores = self._try(self._all, step, probe)
         rise = scores - self._at_centre
         self._flat &= (rise == 0) | self.flips(self._all, scores)
@@ -109,7 +112,7 @@ class BallSearch:
         return rise
 
     def _try(self, centres: Tensor, step: Tensor, probe: Probe | None = None) -> Tensor:
-        """Score these steps, and keep those that beat a record."""
+        """The scores at these steps. Keeps each shorter flipping step, and each larger change."""
         values, moved = probe or self._centres.around(centres, step)
         scores = self._at_centre[centres]
         scores[moved] = self.score(centres[moved], _rows(values, moved))
@@ -127,7 +130,7 @@ class BallSearch:
         return scores
 
     def best(self, record: Tensor, how: str) -> Tensor:
-        """Each person's best record over their centres."""
+        """The least ("amin") or greatest ("amax") of a per-centre figure over each person's centres."""
         return record[self._own].scatter_reduce(0, self._centres.person, record, how)
 
     def _leading(self) -> Tensor:
@@ -158,12 +161,15 @@ class BallSearch:
         )
         here = self._try(centres, step)
         gradient = torch.stack([self._try(centres, step + nudge) - here for nudge in nudges], dim=1)
-        towards = torch.where(self._judge.decide(self.actual[centres])[:, None], -gradient, gradient)
+        towards = torch.where(self._scorer.decide(self.actual[centres])[:, None], -gradient, gradient)
         step[:, self._smooth] = normalize(towards, dim=1) * step[:, self._smooth].norm(dim=1, keepdim=True)
         self._bisect(centres, step)
 
     def _by_intercepts(self, centres: Tensor, reach: float) -> None:
-        """Bare decisions have no gradient, but a plane that cuts each axis at tⱼ has the normal 1 / tⱼ."""
+        """Find the boundary of bare decisions, which have no gradient, from where it cuts each axis.
+
+        A plane that cuts axis j at tⱼ has the normal 1 / tⱼ.
+        """
         if len(self._smooth) < 2:
             return
         axes = torch.eye(self.flip_step.shape[1], device=centres.device, dtype=torch.float64)[self._smooth]
@@ -187,7 +193,7 @@ class BallSearch:
         self._bisect(centres, normalize(normal, dim=1) * reach)
 
     def _trim(self, centres: Tensor) -> None:
-        """Take back what each column can spare, which finds the corner of a tree's leaf."""
+        """Shrink each coordinate of a flipping step while it still flips, to reach a tree leaf's corner."""
         for place in range(self.flip_step.shape[1]):
             rows = centres[self.flip_step[centres, place] != 0]
             spare = torch.zeros_like(self.flip[rows])

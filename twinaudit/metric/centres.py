@@ -20,7 +20,7 @@ _INSIDE = 1e-6  # of a bin's probability: enough for rounding never to leave the
 
 @dataclass(frozen=True, eq=False)
 class Centres:
-    """The first centres are the people themselves, in order; their twins follow."""
+    """The rows that a search starts from: the people themselves, in order, then their twins."""
 
     scm: StructuralModel
     people: EncodedRows

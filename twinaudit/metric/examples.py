@@ -15,7 +15,7 @@ Form = Literal["distances", "labels", "triplets"]
 
 @dataclass(frozen=True)
 class Examples:
-    """Each example is an anchor with one or two partners. Every net has examples of its own."""
+    """Training examples for a stack of nets. Each example is an anchor with one or two partners."""
 
     form: Form
     inputs: Tensor  # nets, coordinates, inputs, sides, examples; the first side is the anchor
@@ -30,13 +30,13 @@ class Examples:
         )
 
     def through(self, embed: Callable[[Tensor], Tensor]) -> Tensor:
-        """Nets by coordinates by sides by examples."""
+        """The examples under `embed`, as nets by coordinates by sides by examples."""
         nets, coordinates, _, sides, _ = self.inputs.shape
         return embed(self.inputs.flatten(0, 1).flatten(2)).view(nets, coordinates, sides, -1)
 
     @property
     def closeness(self) -> Tensor:
-        """How far a pair can be trusted to have equal noise."""
+        """Each pair's weight, which is larger for close pairs, whose noise is nearly equal."""
         if self.form == "distances":
             return self.unit / (self.target + self.unit / 2)
         return 0.1 + self.target

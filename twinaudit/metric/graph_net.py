@@ -59,7 +59,7 @@ class GraphShapedNet:
         return self._forward(inputs)[0]
 
     def with_slopes(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Also how fast each coordinate rises with its own column."""
+        """The coordinates, and the derivative of each by its own column."""
         found, scale, bends = self._forward(inputs)
         by_rank, by_own = (self.bend_in[:, :, :2].mT * self.bend_out).bmm(1 - bends.square()).split(1, dim=1)
         return found, (self.gain * (scale * (1 + by_rank) + by_own))[:, 0]
@@ -80,7 +80,7 @@ class GraphShapedNet:
         return (own.nan_to_num() - self.location.bmm(self.units(inputs))).masked_fill(own.isnan(), 0.0)[:, 0]
 
     def units(self, inputs: Tensor) -> Tensor:
-        """What the location and the log scale are linear in."""
+        """The hidden units and the parents' features, in which the location and the log scale are linear."""
         return torch.cat([torch.nn.functional.silu(self.hidden.bmm(inputs[:, 1:])), inputs[:, 1:]], dim=1)
 
     @property

@@ -45,7 +45,7 @@ class Layout:
         sensitive: Sequence[str],
         stated: Mapping[str, Mapping[str, Any]],
     ) -> "Layout":
-        """With no graph, every column of the first table may depend on every other."""
+        """The layout for a user's tables. With no graph, every column may depend on every other."""
         if edges is not None:
             parents = Graph.parse(edges, also=sensitive).parents
         else:
@@ -113,7 +113,7 @@ class Layout:
 
 
 def _unwarped(column: Column, values: pd.Series) -> Column:
-    """A warp would bend an additive equation, so only a very skewed amount keeps its logarithm."""
+    """The column on a linear scale, since a transform bends an additive equation, unless very skewed."""
     if not isinstance(column, Continuous):
         return column
     known = torch.tensor(values.dropna().to_numpy(float), device="cpu")

@@ -33,7 +33,7 @@ class LearnedMetric:
     def fit(
         cls, layout: Layout, sides: Sequence[Values], form: Form, target: Tensor, unit: float, seed: int
     ) -> "LearnedMetric":
-        """`sides` are the anchors and their partners, and `target` is partners by anchors."""
+        """Train a net. `sides` are the anchors and their partners, and `target` is partners by anchors."""
         inputs = torch.stack([layout.inputs(values) for values in sides], dim=2)
         examples = Examples(form, inputs[None], target.float()[None], unit)
         return cls(layout, train(examples, [seed]))

@@ -12,7 +12,7 @@ _SHARPNESS = (3.0, 20.0)  # of the labels' loss, at the first step and at the la
 
 
 def additive_loss(net: GraphShapedNet, batch: Examples, progress: float) -> Tensor:
-    """Close rows have nearly the same noise, so their residuals should nearly agree."""
+    """The log mean square of the differences between close rows' residuals, whose noise is alike."""
     residual = batch.through(net.residual)
     apart = (differences(residual) * batch.closeness[:, None]).square().mean((2, 3))
     # Pairs say nothing of a parent that they always share, but the rows themselves do.
@@ -50,7 +50,7 @@ def noise_loss(net: GraphShapedNet, batch: Examples, progress: float) -> Tensor:
 
 
 def _penalty(net: GraphShapedNet) -> Tensor:
-    """Noise is additive until the examples say otherwise."""
+    """A ridge penalty on the scale and the bend, which pulls the net towards additive noise."""
     return _PENALTY * (net.log_scale.square().sum() + net.bend_out.square().sum())
 
 

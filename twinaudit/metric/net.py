@@ -1,4 +1,4 @@
-"""The metric net as users meet it: tables in, distances out."""
+"""`MetricNet`, the public class: tables in, distances out."""
 
 import math
 from collections.abc import Iterable, Mapping

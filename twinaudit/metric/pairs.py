@@ -32,7 +32,7 @@ class Triplets:
 
 
 def make_triplets(scm: StructuralModel, people: EncodedRows, radius: float) -> Triplets:
-    """Partners lie at a radius uniform in (0, Δ) and in (Δ, 5Δ); every side gets random levels."""
+    """Partners at a distance uniform in (0, Δ) and in (Δ, 5Δ). Every side gets random sensitive levels."""
     noise, keys, seed = scm.encode(people, draw=0), people.keys, scm.seed
     anchor = decode_relaxed(scm, noise, people.values, scm.random_levels(keys, "anchor"))
     # A gap has the central rank, 0, so a value that only one side has counts in full.
@@ -97,7 +97,7 @@ def read_noise(scm: StructuralModel, pairs: pd.DataFrame, side: str, device: Dev
 
 
 def held_out(keys: Tensor, seed: int) -> Tensor:
-    """A fifth of the anchors, each with all of its pairs."""
+    """Which pairs are held out for testing: all those of a fifth of the anchors."""
     anchors, of_anchor = keys.unique(return_inverse=True)
     place = uniform(anchors, seed, "held out").argsort().argsort()
     return (place < int(_HELD_OUT * len(anchors)))[of_anchor]

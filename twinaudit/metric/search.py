@@ -45,19 +45,19 @@ def search_ball(
     epsilon: float,
     draw: int | None = 0,
 ) -> dict[str, BallFindings]:
-    """The ball spans each person's own levels and the sensitive codes of `settings`."""
+    """Each scorer's findings, in balls that span people's own levels and the codes of `settings`."""
     centres = Centres.of(scm, people, settings, draw)
-    hunts = {name: BallSearch(centres, judge, radius, draw) for name, judge in scorers.items()}
+    searches = {name: BallSearch(centres, scorer, radius, draw) for name, scorer in scorers.items()}
     if scm.ranked and radius > 0:
         everywhere = torch.arange(len(centres), device=centres.person.device)
         for direction, along_axis in _lines(centres, max(2, _RANDOM_LINES // max(len(settings), 1)), draw):
             for step in (direction * _REACH * radius, direction * -_REACH * radius):
                 probe = centres.around(everywhere, step)
-                for hunt in hunts.values():
-                    hunt.see(step, probe, along_axis=along_axis)
-        for hunt in hunts.values():
-            hunt.finish(_REACH * radius)
-    return {name: _findings(centres, hunts[name], judge, epsilon) for name, judge in scorers.items()}
+                for search in searches.values():
+                    search.see(step, probe, along_axis=along_axis)
+        for search in searches.values():
+            search.finish(_REACH * radius)
+    return {name: _findings(centres, searches[name], scorer, epsilon) for name, scorer in scorers.items()}
 
 
 def _lines(centres: Centres, random: int, draw: int | None) -> Iterator[tuple[Tensor, bool]]:
@@ -69,53 +69,55 @@ def _lines(centres: Centres, random: int, draw: int | None) -> Iterator[tuple[Te
         yield normalize(directions(keys, width, centres.scm.seed, "search", line, draw), dim=1), False
 
 
-def _findings(centres: Centres, hunt: BallSearch, judge: BlackBox, epsilon: float) -> BallFindings:
-    """Every finding is decoded from its stored noise and scored again; one that fails is no finding."""
+def _findings(centres: Centres, search: BallSearch, scorer: BlackBox, epsilon: float) -> BallFindings:
+    """The search's results, less any that decoding its stored noise and scoring again does not confirm."""
     own = torch.arange(len(centres.people), device=centres.person.device)
     radii, frames = [], []
     for finding, chosen in (
-        ("flip", _holder(centres, hunt.flip, hunt.best(hunt.flip, "amin"))),
+        ("flip", _holder(centres, search.flip, search.best(search.flip, "amin"))),
         ("own_flip", own),
     ):
-        chosen = chosen[hunt.flip[chosen].isfinite()]
-        frame, scores = _witnesses(centres, hunt, finding, chosen, hunt.flip_step[chosen])
-        confirmed = hunt.flips(chosen, scores)
+        chosen = chosen[search.flip[chosen].isfinite()]
+        frame, scores = _witnesses(centres, search, finding, chosen, search.flip_step[chosen])
+        confirmed = search.flips(chosen, scores)
         frames.append(frame[confirmed.cpu().numpy()])
         chosen = chosen[confirmed]
         radii.append(
-            torch.full_like(hunt.flip[own], torch.inf).index_put((centres.person[chosen],), hunt.flip[chosen])
+            torch.full_like(search.flip[own], torch.inf).index_put(
+                (centres.person[chosen],), search.flip[chosen]
+            )
         )
 
-    chosen = _holder(centres, hunt.change, hunt.best(hunt.change, "amax"))
-    frame, scores = _witnesses(centres, hunt, "change", chosen, hunt.change_step[chosen])
-    change = (scores - hunt.actual[own]).abs()
+    chosen = _holder(centres, search.change, search.best(search.change, "amax"))
+    frame, scores = _witnesses(centres, search, "change", chosen, search.change_step[chosen])
+    change = (scores - search.actual[own]).abs()
     frames.append(frame[(change > epsilon).cpu().numpy()])
-    decides = judge.threshold is not None
+    decides = scorer.threshold is not None
     return BallFindings(
         flip_radius=torch.minimum(*radii) if decides else None,
         own_flip_radius=radii[1] if decides else None,
         score_change=change,
-        lipschitz=hunt.slope[own],
+        lipschitz=search.slope[own],
         witnesses=pd.concat(frames, ignore_index=True),
     )
 
 
 def _holder(centres: Centres, record: Tensor, best: Tensor) -> Tensor:
-    """For each person, the first of their centres that holds their best record."""
+    """For each person, the first of their centres at which `record` equals their `best`."""
     holders = (record == best[centres.person]).nonzero()[:, 0]
     first = torch.arange(len(best), device=best.device)
     return first.scatter_reduce(0, centres.person[holders], holders, "amin", include_self=False)
 
 
 def _witnesses(
-    centres: Centres, hunt: BallSearch, finding: str, chosen: Tensor, step: Tensor
+    centres: Centres, search: BallSearch, finding: str, chosen: Tensor, step: Tensor
 ) -> tuple[pd.DataFrame, Tensor]:
     person, (values, _) = centres.person[chosen], centres.around(chosen, step)
-    scores = hunt.score(chosen, values)
+    scores = search.score(chosen, values)
     numbers = {
         "_position": person,
         "_distance": step.norm(dim=1),
-        "_score": hunt.actual[chosen],
+        "_score": search.actual[chosen],
         "_witness_score": scores,
         **{
             f"_noise_{name}": centres.noise[name][person, 0] + moved

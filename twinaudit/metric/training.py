@@ -42,7 +42,7 @@ def train(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
 
 
 def train_on_noise(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
-    """For examples that also know their rows' noise, which says what each coordinate should be."""
+    """Like `train`, for examples that hold their rows' noise, which is each coordinate's target."""
     net = GraphShapedNet.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
     _descend(net, net.trained, noise_loss, examples, "noise")
     return net
@@ -67,7 +67,7 @@ def _solved(net: GraphShapedNet, examples: Examples) -> GraphShapedNet:
 
 
 def _with_a_density(examples: Examples) -> Examples:
-    """Hide the columns that mostly repeat values: a net could be steep at each and anything in between."""
+    """The examples without the columns that mostly repeat values, whose likelihood has no maximum."""
     inputs = examples.inputs.clone()
     own = inputs[:, :, 0].flatten(2).sort(dim=2).values
     repeats = (own.diff(dim=2) == 0).sum(2) > 0.75 * (~own.isnan()).sum(2)
@@ -76,7 +76,7 @@ def _with_a_density(examples: Examples) -> Examples:
 
 
 def _balanced(net: GraphShapedNet, examples: Examples) -> GraphShapedNet:
-    """Start with every coordinate counting alike."""
+    """The net with gains under which every coordinate adds about as much to the distances."""
     moves = (differences(examples.through(net)).abs() * examples.closeness[:, None]).mean((2, 3))
     gain = 1 / torch.maximum(moves, 0.02 * moves.amax(1, keepdim=True) + 1e-9)
     return replace(net, gain=net.gain * gain.view(-1, 1, 1))

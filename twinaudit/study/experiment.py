@@ -22,7 +22,7 @@ from twinaudit.metric.examples import Examples, Form, differences, threshold
 from twinaudit.metric.layout import Layout
 from twinaudit.metric.pairs import held_out, make_triplets
 from twinaudit.metric.training import train
-from twinaudit.study.paper_net import Options, train_plain
+from twinaudit.study.paper_net import Options, train_paper_net
 from twinaudit.study.published import ACCURACY, DATA, FORMS
 
 ANCHORS = 5000  # each has two pairs
@@ -48,11 +48,17 @@ _ONES = {"sex": "Male", "us_native": "yes", "married": "yes", "race": "Caucasian
 
 
 @dataclass(frozen=True)
-class Cell:
+class Condition:
+    """One combination of data set, radius, form of the examples and net."""
+
     data: str
     radius: float
     form: Form
     paper: Options | None = None  # None for the graph-shaped net
+
+    @property
+    def name(self) -> str:
+        return f"{self.net} on {self.data}, {self.form}, radius {self.radius:g}"
 
     @property
     def net(self) -> str:
@@ -71,8 +77,8 @@ def grid(
     forms: Sequence[str],
     nets: Sequence[str],
     ablations: Sequence[str],
-) -> list[Cell]:
-    """An ablation is compared with the paper's net, so it brings that along."""
+) -> list[Condition]:
+    """Every combination of the choices. An ablation also adds the paper's net, to be compared with."""
     for what, chosen, known in (
         ("data set", data, DATA),
         ("form", forms, FORMS),
@@ -86,58 +92,64 @@ def grid(
         raise InputError("Every radius must be a number above 0.")
     variants: list[Options | None] = [None if net == "graph" else Options() for net in nets]
     variants += [options for name in ablations for options in (Options(), *_ABLATIONS[name])]
-    cells = [Cell(*labels) for labels in product(data, radii, cast(Sequence[Form], forms), variants)]
-    if not cells:
+    conditions = [
+        Condition(*labels) for labels in product(data, radii, cast(Sequence[Form], forms), variants)
+    ]
+    if not conditions:
         raise InputError("The study needs at least one data set, radius, form and net.")
-    return list(dict.fromkeys(cells))
+    return list(dict.fromkeys(conditions))
 
 
-def run_cell(
-    cell: Cell, seeds: Sequence[int], table: pd.DataFrame | None, device: Device
+def run_condition(
+    condition: Condition, seeds: Sequence[int], table: pd.DataFrame | None, device: Device
 ) -> list[dict[str, Any]]:
     """One result per seed, whatever seeds train beside it. `table` is the bundled one, for real data."""
-    scm, rows = (supplied_scm(cell.data), None) if table is None else additive_world(cell.data, table)
-    made = [_examples(cell, replace(scm, seed=seed), rows, device) for seed in seeds]
+    scm, rows = (
+        (supplied_scm(condition.data), None) if table is None else additive_world(condition.data, table)
+    )
+    made = [_examples(condition, replace(scm, seed=seed), rows, device) for seed in seeds]
     seen, unseen, truth = (torch.cat(parts) for parts in zip(*made, strict=True))
     seen_truth, unseen_truth = truth.split([seen.shape[-1], unseen.shape[-1]], dim=2)
     learning, testing = (
         Examples(
-            cell.form,
+            condition.form,
             inputs,
-            (known if cell.form == "distances" else known <= cell.radius).float(),
-            cell.radius,
+            (known if condition.form == "distances" else known <= condition.radius).float(),
+            condition.radius,
         )
         for inputs, known in ((seen, seen_truth), (unseen, unseen_truth))
     )
     norm_terms: Sequence[float | None] = [None] * len(seeds)
-    if cell.paper:
-        plain = train_plain(learning, len(scm.ranked), cell.paper, seeds)
-        fitted, found = (plain.lengths(plain.embed(examples)) for examples in (learning, testing))
-        norm_terms = plain.norm_term().tolist()
-        if cell.form == "triplets":
+    if condition.paper:
+        net = train_paper_net(learning, len(scm.ranked), condition.paper, seeds)
+        fitted, found = (net.lengths(net.embed(examples)) for examples in (learning, testing))
+        norm_terms = net.norm_term().tolist()
+        if condition.form == "triplets":
             found = (
-                found * cell.radius / threshold(fitted.flatten(1), learning.target.flatten(1))[:, None, None]
+                found
+                * condition.radius
+                / threshold(fitted.flatten(1), learning.target.flatten(1))[:, None, None]
             )
     else:
         found = differences(testing.through(train(learning, seeds))).norm(dim=1)
     return [
         {
-            "data": cell.data,
-            "radius": cell.radius,
-            "form": cell.form,
-            "net": cell.net,
+            "data": condition.data,
+            "radius": condition.radius,
+            "form": condition.form,
+            "net": condition.net,
             "seed": seed,
-            **accuracy_of(estimate, distance, cell.radius),
+            **accuracy_of(estimate, distance, condition.radius),
             "ordered": float((estimate[0] < estimate[1]).double().mean()),
             "norm_term": norm_term,
-            "published": ACCURACY.get((cell.data, cell.radius, cell.form)),
+            "published": ACCURACY.get((condition.data, condition.radius, condition.form)),
         }
         for seed, estimate, distance, norm_term in zip(seeds, found, unseen_truth, norm_terms, strict=True)
     ]
 
 
 def _examples(
-    cell: Cell, scm: StructuralModel, rows: pd.DataFrame | None, device: Device
+    condition: Condition, scm: StructuralModel, rows: pd.DataFrame | None, device: Device
 ) -> tuple[Tensor, ...]:
     """The inputs of the training and held-out anchors, then the true distances of both, in that order."""
     if rows is None:
@@ -146,12 +158,12 @@ def _examples(
         order = torch.randperm(len(rows), generator=generator(scm.seed, "anchors"), device="cpu")
         table = rows.iloc[order[:ANCHORS].numpy()]
     people = EncodedRows.read(table, scm.columns, device)
-    triplets, test = make_triplets(scm, people, cell.radius), held_out(people.keys, scm.seed)
+    triplets, test = make_triplets(scm, people, condition.radius), held_out(people.keys, scm.seed)
     tables = [people.written(side) for side in triplets.sides]
     # A net gets what `MetricNet.fit` gets: the training tables and the graph, but no equation.
     seen = [side[~test.cpu().numpy()] for side in tables]
     layout = Layout.inferred(seen, scm.graph.edges, scm.sensitive, {})
-    if cell.paper:
+    if condition.paper:
         raw = torch.stack([torch.stack(list(side.values())) for side in triplets.sides], dim=1)
         spread, centre = torch.std_mean(raw[..., ~test], dim=(1, 2), keepdim=True)
         inputs = ((raw - centre) / spread).float()[None]
@@ -163,7 +175,7 @@ def _examples(
 
 
 def additive_world(name: str, table: pd.DataFrame) -> tuple[StructuralModel, pd.DataFrame]:
-    """Every column as a real number: a quadratic in its parents, plus noise of standard deviation 1."""
+    """A model and its rows, in which each column is a quadratic in its parents plus standardised noise."""
     graph = Graph.parse(_GRAPHS[name])
     rows = table[graph.columns].dropna()
     rows = rows.assign(

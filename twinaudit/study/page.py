@@ -19,11 +19,11 @@ _MARKERS = "osD^v<>"
 
 
 def summary(results: pd.DataFrame) -> pd.DataFrame:
-    """For each form and net: means over seeds, then over cells, and the accuracy of the worst cell."""
+    """For each form and net: means over seeds, then over conditions, and the worst accuracy of any."""
     figures = [*_PLOTTED, "ordered", "norm_term", "published"]
-    cells = results.groupby(["form", "net", "data", "radius"], sort=False)[figures].mean()
-    table = cells.groupby(["form", "net"], sort=False).agg(
-        cells=("accuracy", "size"),
+    conditions = results.groupby(["form", "net", "data", "radius"], sort=False)[figures].mean()
+    table = conditions.groupby(["form", "net"], sort=False).agg(
+        conditions=("accuracy", "size"),
         accuracy=("accuracy", "mean"),
         worst=("accuracy", "min"),
         published=("published", lambda values: values.mean(skipna=False)),

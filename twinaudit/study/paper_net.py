@@ -22,7 +22,7 @@ _RANKED_ROWS = 256  # soft ranks compare every row with every other
 
 @dataclass(frozen=True)
 class Options:
-    """The defaults are those of the paper's Table 1."""
+    """The settings of the paper's net. The defaults are those of its Table 1."""
 
     depth: int = 5
     embedding: Literal["known", "half", "full"] = "known"
@@ -81,8 +81,8 @@ class PaperNet:
         return lipschitz.square() * (by_column / spectral).pow(2 / 3).sum(0).pow(3 / 2)
 
 
-def train_plain(examples: Examples, known: int, options: Options, seeds: Sequence[int]) -> PaperNet:
-    """`examples` has the whole row as the inputs of a single coordinate."""
+def train_paper_net(examples: Examples, known: int, options: Options, seeds: Sequence[int]) -> PaperNet:
+    """Train one net per seed. `examples` has the whole row as the inputs of a single coordinate."""
     net = PaperNet.start(examples.inputs.shape[2], known, options, seeds, examples.inputs)
     parts = [*net.weights, *net.biases, *net.slopes, *([] if net.power is None else [net.power])]
     optimiser = torch.optim.Adam([part.requires_grad_() for part in parts], fused=True)
