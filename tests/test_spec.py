@@ -74,6 +74,10 @@ def test_values_stay_as_typed_and_paths_are_resolved(tmp_path):
     assert spec.causal_graph.edges == [("age", "income"), ("insured", "income"), ("income", "debt")]
 
 
+def test_tabs_between_words_are_spaces(tmp_path):
+    assert loaded(tmp_path, MINIMAL.replace(": ", ":\t").replace("\n", "\t\n")) == loaded(tmp_path, MINIMAL)
+
+
 def test_a_dumped_spec_reads_back_from_anywhere(tmp_path):
     (home := tmp_path / "{date} {{odd}}").mkdir()
     for spec in [loaded(home, FULL), *map(load_spec, BUNDLED)]:
@@ -139,7 +143,8 @@ WIDE = ", ".join(f"c{n}" for n in range(99))
         (MINIMAL + "---\n" + MINIMAL, "several YAML documents"),
         ("race,income\nWhite,1", "this is not a spec"),
         ("", "this is not a spec"),
-        ("a: &a [*a]", "before it is defined"),
+        (MINIMAL + "notes: *a", "undefined alias"),
+        (MINIMAL + "notes: &a [*a]", "recursive"),
         ("a: " + "[" * 100_000, "nest"),
         ("a: " + "[" * 20 + "]" * 20, "nests more than 12 deep"),
         (ALIASES, "aliases included"),

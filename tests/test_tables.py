@@ -18,8 +18,9 @@ from pandas.testing import assert_frame_equal
 
 from tests.table_cases import loans, prepared_from, read_back, saved, spec_for
 from twinaudit.errors import InputError
-from twinaudit.ingest import delimited, parquet
+from twinaudit.ingest import stored
 from twinaudit.ingest.prepare import check_used, preflight
+from twinaudit.ingest.readers import delimited
 
 CLEAN = loans()
 TEXT = CLEAN.to_csv(index=False)
@@ -31,7 +32,7 @@ NAMES = list(CLEAN.columns)
 def chunking(request, monkeypatch):
     if request.param == "many chunks":
         monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 700)
-        monkeypatch.setattr(parquet, "CHUNK_CELLS", 100)
+        monkeypatch.setattr(stored, "CHUNK_CELLS", 100)
 
 
 def written(folder, content, name="loans.csv"):

@@ -1,4 +1,4 @@
-"""Preparing a table is one task, for which every other waits. Arrow's work can at least overlap."""
+"""Read the next batch on a thread while this one is processed."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -63,16 +63,16 @@ def preflight(spec: Spec) -> None:
 
 def inspect(spec: Spec, quick: bool = False) -> tuple[TableSummary, dict[str, Column]]:
     """The table's counts, and its graph columns as their first rows suggest, with nothing written."""
-    intake = TableSummary(spec, PREFLIGHT_ROWS, quick)
-    _check_present(spec, intake.table.columns)
-    intake.count()
-    _check_values(spec, intake)
-    head, columns = intake.head, {}
+    summary = TableSummary(spec, PREFLIGHT_ROWS, quick)
+    _check_present(spec, summary.table.columns)
+    summary.count()
+    _check_values(spec, summary)
+    head, columns = summary.head, {}
     for name in spec.graph_columns:
-        if head[name].notna().any() or (intake.complete and len(head) == intake.rows["audited"]):
+        if head[name].notna().any() or (summary.complete and len(head) == summary.rows["audited"]):
             stated = spec.columns.get(name, ColumnSpec()).model_dump()
             columns[name] = infer_column(head[name], sensitive=name in spec.sensitive, **stated)
-    return intake, columns
+    return summary, columns
 
 
 def check_used(spec: Spec, prepared: Prepared) -> None:
@@ -86,62 +86,60 @@ def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
         return _write(spec, TableSummary(spec, spool=spool).count(), folder, block_rows)
 
 
-def _write(spec: Spec, intake: TableSummary, folder: str, block_rows: int) -> Prepared:
-    reader, columns = intake.reader, intake.reader.columns
+def _write(spec: Spec, summary: TableSummary, folder: str, block_rows: int) -> Prepared:
+    reader, columns = summary.reader, summary.reader.columns
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
-    flags = [field.name for field in intake.schema if pa.types.is_boolean(field.type)]
+    flags = [field.name for field in summary.schema if pa.types.is_boolean(field.type)]
     leveled = [name for name in columns if reader.profiles[name].is_text or name in (*unordered, *flags)]
-    sampler = Sampler(list(intake.sizes.values()), spec.seed, leveled, list(intake.gaps))
-    digest = hashlib.sha256()
-
-    def write(name: str, frame: pd.DataFrame) -> str:
-        content = storage.as_parquet(frame)
-        digest.update(content)
-        return storage.write_bytes(f"{folder}/{name}.parquet", content)
-
-    def frames() -> Iterator[pd.DataFrame]:
-        for table in _blocks(_audited(intake), max(min(block_rows, BLOCK_CELLS // len(columns)), 1)):
-            sampler.add(block := reader.frame(table, intake.gaps))
-            yield block
-
-    blocks = [write(f"block-{place:05d}", block) for place, block in enumerate(one_ahead(frames()))]
+    sampler = Sampler(list(summary.sizes.values()), spec.seed, leveled, list(summary.gaps))
+    tables = _blocks(_audited(summary), max(min(block_rows, BLOCK_CELLS // len(columns)), 1))
     prepared = Prepared(
-        folder=folder,
-        blocks=blocks,
-        sample=write("sample", sampler.sample()),
-        rows=intake.rows,
-        unknown=intake.unknown,
-        reference=intake.reference,
-        strata=intake.strata,
-        favourable=intake.favourable,
+        **write_blocks(folder, (reader.frame(table, summary.gaps) for table in tables), sampler),
+        rows=summary.rows,
+        unknown=summary.unknown,
+        reference=summary.reference,
+        strata=summary.strata,
+        favourable=summary.favourable,
         columns=columns,
-        numeric=intake.numeric,
-        gaps=intake.gaps,
+        numeric=summary.numeric,
+        gaps=summary.gaps,
         sha256=storage.file_hash(spec.data.path),
-        digest=digest.hexdigest()[:24],
-        doubts=intake.doubts,
+        doubts=summary.doubts,
     )
     prepared.save()
     return prepared
 
 
-def _audited(intake: TableSummary) -> Iterator[pa.Table]:
-    place_of = {stratum: place for place, stratum in enumerate(intake.sizes)}
-    changed = InputError(f"{intake.table.name} changed while it was being read. Run again once it is whole.")
+def write_blocks(folder: str, blocks: Iterator[pd.DataFrame], sampler: Sampler) -> dict[str, Any]:
+    """Write the blocks and a sample of them, and return the fields of `Prepared` that say so."""
+    digest = hashlib.sha256()
+
+    def write(name: str, frame: pd.DataFrame) -> str:
+        digest.update(content := storage.as_parquet(frame))
+        return storage.write_bytes(f"{folder}/{name}.parquet", content)
+
+    urls = [write(f"block-{at:05d}", block) for at, block in enumerate(one_ahead(map(sampler.add, blocks)))]
+    sample = write("sample", sampler.sample())
+    return {"folder": folder, "blocks": urls, "sample": sample, "digest": digest.hexdigest()[:24]}
+
+
+def _audited(summary: TableSummary) -> Iterator[pa.Table]:
+    place_of = {stratum: place for place, stratum in enumerate(summary.sizes)}
+    changed = InputError(f"{summary.table.name} changed while it was being read. Run again once it is whole.")
     written = 0
-    for selected in intake.selected():
+    for selected in summary.selected():
         if not place_of.keys() >= set(selected.strata):
             raise changed
         places = np.array([place_of[stratum] for stratum in selected.strata], dtype=np.int64)
         added = {
             "_row": selected.positions,
             "_key": row_keys(selected.labels),
-            "_weight": selected.weights / intake.mean_weight,
+            "_weight": selected.weights / summary.mean_weight,
             "_stratum": places[selected.stratum_of_row],
         }
         written += len(selected.positions)
-        yield pa.table({name: selected.chunk.table[name] for name in intake.reader.columns} | added)
-    if written != intake.rows["audited"]:
+        yield pa.table({name: selected.chunk.table[name] for name in summary.reader.columns} | added)
+    if written != summary.rows["audited"]:
         raise changed
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinaudit.causal.levels import MAX_LEVELS
-from twinaudit.ingest.parquet import is_text
+from twinaudit.ingest.source import is_text, values_type
 
 Reading = Literal["empty", "whole", "real", "truth", "text", "stored"]
 Said = Literal["number", "ordered", "category", "id"]
@@ -75,7 +75,7 @@ class Profile:
 
     @property
     def is_text(self) -> bool:
-        return self.reading == "text" or (self.stored is not None and is_text(_values_type(self.stored)))
+        return self.reading == "text" or (self.stored is not None and is_text(values_type(self.stored)))
 
     @property
     def holds_dates(self) -> bool:
@@ -117,7 +117,7 @@ class Profile:
     def convert(self, cells: pa.Array) -> pa.Array:
         reading = self.reading
         if reading == "stored":
-            return cells.cast(_values_type(cells.type))
+            return cells.cast(values_type(cells.type))
         if reading == "text":
             return cells
         if self.cells["gap"]:
@@ -281,7 +281,3 @@ class Profile:
         if (seen := self.first.get(form)) is None:
             return None
         return f'The column "{self.name}" has "{seen.value:.60}" in row {seen.row:,}, {advice}'
-
-
-def _values_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind

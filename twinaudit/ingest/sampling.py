@@ -28,10 +28,9 @@ class Sampler:
             {} if whole else {name: [] for name in [*leveled, *gappy]}
         )
 
-    def add(self, block: pd.DataFrame) -> None:
-        draws = uniform(torch.tensor(block["_key"].to_numpy()), self._seed, "sample").numpy()
-        # Until the end, this column holds the draw.
-        block = block.assign(_stands_for=draws)
+    def add(self, given: pd.DataFrame) -> pd.DataFrame:
+        draws = uniform(torch.tensor(given["_key"].to_numpy()), self._seed, "sample").numpy()
+        block = given.assign(_stands_for=draws)  # until the end, this column holds the draw
         self._kept.append(block[draws <= self._cutoffs[block["_stratum"]]])
         if sum(map(len, self._kept)) > 2 * self._quotas.sum():
             self._trim()
@@ -45,6 +44,7 @@ class Sampler:
                 ]
             if len(lowest) > MAX_LEVELS + 1 or len(self._examples[name][0]) > MAX_LEVELS + 1:
                 del self._examples[name]  # too many levels to be in a graph
+        return given
 
     def _trim(self) -> None:
         kept = _by_draw(self._kept)

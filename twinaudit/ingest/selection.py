@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from twinaudit.causal.levels import Level, band_index, find_level
 from twinaudit.errors import InputError
-from twinaudit.ingest.layout import Chunk
-from twinaudit.ingest.parquet import is_text
+from twinaudit.ingest.source import Chunk, is_number, is_text
 from twinaudit.spec.keys import Range, Spec
 
 Mask = npt.NDArray[np.bool_]
@@ -127,10 +126,6 @@ class Selection:
 def gaps(values: pa.ChunkedArray) -> Mask:
     mask: Mask = values.is_null(nan_is_null=True).to_numpy()
     return mask
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def holds_levels(kind: pa.DataType) -> bool:

@@ -1,6 +1,5 @@
 """Split a prepared table into training rows and held-out rows, each a prepared table of its own."""
 
-import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 from twinaudit import storage
 from twinaudit.causal.randomness import uniform
 from twinaudit.errors import InputError
-from twinaudit.ingest.prepare import Prepared
+from twinaudit.ingest.prepare import Prepared, write_blocks
 from twinaudit.ingest.sampling import Sampler
 from twinaudit.spec.keys import Spec
 
@@ -43,30 +42,15 @@ def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Pr
     ordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
     leveled = [name for name in whole.columns if sample[name].dtype.kind not in "iuf" or name in ordered]
     sampler = Sampler([stratum["n"] for stratum in strata], spec.seed, leveled, list(whole.gaps))
-    digest = hashlib.sha256()
-
-    def write(name: str, frame: pd.DataFrame) -> str:
-        digest.update(content := storage.as_parquet(frame))
-        return storage.write_bytes(f"{folder}/{name}.parquet", content)
-
-    blocks: list[str] = []
-    for block in (block for block in map(side, whole.blocks) if len(block)):
-        block = block.assign(_stratum=totals.index.get_indexer(pd.Index(block["_stratum"]))).reset_index(
-            drop=True
-        )
-        blocks.append(write(f"block-{len(blocks):05d}", block))
-        sampler.add(block)
+    blocks = (
+        block.assign(_stratum=totals.index.get_indexer(pd.Index(block["_stratum"]))).reset_index(drop=True)
+        for block in map(side, whole.blocks)
+        if len(block)
+    )
     taken, reason = int(totals["size"].sum()), "kept for training" if held_out else "held out"
     set_aside = {**whole.rows["set_aside"], reason: whole.rows["audited"] - taken}
-    prepared = replace(
-        whole,
-        folder=folder,
-        blocks=blocks,
-        sample=write("sample", sampler.sample()),
-        rows={**whole.rows, "audited": taken, "set_aside": set_aside},
-        strata=strata,
-        digest=digest.hexdigest()[:24],
-    )
+    rows = {**whole.rows, "audited": taken, "set_aside": set_aside}
+    prepared = replace(whole, **write_blocks(folder, blocks, sampler), rows=rows, strata=strata)
     prepared.save()
     return prepared
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from twinaudit.ingest.layout import Chunk
+from twinaudit.ingest.source import Chunk
 
 MAX_BYTES = 2**30  # a temporary folder may be small, or held in memory
 
 
 class Spool:
-    """It gives up, and is then no longer `whole`, when the types change or there is no room."""
+    """Chunks in a file. It is no longer `whole` once the types change or there is no room."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (`close` is for the owner to call)

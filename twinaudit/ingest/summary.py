@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from twinaudit.causal.levels import MAX_LEVELS, Level, band_names, find_level, match_band, match_level
 from twinaudit.errors import InputError, suggestion
-from twinaudit.ingest.parquet import is_text
-from twinaudit.ingest.selection import Selected, Selection, Stratum, gaps, holds_levels, is_number
+from twinaudit.ingest.selection import Selected, Selection, Stratum, gaps, holds_levels
+from twinaudit.ingest.source import is_number, is_text
 from twinaudit.ingest.spool import Spool
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable

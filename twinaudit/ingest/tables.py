@@ -3,50 +3,45 @@
 import lzma
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from gzip import BadGzipFile
-from typing import Protocol
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
 from twinaudit.fairness.groups import BOOKKEEPING
-from twinaudit.ingest.delimited import Delimited
-from twinaudit.ingest.layout import Chunk
-from twinaudit.ingest.parquet import Parquet
-from twinaudit.ingest.workbook import Workbook
+from twinaudit.ingest.readers import open_source
+from twinaudit.ingest.source import Chunk, folded, is_number, is_text, values_type
+from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
 
-_UNREAD = ("xls", "xlsb", "ods", "json", "jsonl", "feather", "pkl", "pickle", "dta", "sav", "sas7bdat")
+MAX_TABLE_COLUMNS = 10_000
+
 _DAMAGE = (BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ParseError, pa.ArrowInvalid)
 
 
-class Source(Protocol):
-    columns: list[str]
-    typed: bool  # whether the file says what type each column has
-
-    def chunks(self) -> Iterator[Chunk]: ...
-
-
 class Table:
-    """`expected` are columns that the table should have: they show which row is the header."""
+    """An opened table. `expected` are columns that it should have, which show which row is the header."""
 
     def __init__(self, data: Data, expected: Collection[str]) -> None:
-        self.name = data.path.rpartition("/")[2]
-        self._missing = pa.array(["", "nan", "NaN", *(mark.strip() for mark in data.csv.na)])
-        self._longest_mark = pc.max(pc.binary_length(self._missing)).as_py()
+        self.name, self._na = data.path.rpartition("/")[2], data.csv.na
         with self._blamed():
-            self.source = _open(data, expected)
-            for name in BOOKKEEPING:
-                if name in self.source.columns:
-                    raise InputError(f'the column name "{name}" is kept for the audit\'s own use. Rename it.')
-        self.columns, self.typed = self.source.columns, self.source.typed
+            self.source = open_source(data, expected)
+            self.columns = _respelt(self.source.columns, expected)
+            _check_names(self.columns)
+        self.typed = isinstance(self.source, Stored)
+        spelt = dict(zip(self.columns, self.source.columns, strict=True))
+        self.types, self.dtypes = (
+            {name: stated[own] for name, own in spelt.items() if own in stated}
+            for stated in (getattr(self.source, "types", {}), getattr(self.source, "dtypes", {}))
+        )
 
     def require(self, name: str, key: str) -> None:
         if name not in self.columns:
@@ -55,25 +50,16 @@ class Table:
             raise InputError(f"{problem} {suggestion(name, self.columns)}", redacted=problem)
 
     def chunks(self) -> Iterator[Chunk]:
-        """Text comes trimmed, with nulls for missing values and without empty rows."""
+        """The rows, with nulls for missing values. A text file's come trimmed, and without empty rows."""
+        marks = self._na if self.typed else ["", "nan", "NaN", *map(str.strip, self._na)]
         with self._blamed():
             for chunk in self.source.chunks():
-                chunk = chunk if self.typed else self._tidied(chunk)
-                if len(chunk.table):
-                    yield chunk
-
-    def _tidied(self, chunk: Chunk) -> Chunk:
-        texts = [_trimmed(column.combine_chunks()) for column in chunk.table.columns]
-        shortest = [pc.min(pc.binary_length(text)).as_py() or 0 for text in texts]
-        columns = [
-            text if length > self._longest_mark else pc.if_else(pc.is_in(text, self._missing), None, text)
-            for text, length in zip(texts, shortest, strict=True)
-        ]
-        table = pa.table(columns, names=self.columns)
-        if any(shortest):
-            return Chunk(table, chunk.numbers)
-        filled = reduce(pc.or_, (pc.not_equal(text, "") for text in texts))
-        return Chunk(table.filter(filled), chunk.numbers[filled.to_numpy(zero_copy_only=False)])
+                columns, rows = [column.combine_chunks() for column in chunk.table.columns], chunk.numbers
+                if not self.typed and not any(map(_shortest, columns := list(map(_trimmed, columns)))):
+                    filled = reduce(pc.or_, (pc.not_equal(cells, "") for cells in columns))
+                    columns, rows = [cells.filter(filled) for cells in columns], rows[np.asarray(filled)]
+                if len(rows):
+                    yield Chunk(pa.table([unmarked(cells, marks) for cells in columns], self.columns), rows)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -93,26 +79,46 @@ class Table:
 
 
 def _trimmed(cells: pa.Array) -> pa.Array:
-    """Most columns hold no space at all, which their bytes show at once. Beyond ASCII they are negative."""
+    """The cells without outer spaces. A look at the bytes, negative beyond ASCII, often saves the work."""
     spaced = np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" ")
     return pc.utf8_trim_whitespace(cells) if spaced else cells
 
 
-def _open(data: Data, expected: Collection[str]) -> Source:
-    try:
-        filesystem, path = storage.locate(data.path)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{data.path} cannot be opened ({error}).") from None
-    if not filesystem.exists(path):
-        beside = storage.names_in(storage.parent(data.path))
-        hint = suggestion(data.path.rpartition("/")[2], beside)
-        advice = hint if hint.startswith("Did") else "Mend data.path or --data."
-        raise InputError(f"there is no such file as {data.path}. {advice}")
-    ending = path.lower().rpartition(".")[2]
-    if filesystem.isdir(path) or ending in ("parquet", "parq", "pq"):
-        return Parquet(data.path, data.csv.na)
-    if ending in ("xlsx", "xlsm"):
-        return Workbook(data.path, data.csv, expected)
-    if ending in _UNREAD:
-        raise InputError(f".{ending} files cannot be read. Save the table as CSV, .xlsx or Parquet.")
-    return Delimited(data.path, data.csv, expected)
+def _shortest(cells: pa.Array) -> int:
+    return pc.min(pc.binary_length(cells)).as_py() or 0
+
+
+def unmarked(values: pa.Array, marks: list[str]) -> pa.Array:
+    """The values, with a null for each of the `marks`."""
+    kind = values_type(values.type)
+    if not marks or (values.type == pa.string() and _shortest(values) > max(len(m.encode()) for m in marks)):
+        return values
+    if is_text(kind):
+        marked = pc.is_in(values, pa.array(marks, kind))
+    elif is_number(kind):
+        numbers = pd.to_numeric(pd.Series(marks), errors="coerce").dropna()
+        marked = pc.is_in(values.cast(pa.float64(), safe=False), pa.array(numbers, pa.float64()))
+    else:
+        return values
+    return pc.if_else(marked, pa.scalar(None, values.type), values)
+
+
+def _respelt(names: list[str], expected: Collection[str]) -> list[str]:
+    """The names, in the spec's spelling where only one column and one of its names are alike."""
+    counts, absent = Counter(map(folded, names)), set(expected).difference(names)
+    spelt = {folded(name): name for name in sorted(absent) if counts[folded(name)] == 1}
+    return [name if name in expected else spelt.get(folded(name), name) for name in names]
+
+
+def _check_names(names: list[str]) -> None:
+    if len(names) > MAX_TABLE_COLUMNS:
+        raise InputError(f"it has {len(names):,} columns, and the limit is {MAX_TABLE_COLUMNS:,}. Drop some.")
+    places: dict[str, int] = {}
+    for place, name in enumerate(names, 1):
+        if name in BOOKKEEPING:
+            raise InputError(f'the column name "{name}" is kept for the audit\'s own use. Rename it.')
+        if places.setdefault(name, place) != place:
+            raise InputError(
+                f'columns {places[name]} and {place} are both named "{name:.60}". Rename one, or, if the '
+                "header takes two rows, set data.csv.names and data.csv.header_row."
+            )

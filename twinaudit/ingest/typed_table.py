@@ -6,16 +6,14 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from twinaudit.errors import InputError
-from twinaudit.ingest.delimited import Delimited
-from twinaudit.ingest.layout import UNNAMED, Chunk
-from twinaudit.ingest.parquet import Parquet, is_text
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.profile import Profile, Said
+from twinaudit.ingest.readers.delimited import Delimited
+from twinaudit.ingest.source import UNNAMED, Chunk, is_number, is_text
 from twinaudit.ingest.spool import Spool
-from twinaudit.ingest.tables import Table
+from twinaudit.ingest.tables import Table, unmarked
 from twinaudit.spec.keys import ColumnSpec, Data
 
 _TOTAL = re.compile(
@@ -36,19 +34,17 @@ class TypedTable:
     ) -> None:
         self.table, self._sensitive = table, list(sensitive)
         self._spool = None if table.typed else spool  # Parquet is as quick to read again
-        parquet = table.source if isinstance(table.source, Parquet) else None
-        self._stored_dtypes = parquet.dtypes if parquet else {}
         self.profiles: dict[str, Profile] = {}
         self.rows = 0  # learnt from so far
         unsaid = isinstance(table.source, Delimited) and data.csv.decimal is None
         for name in table.columns:
             column, kept = stated.get(name, ColumnSpec()), data.keep.get(name)
             said = _said(name, column, data)
-            stored = parquet.types.get(name) if parquet else None
+            stored = table.types.get(name)
             if stored is not None and is_text(stored) and said == "number":
                 stored = None
             listed = [*(column.order or []), *(kept if isinstance(kept, list) else [])]
-            decimal = "." if parquet else data.csv.decimal or "."
+            decimal = "." if table.typed else data.csv.decimal or "."
             self.profiles[name] = Profile(name, stored, decimal, said, frozenset(map(str, listed)), unsaid)
         self._sums = {name: _RunningSum() for name in table.columns}
 
@@ -100,8 +96,8 @@ class TypedTable:
         frame: pd.DataFrame = table.combine_chunks().to_pandas()
         for name in set(self.profiles).intersection(table.column_names):
             profile = self.profiles[name]
-            if name in self._stored_dtypes:
-                dtype = pd.api.types.pandas_dtype(self._stored_dtypes[name])
+            if name in self.table.dtypes:
+                dtype = pd.api.types.pandas_dtype(self.table.dtypes[name])
                 frame[name] = table[name].to_pandas(types_mapper={table[name].type: dtype}.get)
                 dtypes.pop(name, None)
             elif profile.categories is not None and profile.stored is not None:
@@ -114,9 +110,7 @@ class TypedTable:
             for name in self._sensitive if self.table.typed else ():
                 # A gap that was turned into text before the file was written is not a group.
                 if self.profiles[name].is_text:
-                    cells = table[name].combine_chunks()
-                    gap = pc.is_in(cells, pa.array(["", " ", "nan", "NaN", "<NA>"], pa.large_string()))
-                    cells = pc.if_else(gap, pa.scalar(None, cells.type), cells)
+                    cells = unmarked(table[name].combine_chunks(), ["", " ", "nan", "NaN", "<NA>"])
                     table = table.set_column(table.column_names.index(name), name, cells)
             yield Chunk(table, chunk.numbers)
 
@@ -155,7 +149,7 @@ class _RunningSum:
         self._total, self._positive, self._signed = 0.0, 0, False
 
     def add(self, values: pa.Array) -> None:
-        if not self._signed and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        if not self._signed and is_number(values.type):
             numbers = values.to_numpy(zero_copy_only=False).astype(float)
             self._signed = bool((numbers < 0).any())
             positive = numbers[(numbers > 0) & (numbers < 1e150)]

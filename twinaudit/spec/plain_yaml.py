@@ -5,7 +5,7 @@ decide what is a number.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,76 +24,44 @@ _TOO_LARGE = (
 )
 
 
+class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """The base loader, which also knows an unset key and refuses a repeated one."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, value in node.value:
+            if key.value in seen:
+                raise InputError(f'{_line(key.start_mark)} repeats the key "{key.value:.60}". Keep one.')
+            seen.add(key.value)
+            if value.value in ("", "~", "null") and not value.style:
+                mapping[key.value] = None
+        return dict(mapping)
+
+
 def parse_yaml(content: bytes) -> Any:
     if len(content) > MAX_CHARACTERS:
         raise InputError(_TOO_LARGE)
     try:
-        events = yaml.parse(content, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        documents = [
-            _value(next(events), events, {}, 0)
-            for event in events
-            if isinstance(event, yaml.DocumentStartEvent)
-        ]
+        depth = 0
+        for event in yaml.parse(content, _Loader):  # before loading, which recurses in C
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise InputError(_TOO_DEEP)
+            if tag := getattr(event, "tag", None):
+                raise InputError(f"{_line(event.start_mark)} has the YAML tag {tag:.60}. Quote or remove it.")
+        first, *others = [each for each in yaml.load_all(content, _Loader) if each != ""] or [None]
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else "this"
-        raise InputError(
-            f"{line} is not valid YAML ({error.problem}). Check its indentation, brackets and quotes."
-        ) from None
+        problem = f"{_line(error.problem_mark)} is not valid YAML ({error.problem})"
+        raise InputError(f"{problem}. Check its indentation, brackets and quotes.") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError("this is not YAML text. Give a spec, saved as UTF-8.") from None
-    documents = [document for document in documents if document is not None]
-    if len(documents) > 1:
+    if others:
         raise InputError("it holds several YAML documents. Put each audit in a file of its own.")
-    return documents[0] if documents else None
+    return first
 
 
-def _value(event: Any, events: Iterator[Any], anchors: dict[str, Any], depth: int) -> Any:
-    if depth > MAX_DEPTH:
-        raise InputError(_TOO_DEEP)
-    value: Any
-    if isinstance(event, yaml.AliasEvent):
-        if event.anchor not in anchors:
-            raise InputError(
-                f"{_line(event)} uses *{event.anchor} before it is defined. Quote it if it is text."
-            )
-        return anchors[str(event.anchor)]
-    if event.tag:
-        raise InputError(
-            f"{_line(event)} has the YAML tag {event.tag:.60}. Remove it, or quote it if it is text."
-        )
-    if isinstance(event, yaml.ScalarEvent):
-        value = event.value
-    elif isinstance(event, yaml.SequenceStartEvent):
-        value = [_value(item, events, anchors, depth + 1) for item in _until_end(events)]
-    else:
-        value = _mapping(events, anchors, depth + 1)
-    if event.anchor:
-        anchors[event.anchor] = value
-    return None if depth == 0 and value == "" else value
-
-
-def _mapping(events: Iterator[Any], anchors: dict[str, Any], depth: int) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for event in _until_end(events):
-        key = _value(event, events, anchors, depth)
-        if not isinstance(key, str):
-            raise InputError(f"{_line(event)} has a list or braces where a key belongs. Put text in quotes.")
-        if key in mapping:
-            raise InputError(f'{_line(event)} repeats the key "{key:.60}". Keep one of the two.')
-        start = next(events)
-        value = _value(start, events, anchors, depth)
-        unset = isinstance(start, yaml.ScalarEvent) and not start.style and value in ("", "~", "null")
-        mapping[key] = None if unset else value
-    return mapping
-
-
-def _until_end(events: Iterator[Any]) -> Iterator[Any]:
-    while not isinstance(event := next(events), yaml.CollectionEndEvent):
-        yield event
-
-
-def _line(event: Any) -> str:
-    return f"line {event.start_mark.line + 1}"
+def _line(mark: Any) -> str:
+    return f"line {mark.line + 1}" if mark else "this"
 
 
 def plain_copy(content: object) -> Any:

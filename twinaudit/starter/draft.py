@@ -16,9 +16,9 @@ from twinaudit.causal.graph import MAX_COLUMNS, edge_lines
 from twinaudit.causal.kinds import infer_column
 from twinaudit.causal.levels import Level, band_index, band_names
 from twinaudit.errors import InputError
-from twinaudit.ingest.layout import UNNAMED
 from twinaudit.ingest.prepare import preflight
 from twinaudit.ingest.selection import gaps, holds_levels
+from twinaudit.ingest.source import UNNAMED
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable
 from twinaudit.spec.keys import ColumnSpec, Data

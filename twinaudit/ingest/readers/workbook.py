@@ -8,37 +8,36 @@ from typing import Any
 
 from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
-from twinaudit.ingest.layout import HEAD_ROWS, Chunk, find_layout, text_chunk
-from twinaudit.spec.keys import Csv
+from twinaudit.ingest.readers.header import HEAD_ROWS, find_header
+from twinaudit.ingest.source import Chunk, folded, text_chunk
+from twinaudit.spec.keys import Data
 
 
 class Workbook:
     """The one sheet of an Excel workbook that has the expected columns, as text."""
 
-    typed = False
-
-    def __init__(self, url: str, options: Csv, expected: Collection[str]) -> None:
-        self._url, self._decimal = url, options.decimal or "."
-        layouts, errors = {}, []
+    def __init__(self, data: Data, expected: Collection[str]) -> None:
+        self._url, self._decimal = data.path, data.csv.decimal or "."
+        options, wanted, headers, errors = data.csv, set(map(folded, expected)), {}, []
         with self._book() as book:
             for sheet in book.worksheets:
                 if options.sheet in (None, sheet.title):
                     head = list(islice(self._rows(sheet), HEAD_ROWS + (options.header_row or 0)))
                     try:
-                        layouts[sheet.title] = find_layout({"": head}, options, expected)
+                        headers[sheet.title] = find_header({"": head}, options, expected)
                     except InputError as error:
                         errors.append(error)
             titles = book.sheetnames
-        if not layouts:
+        if not headers:
             unknown = f'no sheet is named "{options.sheet}". {suggestion(options.sheet, titles)}'
             raise errors[0] if errors else InputError(unknown)
-        found = {title: len(set(expected).intersection(layout.names)) for title, layout in layouts.items()}
+        found = {title: len(wanted & set(map(folded, names))) for title, (_, names, _) in headers.items()}
         self._title, *rivals = (title for title in found if found[title] == max(found.values()))
         if rivals and found[self._title]:
             raise InputError(
                 f'the sheets "{self._title}" and "{rivals[0]}" both have the columns. Set data.csv.sheet.'
             )
-        self._skip, self.columns = layouts[self._title].skip, layouts[self._title].names
+        _, self.columns, self._skip = headers[self._title]
 
     def chunks(self) -> Iterator[Chunk]:
         width = len(self.columns)
@@ -47,11 +46,8 @@ class Workbook:
             while batch := list(islice(numbered, 500_000 // width)):
                 for number, cells in batch:
                     if any(cell.strip() for cell in cells[width:]):
-                        raise InputError(
-                            f"row {number:,} has a cell beyond the last named column. Name or clear it."
-                        )
-                rows = [(cells + [""] * width)[:width] for _, cells in batch]
-                yield text_chunk(rows, [number for number, _ in batch], self.columns)
+                        raise InputError(f"row {number:,} has a cell beyond the header. Name or clear it.")
+                yield text_chunk({at: (cells + [""] * width)[:width] for at, cells in batch}, self.columns)
 
     def _rows(self, sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some exporters state a wrong size, which would cut the table short

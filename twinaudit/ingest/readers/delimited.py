@@ -1,0 +1,119 @@
+"""CSV and its relatives, streamed as text by Arrow's reader or, where rows are irregular, by Python's."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from fsspec.utils import infer_compression
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.ingest.readers.header import HEAD_ROWS, find_header
+from twinaudit.ingest.source import Chunk, chunk_size, text_chunk
+from twinaudit.spec.keys import Data
+
+CHUNK_CHARACTERS = 4_000_000
+MAX_LINE = 1_000_000
+
+
+class Delimited:
+    def __init__(self, data: Data, expected: Collection[str]) -> None:
+        self._data = data
+        with open_text(data) as file:
+            head = [_line(file) for _ in range(HEAD_ROWS + (data.csv.header_row or 0))]
+            if any("\0" in line for line in head):
+                raise UnicodeError
+        readings = {separator: _records(head, separator) for separator in data.csv.separator or ",;\t| "}
+        self._separator, self.columns, self._skip = find_header(readings, data.csv, expected)
+
+    def chunks(self) -> Iterator[Chunk]:
+        with open_text(self._data) as file:
+            done = len([file.readline() for _ in range(self._skip)])
+            while text := file.read(chunk_size(CHUNK_CHARACTERS, self.columns)) + _line(file):
+                text = text if done else text.removeprefix("\ufeff")
+                if (table := self._regular(text.encode())) is not None:
+                    yield Chunk(table, np.arange(len(table)) + done + 1)
+                    done += len(table)
+                else:
+                    chunk, done = self._irregular(io.StringIO(text, newline="").readlines(), file, done)
+                    yield chunk
+
+    def _regular(self, content: bytes) -> pa.Table | None:
+        """The rows by Arrow, which knows no spaces before quotes and no line numbers. None if they matter."""
+        quoted, spaced = b'"' in content, rb'(?:^|[\r\n%b]) +"' % re.escape(self._separator.encode())
+        if self._separator == " " or (quoted and b' "' in content and re.search(spaced, content)):
+            return None
+        names = self.columns
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+            lines = content.splitlines() if quoted else []
+            if not quoted or (len(lines) == len(table) and lines[-1].count(b'"') % 2 == 0):
+                return table  # no quote runs over the end of a line
+        return None
+
+    def _irregular(self, lines: list[str], rest: TextIO, done: int) -> tuple[Chunk, int]:
+        """The rows of `lines`, and of as many more as it takes to close a quote."""
+        reader = csv.reader(chain(lines, rest), delimiter=self._separator, skipinitialspace=True, strict=True)
+        rows, width = {}, len(self.columns)
+        while reader.line_num < len(lines):
+            number = done + reader.line_num + 1
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                raise InputError(f"row {number:,} cannot be read ({error}). Mend its quotes.") from None
+            if "".join(cells if len(cells) < width else cells[width:]).strip():
+                raise InputError(
+                    f"row {number:,} has {len(cells)} cells where the header has {width}. Remove any note or "
+                    "total, quote cells that hold the separator, or set data.csv.separator or header_row."
+                )
+            if len(cells) >= width:
+                rows[number] = cells[:width]
+        return text_chunk(rows, self.columns), done + reader.line_num
+
+
+@contextmanager
+def open_text(data: Data) -> Iterator[TextIO]:
+    filesystem, path = storage.locate(data.path)
+    compression, encoding = infer_compression(path.lower()), data.csv.encoding or "utf-8"
+    if compression == "zip":  # fsspec would read the first file and say nothing of the others
+        with storage.reading(data.path) as file, zipfile.ZipFile(file) as archive:
+            if sum(not name.startswith("__MACOSX/") for name in archive.namelist()) != 1:
+                raise InputError("a zip archive must hold just one file. Unpack it, and give the table.")
+    try:
+        with filesystem.open(path, "rb", compression=compression) as file:
+            yield io.TextIOWrapper(file, encoding, newline="")
+    except UnicodeError:
+        raise InputError(
+            f"this is not {encoding} text. Set data.csv.encoding (cp1252 and utf-16 are common), "
+            "or give the file its true ending, such as .gz, .xlsx or .parquet."
+        ) from None
+
+
+def _line(file: TextIO) -> str:
+    if len(line := file.readline(MAX_LINE)) == MAX_LINE:
+        raise InputError(f"a line is over {MAX_LINE:,} characters long, which is the limit. Is this a table?")
+    return line
+
+
+def _records(lines: list[str], separator: str) -> list[list[str]]:
+    """The cells of the row that ends on each line."""
+    rows: list[list[str]] = [[] for _ in lines]
+    unpadded = (re.sub(r"^\ufeff? *|(?<! ) +(?=[\r\n]*$)", "", line) for line in lines)
+    reader = csv.reader(unpadded, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # the wrong separator can make one huge cell
+        for cells in reader:
+            rows[reader.line_num - 1] = cells
+    return rows
