@@ -22,7 +22,7 @@ from twinaudit.causal.randomness import NoiseDraw, uniform
 from twinaudit.causal.rows import EncodedRows
 
 RANKED = ["level", "money", "ratio", "count", "count of s", "flag", "mostly_zero", "heaped"]
-EVERY = [*RANKED, "job", "gappy", "constant", "resolving", "additive", "quantile"]
+EVERY = [*RANKED, "job", "gappy", "constant", "resolving", "additive", "quantile", "coded", "postcode"]
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 
 
@@ -50,6 +50,8 @@ def people():
             ],
             "gappy": np.where(rng.random(rows) < 0.1 + 0.2 * s, np.nan, push()),
             "constant": 7,
+            "coded": rng.choice([-9, np.nan, 8888, 9999], rows, p=[0.8, 0.05, 0.1, 0.05]).clip(min=push()),
+            "postcode": (rng.integers(60, size=rows) + 20 * s).astype(str),
         }
     )
     return EncodedRows.read(table, infer_columns(table, list(table), ["s"], {}))
@@ -111,7 +113,7 @@ def test_values_rise_with_noise(kind):
     assert values[-1] > values[0]
 
 
-@pytest.mark.parametrize("kind", ["count", "flag", "mostly_zero", "heaped", "job", "constant"])
+@pytest.mark.parametrize("kind", ["count", "flag", "mostly_zero", "heaped", "job", "constant", "postcode"])
 def test_twins_hold_only_values_that_the_column_has(kind):
     values = people().values
     assert torch.isin(

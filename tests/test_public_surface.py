@@ -77,8 +77,20 @@ def surface():
     return list(dict.fromkeys([*python_names(), *commands(), *flows(), *spec_keys()]))
 
 
+def still_holds(line, now):
+    """What was required may have become optional."""
+    label, found, required = line.partition(" requires:")
+    if found:
+        return any(
+            n.startswith(label + found) and set(n.split(found)[1].split()) <= set(required.split())
+            for n in now
+        )
+    return line.endswith(", required") and any(n.startswith(line.removesuffix("required")) for n in now)
+
+
 def test_nothing_public_is_lost_or_changed():
-    assert set(RECORD.read_text().splitlines()) - set(surface()) == set()
+    now = set(surface())
+    assert [line for line in set(RECORD.read_text().splitlines()) - now if not still_holds(line, now)] == []
 
 
 def test_everything_public_is_on_record():

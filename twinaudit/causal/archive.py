@@ -14,11 +14,13 @@ from torch import Tensor
 from twinaudit.causal.columns import Column
 from twinaudit.causal.comparators import RegressionMechanism
 from twinaudit.causal.mechanisms import (
+    FormulaMechanism,
     GumbelMaxMechanism,
     IdentityMechanism,
     Mechanism,
     MissingValueMechanism,
     MixtureMechanism,
+    PooledMechanism,
 )
 from twinaudit.causal.network import Ensemble
 from twinaudit.errors import InputError
@@ -33,6 +35,8 @@ _TYPES: dict[str, type] = {
     "Kept": IdentityMechanism,
     "Members": Ensemble,
     "Curves": RegressionMechanism,
+    "Formula": FormulaMechanism,
+    "Pooled": PooledMechanism,
 }
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}
 
@@ -59,14 +63,23 @@ def from_safetensors(content: bytes, holding: str) -> tuple[dict[str, Tensor], d
     return tensors, description
 
 
+def _identity(column: Column) -> tuple[object, ...]:
+    """Inside its own mechanism, a column also appears without its gaps and codes, or as its pools."""
+    return (
+        column.name,
+        column.has_missing,
+        getattr(column, "special", ()),
+        not getattr(column, "pooling", None),
+    )
+
+
 def pack(
     mechanisms: Mapping[str, Mechanism],
     columns: Iterable[Column] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> bytes:
     tensors: dict[str, Tensor] = {}
-    # A column with gaps also appears without them, inside its own mechanism.
-    distinct = {(column.name, column.has_missing): column for column in columns}
+    distinct = {_identity(column): column for column in columns}
     count = len(distinct)
 
     def stored(part: object) -> object:
@@ -74,7 +87,7 @@ def pack(
             tensors[name := str(len(tensors))] = part
             return {"tensor": name}
         if isinstance(part, Column):
-            distinct.setdefault(key := (part.name, part.has_missing), part)
+            distinct.setdefault(key := _identity(part), part)
             return {"column": list(distinct).index(key)}
         if isinstance(part, tuple):
             return [stored(item) for item in part]

@@ -2,12 +2,15 @@
 
 A *code* is a float64 that stands for a value: the number itself, or the position of a level. A
 missing value is NaN, except among unordered levels, where it is one more level. Continuous and
-ordered columns also have an *axis*, on which their values are roughly standard normal.
+ordered columns also have an *axis*, on which their amounts are roughly standard normal, and a
+*state*, which tells an amount from a missing value and from each special code, such as 8888.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +18,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from twinaudit.causal.formula import parse_formula
 from twinaudit.causal.levels import Level, band_index, band_names, match_band, match_level
+from twinaudit.causal.pooling import Pooling
 from twinaudit.causal.scale_transform import ScaleTransform
 from twinaudit.errors import InputError
 
@@ -43,6 +48,25 @@ class Column(ABC):
     name: str
     levels: list[Level] | None = None  # None for a column of numbers
     has_missing: bool = False
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns of a table that hold this one."""
+        return [self.name]
+
+    def read(self, table: pd.DataFrame) -> pd.Series:
+        return table[self.name]
+
+    def write(self, table: pd.DataFrame, codes: Floats, kept: npt.NDArray[np.bool_]) -> None:
+        """Put `codes` into `table`. The `kept` rows have the code that they had."""
+        decoded = self.decode(codes, table[self.name])
+        if self.levels is None and kept.any():  # float64 cannot hold every integer
+            decoded = decoded.mask(kept, table[self.name].to_numpy()).astype(decoded.dtype)
+        table[self.name] = decoded.array if decoded.dtype != object else decoded
+
+    def absent(self, codes: Tensor) -> Tensor:
+        """Where a missing value or a special code stands in place of an amount."""
+        return codes.isnan()
 
     def encode(self, values: pd.Series) -> Floats:
         codes = self._codes(values)
@@ -73,16 +97,9 @@ class Column(ABC):
             codes = codes.round().clip(bounds.min, bounds.max)
         return pd.Series(codes, index=observed.index).astype(self._holding_missing(dtype))
 
+    @abstractmethod
     def features(self, codes: Tensor) -> Tensor:
         """How this column enters its children's mechanisms: rows by features."""
-        found = self._features(codes).clamp(-_FEATURE_END, _FEATURE_END)
-        if not self.has_missing:
-            return found
-        missing = codes.isnan()[:, None]
-        return torch.cat([torch.where(missing, 0.0, found), missing.to(found.dtype)], dim=1)
-
-    @abstractmethod
-    def _features(self, codes: Tensor) -> Tensor: ...
 
     def state(self) -> dict[str, Any]:
         fields = {
@@ -93,12 +110,17 @@ class Column(ABC):
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Column":
-        fields = {key: value for key, value in state.items() if key != "type"}
-        if state["type"] == Continuous.tag:
-            return Continuous(**{**fields, "warp": ScaleTransform(**fields["warp"])})
-        if state["type"] == Ordered.tag:
-            return Ordered(**{**fields, **{key: np.array(fields[key]) for key in ("grid", "shares")}})
-        return Banded(**fields) if state["type"] == Banded.tag else Unordered(**fields)
+        kinds = {kind.tag: kind for kind in (Continuous, Derived, Ordered, Unordered, OneHot, Banded)}
+        readers: dict[str, Any] = {
+            "warp": lambda stored: ScaleTransform(**stored),
+            "pooling": lambda stored: stored and Pooling(**stored),
+            "grid": np.array,
+            "shares": np.array,
+            "special": tuple,
+        }
+        fields = {key: readers[key](value) if key in readers else value for key, value in state.items()}
+        column: Column = kinds[fields.pop("type")](**fields)
+        return column
 
     def _codes(self, values: pd.Series) -> Floats:
         if self.levels is None:
@@ -124,6 +146,56 @@ class RankedColumn(Column):
 
     centre: float = 0.0
     spread: float = 1.0
+    special: tuple[float, ...] = ()  # numbers that are codes, not amounts
+    like_codes: bool = False  # all its numbers may be codes, such as postcodes, and the user has not said
+
+    @property
+    def state_count(self) -> int:
+        return 1 + self.has_missing + len(self.special)
+
+    @property
+    def amounts(self) -> Self:
+        """This column among the rows that hold an amount."""
+        return replace(self, has_missing=False, special=())
+
+    def states(self, codes: Tensor) -> Tensor:
+        """0 for an amount, then a number for missing, if the column has gaps, and for each special code."""
+        states = (codes.isnan() & self.has_missing).long()
+        for state, code in enumerate(self.special, 1 + self.has_missing):
+            states = states.masked_fill(codes == code, state)
+        return states
+
+    def code_of_state(self, states: Tensor) -> Tensor:
+        """The inverse of `states`. State 0 gives the column's mean."""
+        codes = [self.centre, *([torch.nan] if self.has_missing else []), *self.special]
+        return torch.tensor(codes, dtype=torch.float64, device=states.device)[states.long()]
+
+    def with_states(self, amounts: Tensor, states: Tensor) -> Tensor:
+        """The amounts where the state is 0, and elsewhere its code."""
+        return torch.where(states == 0, self._off_codes(amounts), self.code_of_state(states))
+
+    def absent(self, codes: Tensor) -> Tensor:
+        return codes.isnan() | (self.states(codes) > 0) if self.special else codes.isnan()
+
+    def features(self, codes: Tensor) -> Tensor:
+        found = self._features(codes).clamp(-_FEATURE_END, _FEATURE_END)
+        if self.state_count == 1:
+            return found
+        flags = self.states(codes)[:, None] == torch.arange(self.state_count, device=codes.device)
+        return torch.cat([torch.where(flags[:, :1], found, 0.0), flags[:, 1:].to(found.dtype)], dim=1)
+
+    def snap(self, relaxed: Tensor) -> Tensor:
+        """The nearest valid value. A special code stays as it is."""
+        if not self.special:
+            return self._snap(relaxed)
+        return torch.where(self.absent(relaxed), relaxed, self._off_codes(self._snap(relaxed)))
+
+    def _off_codes(self, amounts: Tensor) -> Tensor:
+        """An amount that happens to equal a special code steps past it."""
+        return amounts
+
+    @abstractmethod
+    def _features(self, codes: Tensor) -> Tensor: ...
 
     @abstractmethod
     def interval(self, codes: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,8 +213,7 @@ class RankedColumn(Column):
         """The point of the axis that a relaxed value stands for."""
 
     @abstractmethod
-    def snap(self, relaxed: Tensor) -> Tensor:
-        """The nearest valid value."""
+    def _snap(self, relaxed: Tensor) -> Tensor: ...
 
     def bin_edges(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """The relaxed values that snap to each value."""
@@ -169,11 +240,43 @@ class Continuous(RankedColumn):
     def unrelax(self, relaxed: Tensor) -> Tensor:
         return self.warp.forward(relaxed)
 
-    def snap(self, relaxed: Tensor) -> Tensor:
+    def _snap(self, relaxed: Tensor) -> Tensor:
         return self.warp.clamp(relaxed).round() if self.whole else self.warp.clamp(relaxed)
+
+    def _off_codes(self, amounts: Tensor) -> Tensor:
+        for code in sorted(self.special, key=lambda code: -abs(code - self.centre)):
+            step = 1.0 if self.whole else 1e-6 * max(abs(code), self.spread)
+            amounts = amounts.masked_fill(amounts == code, code + (step if code < self.centre else -step))
+        return amounts
 
     def _features(self, codes: Tensor) -> Tensor:
         return self.warp.forward(codes)[:, None]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Derived(Continuous):
+    """A column that a formula computes from others, stored the way that the table stores it."""
+
+    tag: ClassVar[str] = "Derived"
+    formula: str
+    decimals: int | None = None  # None if the table does not round it
+    truncated: bool = False  # cut off at those decimals, not rounded
+    skips_codes: bool = False  # whether a special code among its inputs leaves it undefined
+    undefined: float | None = None  # what the table holds where the formula has no value, if not a gap
+
+    def exact(self, parents: Iterable[Column], values: Mapping[str, Tensor]) -> Tensor:
+        """The formula's own value, or NaN where it has none."""
+        inputs = {
+            p.name: values[p.name].masked_fill(p.absent(values[p.name]) & self.skips_codes, torch.nan)
+            for p in parents
+        }
+        return parse_formula(self.formula)(inputs).nan_to_num(torch.nan, torch.nan, torch.nan)
+
+    def _snap(self, relaxed: Tensor) -> Tensor:
+        if self.decimals is None:
+            return relaxed
+        scaled = relaxed * 10.0**self.decimals
+        return (scaled.round(decimals=6).trunc() if self.truncated else scaled.round()) / 10.0**self.decimals
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -200,7 +303,7 @@ class Ordered(RankedColumn):
         axis: Tensor = torch.special.ndtri(share.clamp(1e-16, 1 - 1e-16))
         return axis
 
-    def snap(self, relaxed: Tensor) -> Tensor:
+    def _snap(self, relaxed: Tensor) -> Tensor:
         return relaxed.new_tensor(self.grid)[self.position(relaxed)]
 
     def bin_edges(self, codes: Tensor) -> tuple[Tensor, Tensor]:
@@ -235,6 +338,7 @@ class Unordered(Column):
     kind: ClassVar[str] = "unordered"
     tag: ClassVar[str] = "Unordered"
     levels: list[Level]
+    pooling: Pooling | None = None  # for many levels
 
     @property
     def size(self) -> int:
@@ -246,12 +350,74 @@ class Unordered(Column):
     def encode(self, values: pd.Series) -> Floats:
         return np.nan_to_num(super().encode(values), nan=len(self.levels))
 
-    def features(self, codes: Tensor) -> Tensor:
-        return self._features(codes)
+    @cached_property
+    def pools(self) -> npt.NDArray[np.intp]:
+        """The number of each level's pool. Without pooling, each level is its own."""
+        return np.array(self.pooling.pools) if self.pooling else np.arange(self.size)
 
-    def _features(self, codes: Tensor) -> Tensor:
+    @cached_property
+    def pooled(self) -> "Unordered":
+        """The column whose levels are this one's pools."""
+        return Unordered(name=self.name, levels=list(range(self.pools.max() + 1))) if self.pooling else self
+
+    def pool_of(self, codes: Tensor) -> Tensor:
+        return codes.new_tensor(self.pools)[codes.long()]
+
+    def level_in(self, pools: Tensor, share: Tensor, own: Tensor) -> Tensor:
+        """A level of each pool: the row's `own` if it is there, or one that a uniform `share` draws."""
+        if not self.pooling:
+            return pools
+        order = np.argsort(self.pools, kind="stable")
+        shares = np.array(self.pooling.shares)
+        # Laid end to end, the levels of pool k fill the line from k to k + 1.
+        ends = (shares / np.bincount(self.pools, shares)[self.pools])[order].cumsum()
+        drawn = torch.searchsorted(pools.new_tensor(ends), pools + share.clamp(1e-9, 1 - 1e-9))
+        return torch.where(self.pool_of(own) == pools, own, pools.new_tensor(order)[drawn])
+
+    def features(self, codes: Tensor) -> Tensor:
+        if self.pooling:
+            return codes.new_tensor(self._level_features)[codes.long()]
         flags = (codes[:, None] == torch.arange(self.size, device=codes.device)).to(codes.dtype)
         return 2 * flags[:, 1:] - 1 if self.size == 2 else 2 * flags
+
+    @cached_property
+    def _level_features(self) -> Floats:
+        assert self.pooling
+        profiles = np.clip(self.pooling.profiles, -_FEATURE_END, _FEATURE_END)
+        return np.hstack([2 * np.eye(self.pooled.size)[self.pools], profiles])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OneHot(Unordered):
+    """A category that the table holds as 0/1 flags. A level is the name of a flag, or `NO_FLAG`."""
+
+    NO_FLAG: ClassVar[str] = "(none)"
+    tag: ClassVar[str] = "OneHot"
+    flags: list[str]
+
+    @property
+    def sources(self) -> list[str]:
+        return self.flags
+
+    def read(self, table: pd.DataFrame) -> pd.Series:
+        """Missing where a flag is neither 0 nor 1.
+
+        A large table may hold a few rows unlike any that the fit saw, with two flags or none. They
+        count as their last flag, or as the first level, and keep their cells until they move.
+        """
+        places = np.full(len(table), len(self.flags) if self.NO_FLAG in self.levels else 0)
+        valid = np.ones(len(table), bool)
+        for place, flag in enumerate(self.flags):
+            numbers = _numbers(table[flag])
+            places[numbers == 1] = place
+            valid &= (numbers == 0) | (numbers == 1)
+        names = pd.Series([*self.flags, self.NO_FLAG], name=self.name).take(places)
+        return names.set_axis(table.index).where(valid)
+
+    def write(self, table: pd.DataFrame, codes: Floats, kept: npt.NDArray[np.bool_]) -> None:
+        for place, flag in enumerate(self.flags):
+            cells = np.where(kept, _numbers(table[flag]), codes == place)
+            table[flag] = pd.Series(cells).astype(table[flag].dtype).array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -58,7 +58,8 @@ def _regressors(parents: tuple[Column, ...], values: Values, like: Tensor, bent:
     parts = [design(parents, values, like)]
     for parent in parents:
         if isinstance(parent, RankedColumn):
-            scaled = ((values[parent.name] - parent.centre) / parent.spread).nan_to_num()[:, None]
+            own = values[parent.name]
+            scaled = ((own - parent.centre) / parent.spread).masked_fill(parent.absent(own), 0.0)[:, None]
             bounded = parent.features(values[parent.name])[:, :1].clamp(-3, 3)
             parts += [scaled, *([bounded**2, bounded**3] if bent else [])]
     return torch.cat(parts, dim=1)
@@ -67,7 +68,7 @@ def _regressors(parents: tuple[Column, ...], values: Values, like: Tensor, bent:
 def fit_comparator(method: str, default: Mechanism, people: EncodedRows, seed: int) -> Mechanism:
     """The `additive` or `quantile` counterpart of a mechanism. What has no order keeps the default."""
     if isinstance(default, MissingValueMechanism):
-        known = people.take(~people.values[default.column.name].isnan())
+        known = people.take(~default.column.absent(people.values[default.column.name]))
         return MissingValueMechanism(
             default.column, default.parents, fit_comparator(method, default.value, known, seed), default.gap
         )

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Column, Unordered
 from twinaudit.causal.graph import Graph
-from twinaudit.causal.mechanisms import Values, design
+from twinaudit.causal.mechanisms import Mechanism, Values, design
 from twinaudit.causal.model import Setting, StructuralModel
 from twinaudit.causal.randomness import generator, uniform
 from twinaudit.causal.rows import EncodedRows
@@ -95,12 +95,16 @@ def _dependence(ranks: Tensor, span: Tensor) -> tuple[float, float, float]:
     return plain, beyond, min(tests * float(chdtrc(freedom, statistic)), 1.0)
 
 
+def _has_no_noise(mechanism: Mechanism) -> bool:
+    return mechanism.deterministic or getattr(mechanism, "constant", False)
+
+
 def noise_checks(scm: StructuralModel, people: EncodedRows, ranks: Mapping[str, Tensor]) -> list[Finding]:
     """Is each column's noise standard normal, and independent of its parents?"""
     findings, moved, rows = [], scm.graph.descendants(scm.sensitive), len(people)
     constant = _span(_basis((), people))
     for name, mechanism in scm.mechanisms.items():
-        if mechanism is not scm.fitted[name] or getattr(mechanism, "constant", False):
+        if mechanism is not scm.fitted[name] or _has_no_noise(mechanism):
             continue
         reached = torch.special.ndtr(ranks[name].T.sort().values)
         shape = float((reached - (torch.arange(rows, device=reached.device) + 0.5) / rows).abs().max())
@@ -116,10 +120,12 @@ def contradicted_edges(
     scm: StructuralModel, graph: Graph, people: EncodedRows, ranks: Mapping[str, Tensor]
 ) -> list[Finding]:
     """Missing edges that the data call for, after Holm's correction. They point along the graph's order."""
+    if graph.conventional:
+        return []
     tests: list[Finding] = []
     bases = {name: _basis([people.columns[name]], people) for name in graph.columns}
     for place, effect in enumerate(graph.columns):
-        if effect in scm.sensitive or getattr(scm.fitted[effect], "constant", False):
+        if effect in scm.sensitive or _has_no_noise(scm.fitted[effect]):
             continue
         parents = graph.parents[effect]
         given = _span(_basis([people.columns[name] for name in parents], people))
@@ -136,9 +142,13 @@ def contradicted_edges(
 
 
 def _common_levels(people: EncodedRows, name: str) -> list[int]:
-    if not isinstance(people.columns[name], Unordered):
+    if not isinstance(column := people.columns[name], Unordered):
         return [0]
-    return torch.bincount(people.values[name].long()).argsort(descending=True, stable=True)[:_LEVELS].tolist()
+    return (
+        torch.bincount(column.pool_of(people.values[name]).long())
+        .argsort(descending=True, stable=True)[:_LEVELS]
+        .tolist()
+    )
 
 
 def twin_detectability(

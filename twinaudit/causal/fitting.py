@@ -3,18 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from twinaudit.causal import network
-from twinaudit.causal.columns import Continuous, Ordered, RankedColumn, Unordered
+from twinaudit.causal.columns import Column, Continuous, Derived, Ordered, RankedColumn, Unordered
 from twinaudit.causal.kinds import infer_column
 from twinaudit.causal.mechanisms import (
+    FormulaMechanism,
     GumbelMaxMechanism,
     IdentityMechanism,
     Mechanism,
     MissingValueMechanism,
     MixtureMechanism,
+    PooledMechanism,
     design,
 )
 from twinaudit.causal.randomness import generator
@@ -41,7 +44,13 @@ def fit_variants(
 ) -> dict[str, Mechanism]:
     """All variants train together, which costs far less than one after another."""
     column, causes = people.columns[name], tuple(people.columns[parent] for parent in parents)
-    if isinstance(column, RankedColumn) and column.has_missing:
+    if isinstance(column, Derived):
+        return dict.fromkeys(variants, FormulaMechanism(column, causes))
+    if isinstance(column, Unordered) and column.pooling:
+        pools = _with_column(people, column.pooled, column.pool_of(people.values[name]))
+        fits = fit_variants(pools, name, parents, seed, variants)
+        return {label: PooledMechanism(column, causes, fit) for label, fit in fits.items()}
+    if isinstance(column, RankedColumn) and column.state_count > 1:
         return _fit_with_missing(people, column, parents, seed, variants)
     if isinstance(column, Ordered) and len(column.grid) == 1:
         return dict.fromkeys(variants, IdentityMechanism(column, (), constant=True))
@@ -74,6 +83,12 @@ def fit_variants(
     return fitted
 
 
+def _with_column(people: EncodedRows, column: Column, codes: Tensor) -> EncodedRows:
+    return replace(
+        people, columns={**people.columns, column.name: column}, values={**people.values, column.name: codes}
+    )
+
+
 def _fit_with_missing(
     people: EncodedRows,
     column: RankedColumn,
@@ -81,15 +96,14 @@ def _fit_with_missing(
     seed: int,
     variants: Mapping[str, Variant],
 ) -> dict[str, Mechanism]:
-    missing = people.values[column.name].isnan()
-    flag = infer_column(people.table[column.name].isna().astype(int).rename(f"{column.name} is missing"))
-    flagged = replace(
-        people,
-        columns={**people.columns, flag.name: flag},
-        values={**people.values, flag.name: missing.double()},
-    )
-    gaps = fit_variants(flagged, flag.name, parents, seed, variants)
-    known = replace(people, columns={**people.columns, column.name: replace(column, has_missing=False)})
+    states, name = column.states(people.values[column.name]), f"{column.name} is missing"
+    missing = states > 0
+    if column.state_count == 2:
+        flag = infer_column(pd.Series(states.cpu().numpy(), name=name))
+    else:
+        flag = Unordered(name=name, levels=list(range(column.state_count)))
+    gaps = fit_variants(_with_column(people, flag, states.double()), name, parents, seed, variants)
+    known = _with_column(people, column.amounts, people.values[column.name])
     on_known = {
         label: replace(variant, weights=(variant.weights * torch.ones_like(people.weights))[~missing])
         for label, variant in variants.items()

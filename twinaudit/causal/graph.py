@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise, product
+from typing import Any
 
+from twinaudit.causal.formula import parse_formula
 from twinaudit.errors import InputError
 
 MAX_COLUMNS = 200
@@ -13,6 +15,7 @@ MAX_EDGES = 50_000  # as written, repeats included; a full graph has under 20,00
 
 Edge = tuple[str, str]
 Edges = Iterable[str | Sequence[str]]
+Stated = Mapping[str, Mapping[str, Any]]  # what the user has said of some columns, as in a spec's `columns`
 
 _TOKEN = re.compile(r'"[^"]*"|->|→|,|(?:(?!->)[^,→"])+|"')
 
@@ -22,6 +25,7 @@ class Graph:
     """Each column's parents, sorted by name, with the columns in causal order."""
 
     parents: Mapping[str, tuple[str, ...]]
+    conventional: bool = False  # nobody drew it, so it leaves out no edge and its order is a convention
 
     @classmethod
     def parse(cls, edges: Edges, also: Iterable[str] = ()) -> "Graph":
@@ -37,7 +41,45 @@ class Graph:
             _check_size(len(parents))
             if count == MAX_EDGES:
                 raise InputError(f"graph: more than {MAX_EDGES:,} edges, which is the limit. Remove repeats.")
-        return cls({name: tuple(sorted(parents[name])) for name in _causal_order(parents)})
+        return cls(_sorted(parents))
+
+    @classmethod
+    def from_order(
+        cls, sensitive: Iterable[str], unaffected: Iterable[str], affected: Iterable[str]
+    ) -> "Graph":
+        """Each `affected` column has the sensitive, the `unaffected` and all earlier columns as parents."""
+        parents: dict[str, set[str]] = {name: set() for name in (*sensitive, *unaffected)}
+        for name in affected:
+            parents.setdefault(name, set(parents))
+            _check_size(len(parents))
+        return cls(_sorted(parents), conventional=True)
+
+    def given(self, stated: Stated) -> "Graph":
+        """With each set of flags as one column, and each formula's own columns as its parents."""
+        graph, formulas = self, formula_columns(stated)
+        for name, said in stated.items():
+            graph = graph._merged(name, said["flags"]) if said.get("flags") else graph
+        if not formulas:
+            return graph
+        parents = {name: set(causes) for name, causes in graph.parents.items()}
+        if self.conventional:  # a formula tells other columns nothing that its own columns do not
+            parents = {name: causes.difference(formulas) for name, causes in parents.items()}
+        for name, causes in formulas.items():
+            parents |= {cause: set() for cause in causes if cause not in parents} | {name: set(causes)}
+        order = _sorted(parents)
+        if self.conventional:
+            order = dict(sorted(order.items(), key=lambda entry: entry[0] in formulas))
+        return replace(graph, parents=order)
+
+    def _merged(self, name: str, flags: Sequence[str]) -> "Graph":
+        """The set takes the place of its first flag, so it has no parent that a flag causes."""
+        later, parents = {*flags, name, *self.descendants([*flags, name])}, dict[str, set[str]]()
+        for column, causes in self.parents.items():
+            if column in flags or column == name:
+                parents.setdefault(name, set()).update(set(causes) - later)
+            else:
+                parents[column] = {name if cause in flags else cause for cause in causes}
+        return replace(self, parents=_sorted(parents))
 
     @property
     def columns(self) -> list[str]:
@@ -56,6 +98,26 @@ class Graph:
                 reached.add(name)
                 found.append(name)
         return found
+
+
+def formula_columns(stated: Stated) -> dict[str, tuple[str, ...]]:
+    """The columns that each formula is computed from."""
+    found = {}
+    for name, said in stated.items():
+        if said.get("formula") is not None:
+            try:
+                found[name] = parse_formula(str(said["formula"])).columns
+            except InputError as error:
+                raise InputError(f"columns.{name}.formula: {error}") from None
+            if name in found[name]:
+                raise InputError(f"columns.{name}.formula: it names the column itself. Take that out.")
+    return found
+
+
+def as_sets(names: Iterable[str], stated: Stated) -> list[str]:
+    """`names`, with each one-hot flag replaced by its set."""
+    sets = {flag: name for name, said in stated.items() for flag in said.get("flags") or ()}
+    return list(dict.fromkeys(sets.get(name, name) for name in names))
 
 
 def edge_lines(causes: Sequence[str], effects: Sequence[str]) -> list[str | list[str]]:
@@ -103,6 +165,10 @@ def _sides(line: str) -> list[list[str]]:
 
 def _unquoted(name: str) -> str:
     return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
+
+
+def _sorted(parents: Mapping[str, set[str]]) -> dict[str, tuple[str, ...]]:
+    return {name: tuple(sorted(parents[name])) for name in _causal_order(parents)}
 
 
 def _causal_order(parents: Mapping[str, set[str]]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from twinaudit.errors import InputError, suggestion
 
-MAX_LEVELS = 500
+MAX_LEVELS = 5000
 
 Level = str | bool | int | float
 

@@ -7,11 +7,12 @@ among people with the same parents, on a standard normal scale, and is what the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Column, Continuous, Ordered, RankedColumn, Unordered
+from twinaudit.causal.columns import Column, Continuous, Derived, Ordered, RankedColumn, Unordered
 from twinaudit.causal.mixture import between
 from twinaudit.causal.network import Ensemble, pooled_mixture
 from twinaudit.causal.randomness import NoiseDraw, uniform
@@ -35,6 +36,7 @@ def _in_chunks(function: Callable[..., Tensor], *tensors: Tensor, cost: int = 1)
 
 @dataclass(frozen=True, eq=False)
 class Mechanism(ABC):
+    deterministic: ClassVar[bool] = False  # whether the parents alone decide the value
     column: Column
     parents: tuple[Column, ...]
 
@@ -51,7 +53,7 @@ class Mechanism(ABC):
     @property
     def random(self) -> bool:
         """Whether a value leaves its noise open, so that draws differ."""
-        return not isinstance(self.column, Continuous) or self.column.has_missing
+        return not isinstance(self.column, Continuous) or self.column.state_count > 1
 
     def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
         """Like `from_noise`, but an ordered value is a real number in its bin, one to one with noise."""
@@ -192,20 +194,20 @@ class GumbelMaxMechanism(Mechanism):
 
 @dataclass(frozen=True, eq=False)
 class MissingValueMechanism(Mechanism):
-    """A ranked column in which "missing" is a value: first whether there is one, then which."""
+    """A ranked column with gaps or special codes: `gap` gives the state, and `value` the amount."""
 
     column: RankedColumn
     value: Mechanism
     gap: Mechanism
 
     def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
-        missing = value.isnan()
-        known = self.value.to_noise(value.nan_to_num(self.column.centre), parents, noise_draw)
-        # A gap says nothing of the rank that the person would have had.
+        missing, states = self.column.absent(value), self.column.states(value).double()
+        known = self.value.to_noise(value.masked_fill(missing, self.column.centre), parents, noise_draw)
+        # A gap or code says nothing of the rank that the person would have had.
         rank = torch.where(
             missing[:, None], torch.special.ndtri(noise_draw(self.column.name))[:, None], known
         )
-        return torch.cat([rank, self.gap.to_noise(missing.double(), parents, noise_draw)], dim=1)
+        return torch.cat([rank, self.gap.to_noise(states, parents, noise_draw)], dim=1)
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         return self._with_gaps(self.value.from_noise(noise[:, :1], parents), noise, parents)
@@ -214,7 +216,66 @@ class MissingValueMechanism(Mechanism):
         return self._with_gaps(self.value.relaxed(noise[:, :1], parents), noise, parents)
 
     def _with_gaps(self, value: Tensor, noise: Tensor, parents: Values) -> Tensor:
-        return value.masked_fill(self.gap.from_noise(noise[:, 1:], parents) == 1, torch.nan)
+        return self.column.with_states(value, self.gap.from_noise(noise[:, 1:], parents))
+
+
+@dataclass(frozen=True, eq=False)
+class PooledMechanism(Mechanism):
+    """A column of many levels: `pool` gives the pool, and whoever stays in theirs keeps their level."""
+
+    column: Unordered
+    pool: Mechanism
+
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        own = torch.stack([value, noise_draw(self.column.name, -1)], dim=1)
+        return torch.cat([own, self.pool.to_noise(self.column.pool_of(value), parents, noise_draw)], dim=1)
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        return self.column.level_in(self.pool.from_noise(noise[:, 2:], parents), noise[:, 1], noise[:, 0])
+
+    def to_ranks(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        return self.pool.to_ranks(self.column.pool_of(value), parents, noise_draw)
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaMechanism(Mechanism):
+    """A column computed from its parents.
+
+    It has no noise. In its place stand the stored value and the formula's own, so that the first
+    comes back, however it was rounded, as long as the second is unchanged.
+    """
+
+    deterministic: ClassVar[bool] = True
+    column: Derived
+
+    @property
+    def ranked(self) -> bool:
+        return False
+
+    @property
+    def random(self) -> bool:
+        return False
+
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        return torch.stack([value, self.column.exact(self.parents, parents)], dim=1)
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        column, (stored, before) = self.column, noise.T
+        exact = column.exact(self.parents, parents)
+        if column.undefined is None and not column.has_missing:
+            undefined = stored  # the table shows no way to say that there is no value
+        else:
+            undefined = torch.full_like(stored, torch.nan if column.undefined is None else column.undefined)
+        withheld = column.absent(stored) & ~before.isnan()
+        unchanged = torch.isclose(exact, before, rtol=1e-9, atol=0, equal_nan=True)
+        found = torch.where(exact.isnan(), undefined, column.snap(exact))
+        return torch.where(unchanged | withheld, stored, found)
+
+    def to_ranks(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        return torch.zeros_like(value)[:, None]
+
+    def unless_unmoved(self, value: Tensor, observed: Tensor) -> Tensor:
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +294,8 @@ class IdentityMechanism(Mechanism):
         low, high = self.column.bin_edges(value)
         relaxed = value if noise_draw.draw is None else torch.lerp(low, high, noise_draw(self.column.name))
         rank = (relaxed - self.column.centre) / self.column.spread
-        return torch.stack([rank.masked_fill(value.isnan(), 0.0), value.isnan().double()], dim=1)
+        states = self.column.states(value)
+        return torch.stack([rank.masked_fill(states > 0, 0.0), states.double()], dim=1)
 
     def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
         relaxed = self.relaxed(noise, parents)
@@ -244,6 +306,4 @@ class IdentityMechanism(Mechanism):
     def relaxed(self, noise: Tensor, parents: Values) -> Tensor:
         if not isinstance(self.column, RankedColumn) or self.constant:
             return noise[:, 0]
-        return (noise[:, 0] * self.column.spread + self.column.centre).masked_fill(
-            noise[:, 1] == 1, torch.nan
-        )
+        return self.column.with_states(noise[:, 0] * self.column.spread + self.column.centre, noise[:, 1])

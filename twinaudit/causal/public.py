@@ -1,6 +1,7 @@
 """The causal model as users meet it: tables in, tables out."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
@@ -14,7 +15,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Floats, Unordered
+from twinaudit.causal.codes import codes_warning
+from twinaudit.causal.columns import Floats, OneHot, RankedColumn, Unordered
 from twinaudit.causal.equations import (
     Equation,
     EquationMechanism,
@@ -22,12 +24,13 @@ from twinaudit.causal.equations import (
     scm_of_equations,
     supplied_scm,
 )
-from twinaudit.causal.graph import Edges, Graph
+from twinaudit.causal.graph import Edges, Graph, Stated, as_sets
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level, match_level
 from twinaudit.causal.model import StructuralModel, fit_scm, names_of
 from twinaudit.causal.norms import Norm
 from twinaudit.causal.rows import Device, EncodedRows, pick_device, require_columns
+from twinaudit.causal.structure import default_order, one_hot_sets
 from twinaudit.errors import InputError, suggestion
 
 _ROUNDING = 1e-8  # of a distance, so that a twin is within a ball of radius 0
@@ -49,9 +52,10 @@ class CausalModel:
     def fit(
         cls,
         table: pd.DataFrame,
-        graph: Edges,
-        sensitive: str | Iterable[str],
+        graph: Edges | None = None,
+        sensitive: str | Iterable[str] = (),
         *,
+        unaffected: str | Iterable[str] = (),
         seed: int = 0,
         resolving: str | Iterable[str] = (),
         columns: Mapping[str, Mapping[str, Any]] | None = None,
@@ -59,16 +63,31 @@ class CausalModel:
         weight: str | None = None,
         device: Device = "auto",
     ) -> "CausalModel":
-        """Fit every column of `graph`. The keyword arguments mean what they do in a spec."""
+        """Fit every column of `graph`. The keyword arguments mean what they do in a spec.
+
+        With no graph, the attribute may cause every column of the table that is not `unaffected`.
+        """
         sensitive, resolving, chosen = names_of(sensitive), names_of(resolving), pick_device(device)
-        parsed = Graph.parse(graph, also=sensitive)
-        require_columns(table, [*parsed.columns, *([weight] if weight else [])])
+        stated = dict(columns or {})
+        parsed = _graph_of(table, graph, sensitive, names_of(unaffected), stated, weight)
+        sources = [
+            source for name in parsed.columns for source in stated.get(name, {}).get("flags") or [name]
+        ]
+        require_columns(table, [*sources, *([weight] if weight else [])])
         for name in resolving:
-            if name not in parsed.columns or name in sensitive:
+            if name not in (*parsed.columns, *sources) or name in sensitive:
                 raise InputError(f'The resolving column "{name}" must be in the graph, and not be sensitive.')
-        _check_rows(table, parsed.columns, sensitive, missing)
+        _check_rows(table, sources, sensitive, missing)
+        stated |= {
+            name: {"flags": flags}
+            for name, flags in one_hot_sets(table, parsed, sensitive, resolving, stated).items()
+        }
+        parsed, resolving = parsed.given(stated), tuple(as_sets(resolving, stated))
         weights = _weights(table[weight]) if weight else None
-        described = infer_columns(table, parsed.columns, sensitive, columns or {}, weights)
+        described = infer_columns(table, parsed.columns, sensitive, stated, weights)
+        for name, column in described.items():
+            if isinstance(column, RankedColumn) and column.like_codes:
+                warnings.warn(codes_warning(name), stacklevel=2)
         people = EncodedRows.read(table, described, chosen, weights=weights)
         return cls(fit_scm(people, parsed, sensitive, resolving, seed), chosen)
 
@@ -112,7 +131,7 @@ class CausalModel:
         An amount is one number, or one for each row. The effects of a column follow it.
         """
         people = self._read(table)
-        do = {name: self._code(name, value) for name, value in (to or {}).items()}
+        do = {name: self._code(name, value) for name, value in self._flags_as_levels(to or {}).items()}
         shifts, nudges = (
             {name: self._amount(name, amount, people) for name, amount in (given or {}).items()}
             for given in (shift, noise)
@@ -186,6 +205,21 @@ class CausalModel:
     def _coordinates(self, table: pd.DataFrame) -> Tensor:
         return self._causes.coordinates(self._causes.encode(self._read(table)))
 
+    def _flags_as_levels(self, to: Mapping[str, Level]) -> dict[str, Level]:
+        """Setting a one-hot flag to 1 sets its category."""
+        settings = dict(to)
+        for column in self._causes.columns.values():
+            if isinstance(column, OneHot) and (
+                named := {f: settings.pop(f) for f in column.flags if f in to}
+            ):
+                raised = [flag for flag, value in named.items() if value]
+                if len(raised) > 1 or not (raised or len(named) == len(column.flags)):
+                    raise InputError(
+                        f'The flags of "{column.name}" are one category, so set one of them to 1.'
+                    )
+                settings[column.name] = raised[0] if raised else OneHot.NO_FLAG
+        return settings
+
     def _code(self, name: str, value: Level) -> float:
         if (column := self._causes.columns.get(name)) is None:
             raise InputError(
@@ -211,6 +245,31 @@ class CausalModel:
                 f'Add to "{name}" one finite number, or one for each of the {len(people):,} rows.'
             )
         return people.weights.new_tensor(amounts.copy())
+
+
+def _graph_of(
+    table: pd.DataFrame,
+    edges: Edges | None,
+    sensitive: Sequence[str],
+    unaffected: Sequence[str],
+    stated: Stated,
+    weight: str | None,
+) -> Graph:
+    if edges is None:
+        if not all(isinstance(name, str) for name in table.columns):
+            raise InputError("With no graph, every column of the table must be named by text.")
+        require_columns(table, table.columns)
+        graph = Graph.from_order(
+            sensitive, unaffected, default_order(table, set(table.columns) - {weight}, stated)
+        )
+    else:
+        graph = Graph.parse(edges, also=sensitive)
+    graph = graph.given(stated)
+    for name in sorted({*as_sets(unaffected, stated)} & {*graph.descendants(sensitive)}):
+        raise InputError(
+            f'"{name}" is listed as unaffected, but the graph or its formula has the attribute cause it.'
+        )
+    return graph
 
 
 def _radius(radius: float) -> float:

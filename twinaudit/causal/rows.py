@@ -34,6 +34,11 @@ def require_columns(table: pd.DataFrame, names: Iterable[str]) -> None:
             raise InputError(f'The table has two columns named "{name}". Rename one.')
 
 
+def sources_of(columns: Mapping[str, Column]) -> list[str]:
+    """The columns of a table that hold these columns of a model."""
+    return [source for column in columns.values() for source in column.sources]
+
+
 @dataclass(frozen=True, eq=False)
 class EncodedRows:
     table: pd.DataFrame
@@ -52,12 +57,12 @@ class EncodedRows:
         weights: pd.Series | None = None,
     ) -> "EncodedRows":
         """Keys come from the index unless given, so a part of a table draws as the whole does."""
-        require_columns(table, columns)
+        require_columns(table, sources_of(columns))
         return cls(
             table,
             columns,
             {
-                name: torch.tensor(column.encode(table[name]), device=device)
+                name: torch.tensor(column.encode(column.read(table)), device=device)
                 for name, column in columns.items()
             },
             torch.tensor(row_keys(table.index) if keys is None else np.array(keys), device=device),
@@ -85,8 +90,5 @@ class EncodedRows:
         for name, codes in values.items():
             if codes is self.values[name] or (kept := same(codes, self.values[name])).all():
                 continue
-            decoded = self.columns[name].decode(codes.cpu().numpy(), self.table[name])
-            if self.columns[name].levels is None and kept.any():  # float64 cannot hold every integer
-                decoded = decoded.mask(kept.cpu().numpy(), self.table[name].to_numpy()).astype(decoded.dtype)
-            table[name] = decoded.array if decoded.dtype != object else decoded
+            self.columns[name].write(table, codes.cpu().numpy(), kept.cpu().numpy())
         return table

@@ -59,7 +59,7 @@ class Layout:
             require_columns(table, parents)
         rows = pd.concat([table[list(parents)] for table in tables], ignore_index=True)
         # The examples say what a step in a number is worth, so counts and heaps need no bins here.
-        numbers = {str(name): {"kind": "continuous"} for name in rows.select_dtypes("number")}
+        numbers = {str(name): {"kind": "continuous", "special": ()} for name in rows.select_dtypes("number")}
         described = infer_columns(rows, list(parents), sensitive, {**numbers, **stated})
         columns = {name: _unwarped(column, rows[name]) for name, column in described.items()}
         ranked = [name for name, column in columns.items() if isinstance(column, RankedColumn)]
@@ -90,9 +90,9 @@ class Layout:
     def _own(self, name: str, value: Tensor) -> Tensor:
         column = self.columns[name]
         assert isinstance(column, RankedColumn)
-        known = value.nan_to_num(column.centre)
+        known = value.masked_fill(column.absent(value), column.centre)
         own = (known - column.centre) / column.spread if name in self.by_value else column.unrelax(known)
-        return own.masked_fill(value.isnan(), torch.nan)
+        return own.masked_fill(column.absent(value), torch.nan)
 
     def state(self) -> dict[str, Any]:
         return {

@@ -48,7 +48,7 @@ def make_triplets(scm: StructuralModel, people: EncodedRows, radius: float) -> T
 
 
 def _present(scm: StructuralModel, values: Values) -> Tensor:
-    return torch.stack([~values[name].isnan() for name in scm.ranked], dim=1)
+    return torch.stack([~scm.columns[name].absent(values[name]) for name in scm.ranked], dim=1)
 
 
 def make_pairs(scm: StructuralModel, people: EncodedRows, radius: float) -> pd.DataFrame:
@@ -72,7 +72,7 @@ def make_pairs(scm: StructuralModel, people: EncodedRows, radius: float) -> pd.D
         for name, column in scm.columns.items():
             codes = torch.stack([triplets.sides[row][name] for row in rows], dim=1).flatten().cpu().numpy()
             frame[f"{side}_{name}"] = (
-                column.decode(codes, table[name]) if isinstance(column, Unordered) else codes
+                column.decode(codes, column.read(table)) if isinstance(column, Unordered) else codes
             )
         for name, noise in zip(scm.ranked, triplets.noise[rows].permute(2, 1, 0), strict=True):
             frame[f"noise_{side}_{name}"] = noise.flatten().cpu().numpy()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,12 +26,13 @@ class Adapter:
     The other arguments mean what they do in `CausalModel.fit`.
     """
 
-    graph: Edges
-    to: Mapping[str, Level]
+    graph: Edges | None = None
+    to: Mapping[str, Level] = field(default_factory=dict)
     resolving: str | Iterable[str] = ()
     columns: Mapping[str, Mapping[str, Any]] | None = None
     missing: str = "stop"
     seed: int = 0
+    unaffected: str | Iterable[str] = ()
 
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:
         options = {name: value for name, value in self.get_params().items() if name not in ("graph", "to")}
@@ -71,7 +72,7 @@ class Adapter:
         return np.array([name for name in self.feature_names_in_ if name not in self.to], object)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def set_params(self, **params: object) -> Self:
         for name in params.keys() - self.get_params():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.model import StructuralModel
-from twinaudit.causal.rows import EncodedRows, require_columns
+from twinaudit.causal.rows import EncodedRows, require_columns, sources_of
 from twinaudit.errors import InputError
 
 
@@ -23,27 +23,28 @@ class NewRowEncoder:
         """The commonest level of each column, or its median number."""
         usual = {}
         for name, column in scm.columns.items():
-            known = people.values[name][~people.values[name].isnan()]
+            known = people.values[name][~column.absent(people.values[name])]
             usual[name] = float(known.median() if column.levels is None else known.mode().values)
         return cls(scm, usual)
 
     def unseen(self, table: pd.DataFrame) -> dict[str, int]:
         """How many rows of each column get a stand-in."""
-        require_columns(table, self.scm.columns)
-        counts = {name: int(column.unseen(table[name]).sum()) for name, column in self.scm.columns.items()}
+        require_columns(table, sources_of(self.scm.columns))
+        counts = {name: int(own.unseen(own.read(table)).sum()) for name, own in self.scm.columns.items()}
         return {name: count for name, count in counts.items() if count}
 
     def read(self, table: pd.DataFrame) -> EncodedRows:
         """Keys come from what a row holds, so that it draws alike in any place and any batch."""
-        require_columns(table, self.scm.columns)
+        require_columns(table, sources_of(self.scm.columns))
         table, values = table.copy(deep=False), {}
         for name, column in self.scm.columns.items():
-            if not (unseen := column.unseen(table[name])).any():
-                values[name] = torch.tensor(column.encode(table[name]))
+            if not (unseen := column.unseen(cells := column.read(table))).any():
+                values[name] = torch.tensor(column.encode(cells))
                 continue
             codes = np.full(len(table), self.usual[name])
-            codes[~unseen] = column.encode(table[name][~unseen])
-            table[name], values[name] = column.decode(codes, table[name]).array, torch.tensor(codes)
+            codes[~unseen] = column.encode(cells[~unseen])
+            column.write(table, codes, np.zeros_like(unseen))
+            values[name] = torch.tensor(codes)
         weights = torch.ones(len(table), dtype=torch.float64)
         return EncodedRows(table, self.scm.columns, values, content_keys(values.values()), weights)
 

@@ -1,0 +1,79 @@
+"""Numbers that are not amounts: special codes among amounts, and whole columns of codes."""
+
+import re
+
+import numpy as np
+
+from twinaudit.causal.columns import Floats
+
+_MOST_HEAPS = 5  # at each end
+_HEAP_ROWS, _HEAP_SHARE = 5, 0.001
+_FEWEST_AMOUNTS = 5  # distinct values; with fewer, nothing is "far outside" them
+
+_CODE_NAME = re.compile(
+    r"(?i:(^|[\W_])(zip\d?|zipcode|postcode|postal|plz|tract|fips|county|msa|naics|sic|code|id)$)"
+    r"|[a-z](Code|I[dD]|Zip)$"
+)
+_FEWEST_NAMED, _FEWEST_UNNAMED = 11, 20  # distinct values; fewer are fitted one by one in any case
+_MOST_EVIDENCE = 12.0  # a squared z-score; uncapped, one person of a tiny group at a rare age would decide
+
+
+def far_heaps(numbers: Floats) -> tuple[float, ...]:
+    """Values that many rows share, further outside the other values than those span."""
+    values, counts = np.unique(numbers, return_counts=True)
+    heaped = counts >= max(_HEAP_ROWS, _HEAP_SHARE * len(numbers))
+    high = _high_heaps(values, counts, heaped)
+    rest = np.flatnonzero(~np.isin(values, high))[::-1]
+    return tuple(
+        sorted([*high, *(0.0 - low for low in _high_heaps(-values[rest], counts[rest], heaped[rest]))])
+    )
+
+
+def _high_heaps(values: Floats, counts: np.ndarray, heaped: np.ndarray) -> list[float]:
+    for first in np.flatnonzero(heaped)[-_MOST_HEAPS:]:
+        codes = heaped & (values >= values[first])
+        if (~codes).sum() < _FEWEST_AMOUNTS:
+            continue
+        # Heaps at the other end must not widen the span, so it is judged from the upper three quarters.
+        low, high = np.quantile(values[~codes], [0.25, 0.975])
+        fence = high + (high - low) * 4 / 3
+        # A round sum in a long tail is no code: other rows lie out there too.
+        if values[first] > fence and counts[codes].min() > 3 * counts[~codes & (values > fence)].sum():
+            return [float(value) for value in values[codes]]
+    return []
+
+
+def look_like_codes(name: str, numbers: Floats, groups: Floats) -> bool:
+    """Whether whole numbers seem to name places or categories. `groups` is rows by sensitive features.
+
+    The signs are the column's name; values that repeat although they are scattered; or neighbouring
+    values whose people differ as much as distant ones' do.
+    """
+    values, level, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    if len(values) < _FEWEST_NAMED or values[0] < 0 or values[-1] > 2**53 or (values % 1).any():
+        return False
+    if _CODE_NAME.search(name):
+        return True
+    steps = np.diff(values).astype(np.int64)
+    like_amounts = (
+        np.mean(numbers % 5 == 0) > 0.5 or np.gcd.reduce(steps) > 1 or counts[0] > 0.2 * len(numbers)
+    )
+    if like_amounts or len(values) < _FEWEST_UNNAMED or counts.mean() < 2:
+        return False
+    scattered = np.median(steps) >= 3 and np.median(counts) >= 3
+    return bool(scattered) or any(_jagged(level, counts, group) for group in groups.T)
+
+
+def codes_warning(name: str) -> str:
+    return (
+        f'The numbers in "{name}" look like codes, such as postcodes, but were taken for amounts. '
+        "Under columns, give it the kind unordered if they are codes, or ordered if they are not."
+    )
+
+
+def _jagged(level: np.ndarray, counts: np.ndarray, group: Floats) -> bool:
+    """Both statistics are near 1 by chance. A trend raises only the first, and codes raise both."""
+    means = np.bincount(level, (group - group.mean()) / (group.std() or 1.0)) / counts
+    overall = np.mean((counts * means**2).clip(max=_MOST_EVIDENCE))
+    neighbours = np.mean((np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1])).clip(max=_MOST_EVIDENCE))
+    return bool(neighbours - 1 > max(5 * np.sqrt(3 / len(counts)), (overall - 1) / 4))

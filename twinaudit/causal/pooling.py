@@ -1,0 +1,79 @@
+"""Pool the levels of a many-level column, so that nothing needs a number for each row and level.
+
+A level's *profile* is what it says about the other columns: their means among its rows, shrunk
+towards the table's by empirical Bayes, so that a rare level says little. Like profiles share a pool.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+Floats = npt.NDArray[np.float64]
+Positions = npt.NDArray[np.intp]
+
+MAX_FEATURES = 32  # a column with more levels is pooled
+
+_POOLS = 24
+_DIRECTIONS = MAX_FEATURES - _POOLS
+_SENSITIVE_WEIGHT = 4.0  # twins move between pools, so pools must above all tell the groups' levels apart
+_EVIDENCE = 4.0  # standard errors by which levels must differ in a column, more than chance has them differ
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """Each list has one entry for each level."""
+
+    pools: list[int]
+    shares: list[float]  # of the table
+    profiles: list[list[float]]
+
+    @classmethod
+    def of(cls, codes: Floats, size: int, weights: Floats, sensitive: Floats, others: Floats) -> "Pooling":
+        """`sensitive` and `others` are rows by features."""
+        levels = codes.astype(np.intp)
+        shares = (np.bincount(levels, weights, size) / weights.sum()).clip(min=1e-12)
+        means = [_SENSITIVE_WEIGHT * shrunk_means(levels, size, weights, target) for target in sensitive.T]
+        means += [shrunk_means(levels, size, weights, target) for target in others.T]
+        profiles = _main_directions(np.column_stack([np.zeros(size), *means]), shares, _DIRECTIONS)
+        scaled = profiles / np.sqrt(shares @ profiles**2)
+        return cls(_split(profiles, shares).tolist(), shares.tolist(), scaled.round(6).tolist())
+
+
+def shrunk_means(levels: Positions, size: int, weights: Floats, target: Floats) -> Floats:
+    """Each level's mean of the standardised `target` in a random-effects model; 0 if levels are alike."""
+    target = target - np.average(target, weights=weights)
+    target = target / (np.sqrt(np.average(target**2, weights=weights)) or 1.0)
+    totals = np.bincount(levels, weights, size).clip(min=1e-12)
+    counts = totals**2 / np.bincount(levels, weights**2, size).clip(min=1e-12)  # Kish's effective rows
+    means = np.bincount(levels, weights * target, size) / totals
+    # Were levels alike, this would be about chi-squared.
+    excess = counts @ means**2 - (size - 1)
+    if excess < _EVIDENCE * np.sqrt(2 * size):
+        return np.zeros(size)
+    between = min(excess / max(counts.sum() - size, 1.0), 0.99)
+    return np.asarray(means * between * counts / (between * counts + 1 - between))
+
+
+def _main_directions(points: Floats, shares: Floats, most: int) -> Floats:
+    """The points' principal components, each signed so that its largest loading is positive."""
+    centred = points - np.average(points, axis=0, weights=shares)
+    _, sizes, axes = np.linalg.svd(centred * np.sqrt(shares)[:, None], full_matrices=False)
+    axes = axes[sizes > 1e-6][:most]
+    signs = np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(1)])
+    return np.asarray(centred @ axes.T * signs)
+
+
+def _split(profiles: Floats, shares: Floats) -> Positions:
+    """A common level is a pool by itself. Then the most varied pool is halved until there are enough."""
+    common = np.argsort(-shares, kind="stable")[: min((shares >= 1 / _POOLS).sum(), _POOLS // 2)]
+    pools = np.zeros(len(shares), np.intp)
+    pools[common] = np.arange(1, len(common) + 1)
+    for new in range(len(common) + 1, _POOLS if profiles.size else 0):
+        members = [np.flatnonzero(pools == pool) for pool in range(new)]
+        along = [_main_directions(profiles[own], shares[own], 1).sum(1) for own in members]
+        spreads = [shares[own] @ place**2 for own, place in zip(members, along, strict=True)]
+        if not spreads[widest := int(np.argmax(spreads))]:
+            break
+        pools[members[widest][along[widest] > 0]] = new
+    return pools
