@@ -465,6 +465,6 @@ def test_a_number_can_mark_a_gap(tmp_path, name):
 
 
 def test_an_id_as_a_category_or_a_group_is_refused(tmp_path):
-    path = saved(loans(700).assign(job=[f"k{n}" for n in range(700)]), tmp_path)
-    assert '"job" has over 500 levels' in str(refusal(path))
+    path = saved(loans(5100).assign(job=[f"k{n}" for n in range(5100)]), tmp_path)
+    assert '"job" has over 5000 levels' in str(refusal(path))
     assert "over 200 groups" in str(refusal(path, sensitive={"income": 1}, graph=["income -> age"]))

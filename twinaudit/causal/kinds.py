@@ -31,6 +31,7 @@ KINDS = ("continuous", "ordered", "unordered")
 
 _KEYS = ("order", "bands", "special", "formula", "flags")
 _STRAY_SHARE = 0.01  # of rows that may have two flags of a set, as slips in a large table
+_ID_LEVELS = 500  # with more, a column in which hardly any level repeats is refused
 _HEAP = 0.03  # one value with this share of the rows is more than a density can describe
 
 
@@ -111,6 +112,11 @@ def _levels(present: pd.Series) -> list[Level]:
         raise InputError(
             f'The column "{present.name}" has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. '
             "If it is an id, take it out of the graph; otherwise merge its rare levels."
+        )
+    if len(levels) > max(_ID_LEVELS, 0.9 * len(present)):
+        raise InputError(
+            f'The column "{present.name}" has {len(levels):,} levels in {len(present):,} rows, '
+            "as an id or free text has. Take it out of the graph."
         )
     if not all(isinstance(level, Level) for level in levels):
         raise InputError(f'The column "{present.name}" must hold text, numbers or yes/no values.')
