@@ -120,7 +120,7 @@ class Bench:
         The command imports torch and the library and checks the input; the cluster imports them again.
         """
         script = (
-            "import gc, time; gc.set_threshold(100_000); from twinaudit.flows.request import Request;"
+            "import gc, time; gc.set_threshold(100_000); from twinaudit.pipeline.request import Request;"
             "imports = time.process_time(); Request.of('audit.yaml'); print(time.process_time() + imports)"
         )
         return float(subprocess.check_output([sys.executable, "-c", script], cwd=self.folder))
@@ -145,7 +145,7 @@ class Bench:
         time.sleep(2)  # the server stores task states in batches
         (run,) = self._post("flow_runs", sort="START_TIME_DESC", limit=1)
         tasks = self._all("task_runs", flow_runs={"id": {"any_": [run["id"]]}})
-        kinds = {task["id"]: task["task_key"].partition("-")[0] for task in tasks}
+        kinds = {task["id"]: task["name"].partition(" ")[0] for task in tasks}
         found = Counter[str]()
         for log in self._all("logs", logs={"flow_run_id": {"any_": [run["id"]]}}):
             if used := re.match(r"Used ([\d.]+) CPU-seconds", log["message"]):
@@ -222,7 +222,7 @@ def main() -> None:
                 target("one worker over two", alone.seconds / large.seconds, low=1.6)
         if "wide" in options.parts:
             ten, forty = (bench.audit(f"{n} columns", data(None, write_wide, n), 2) for n in (10, 40))
-            fits = [run.tasks["fit_column"] + run.tasks["refit_column"] for run in (ten, forty)]
+            fits = [run.tasks["fit"] + run.tasks["refit"] for run in (ten, forty)]
             target("cost of a column's fits, at 40 over at 10", fits[1] / fits[0] / 4, high=1.25)
     sys.exit(any(missed))
 

@@ -4,70 +4,71 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
 
 from distributed import Client
 from prefect.settings import PREFECT_API_URL
+from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.errors import InputError
-from twinaudit.flows.overhead import TaskClient
 from twinaudit.flows.services import local_cluster
-from twinaudit.flows.session import check_cluster_choice, flush
-from twinaudit.pipeline.job import versions
+from twinaudit.flows.session import flush
+from twinaudit.pipeline.versions import versions
 
 SCHEDULER_PATIENCE = 15.0  # seconds
 WORKER_PATIENCE = 60.0  # seconds to wait for a first worker; twice that for a lost one to be replaced
 _NO_ANSWER = (OSError, ValueError, RuntimeError, TypeError)  # the last two are about TLS
 
-# Signals reach only the main thread, which sets this for the flows that run in others.
-INTERRUPTED: ContextVar[threading.Event | None] = ContextVar("interrupted", default=None)
+
+class _Client(PrefectDaskClient):
+    def submit(self, func: Any, *args: Any, **options: Any) -> Any:
+        """No two task runs are alike, so Dask need not hash a task's arguments to name it."""
+        return super().submit(func, *args, **options | {"pure": False})
 
 
-def pause(seconds: float) -> None:
-    if (INTERRUPTED.get() or threading.Event()).wait(seconds):
-        raise KeyboardInterrupt
+class ClusterRunner(DaskTaskRunner):
+    """A flow's task runner, whose cluster is chosen by the flow's parameters once it runs.
 
+    Prefect's own would also prefer any Dask client that is open, as in a notebook, to the address given.
+    """
 
-class _Runner(DaskTaskRunner):
-    """Prefect's own would prefer any Dask client that is open, as in a notebook, to the address given."""
-
-    def __init__(self, client: TaskClient, address: str) -> None:
-        super().__init__(address=address)
-        self._connected = client
+    connected: PrefectDaskClient
 
     @property
-    def client(self) -> TaskClient:
-        return self._connected
+    def client(self) -> PrefectDaskClient:
+        return self.connected
 
 
 @contextmanager
-def task_runner(workers: int | None, scheduler: str | None) -> Iterator[DaskTaskRunner]:
-    check_cluster_choice(workers, scheduler)
+def connect(
+    workers: int | None, scheduler: str | None, interrupted: threading.Event | None = None
+) -> Iterator[PrefectDaskClient]:
+    """A client of the scheduler, or of a new local cluster, once it has a worker."""
     if scheduler is None:
-        with local_cluster(workers) as cluster, task_runner(None, cluster.address()) as runner:
+        with local_cluster(workers) as cluster, connect(None, cluster.address(), interrupted) as client:
             try:
-                yield runner
+                yield client
             finally:
                 flush_workers(cluster.address())
         return
     try:
-        client = TaskClient(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = _Client(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
     except _NO_ANSWER:
         raise InputError(
             f"No Dask scheduler answers at {scheduler}. Check the address, and TLS if it has it."
         ) from None
-    with client, _Runner(client, scheduler) as runner:
+    with client:
         deadline = time.monotonic() + WORKER_PATIENCE
         while not workers_of(client):
             if time.monotonic() > deadline:
                 raise InputError(
                     f"The Dask scheduler at {scheduler} has no workers. Start one with `dask worker`."
                 )
-            pause(0.2)
-        yield runner
+            if (interrupted or threading.Event()).wait(0.2):
+                raise KeyboardInterrupt
+        yield client
 
 
 def flush_workers(scheduler: str) -> None:
@@ -101,7 +102,7 @@ def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> s
             from prefect.settings import PREFECT_API_URL as api_setting
             from prefect.settings import temporary_settings
 
-            from twinaudit.pipeline.job import versions as own_versions
+            from twinaudit.pipeline.versions import versions as own_versions
             from twinaudit.storage import exists
 
             own = own_versions()

@@ -6,9 +6,11 @@ from zoneinfo import available_timezones
 
 from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
-from twinaudit.flows.session import check_cluster_choice, prefect_api, terminable
+from twinaudit.flows.session import prefect_api
+from twinaudit.pipeline.in_process import terminable
+from twinaudit.pipeline.request import check_cluster_choice, located
 from twinaudit.runs import run_folder
-from twinaudit.spec.loading import BUNDLED, load_spec
+from twinaudit.spec.loading import load_spec
 
 
 def serve_audits(
@@ -57,8 +59,7 @@ def _audits(specs: Sequence[str], out: str) -> dict[str, dict[str, Any]]:
     audits: dict[str, dict[str, Any]] = {}
     for spec in specs:
         name = run_folder.numbered(run_folder.safe_name(load_spec(spec).name), audits)
-        source = spec if spec in BUNDLED else storage.absolute(spec)
-        audits[name] = {"spec": source, "out": pattern.replace("{name}", name)}
+        audits[name] = {"spec": located(spec), "out": pattern.replace("{name}", name)}
     return audits
 
 

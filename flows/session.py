@@ -2,12 +2,10 @@
 
 import logging
 import os
-import signal
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import httpx
 
@@ -17,24 +15,15 @@ from twinaudit.flows.services import local_cluster, local_server
 _NOISY = ("prefect", "distributed", "tornado", "asyncio", "httpx", "EventsWorker", "APILogWorker")
 
 
-def check_cluster_choice(workers: int | None, scheduler: str | None) -> None:
-    if workers is not None and scheduler is not None:
-        raise InputError("Give a number of workers or a scheduler's address, not both.")
-    if workers is not None and workers < 1:
-        raise InputError("The number of workers must be at least 1.")
-
-
 @contextmanager
-def session(workers: int | None, scheduler: str | None) -> Iterator[str]:
-    """Yields the scheduler's address. Flows called inside report to the session's Prefect API."""
-    check_cluster_choice(workers, scheduler)
+def session(workers: int | None, scheduler: str | None) -> Iterator[str | None]:
+    """Yields the scheduler's address, or None for no workers. Flows called inside report to its API."""
     with ExitStack() as stack:
-        stack.enter_context(terminable())
-        cluster = None if scheduler else stack.enter_context(local_cluster(workers))
+        cluster = None if scheduler or workers == 0 else stack.enter_context(local_cluster(workers))
         api_is_ours = stack.enter_context(prefect_api()).is_ours
-        address = cluster.address() if cluster else scheduler or ""
+        address = cluster.address() if cluster else scheduler
         yield address
-        if bool(cluster) != api_is_ours:  # one is about to stop, and the other would miss it
+        if address and bool(cluster) != api_is_ours:  # one is about to stop, and the other would miss it
             from twinaudit.flows.cluster import flush_workers
 
             flush_workers(address)
@@ -112,20 +101,3 @@ def _quiet() -> Iterator[None]:
     finally:
         for console in consoles:
             console.removeFilter(is_ours)
-
-
-@contextmanager
-def terminable() -> Iterator[None]:
-    """Let SIGTERM unwind the stack, as Ctrl-C does."""
-
-    def leave(number: int, frame: object) -> NoReturn:
-        raise SystemExit(128 + number)
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier = signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)

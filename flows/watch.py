@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prefect.artifacts import (
@@ -14,12 +16,13 @@ from prefect.client.schemas import State
 from prefect.events import emit_event
 from prefect.states import Completed
 
-from twinaudit.flows.request import Progress
+from twinaudit.pipeline.in_process import Progress
 from twinaudit.report.terminal import finding_rows
 from twinaudit.runs import run_folder
 
 
-def progress_artifact(also: Progress | None) -> Progress:
+@contextmanager
+def progress_artifact(also: Progress | None) -> Iterator[Progress]:
     artifact: Any = create_progress_artifact(0.0, description="Tasks done")
     shown = time.monotonic()
 
@@ -27,11 +30,12 @@ def progress_artifact(also: Progress | None) -> Progress:
         nonlocal shown
         if also:
             also(done, total, latest)
-        if latest != "prepare the table" and (done == total or time.monotonic() - shown > 3):
+        if total > 1 and time.monotonic() - shown > 3:
             update_progress_artifact(artifact, 100 * done / total)
             shown = time.monotonic()
 
-    return progress
+    yield progress
+    update_progress_artifact(artifact, 100)
 
 
 def announce(folder: str) -> State[Any]:

@@ -1,1 +1,1 @@
-"""Prefect tasks: read, call the library, write."""
+"""The Prefect task that runs steps of the plan."""

@@ -1,36 +1,19 @@
-"""Run the flow's own tasks one after another in this process, which spares most tests a cluster."""
+"""Audits on the in-process executor, with a record of the steps that ran."""
 
 import json
-import time
+from dataclasses import replace
 from pathlib import Path
 
 from twinaudit import storage
-from twinaudit.flows.audit import run_stages
-from twinaudit.flows.request import Request
-from twinaudit.pipeline import metric
-from twinaudit.pipeline.step import TITLES
-
-
-class InlineStages:
-    def __init__(self, job, net=True):
-        self.job, self.net, self.seconds = job, net, {}
-
-    def submit(self, task, target, after=(), gpu=False, **parameters):
-        if not self.net and task is metric.train_metric_net:
-            storage.write_json(target, None)
-        if not storage.exists(target):
-            start = time.process_time()
-            task(self.job, target, **parameters)
-            self.seconds[TITLES[task].format(**parameters)] = time.process_time() - start
-        return target
-
-    def finish(self):
-        pass
+from twinaudit.pipeline.audit import run_audit
+from twinaudit.pipeline.in_process import in_process
+from twinaudit.pipeline.metric import train_metric_net
+from twinaudit.pipeline.request import Request
 
 
 class Run:
-    def __init__(self, folder, seconds):
-        self.folder, self.seconds, self.ran = Path(folder), seconds, set(seconds)
+    def __init__(self, folder, ran=()):
+        self.folder, self.ran = Path(folder), set(ran)
         self.report = json.loads((self.folder / "report.json").read_text())
 
     def measure(self, model, group, name, method="transport"):
@@ -40,12 +23,18 @@ class Run:
         return one
 
 
-def audit_inline(spec, out, net=True, **options):
+def audit_inline(spec, out, net=True, run=run_audit, **options):
     """Without the `net`, which no measure uses, a small audit takes half the time."""
-    request = Request.of(spec, out=out, device="cpu", **options)
-    stages = InlineStages(request.job, net)
+    request, ran = Request.of(spec, out=out, device="cpu", **options), []
+
+    def run_step(step):
+        if step.function is train_metric_net and not net:
+            step = replace(step, function=lambda out, **_: out.json("accuracy.json", None))
+        step.run()
+        ran.append(step.title)
+
     try:
-        run_stages(stages, request.job, request.serialised)
+        run(request, in_process(lambda *_: None, run_step))
     finally:
-        storage.remove(request.job.scratch)
-    return Run(request.job.folder, stages.seconds)
+        storage.remove(request.scratch)
+    return Run(request.folder, ran)

@@ -5,38 +5,36 @@ import re
 import shutil
 import socket
 from pathlib import Path
-from types import SimpleNamespace
 
 import fsspec
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_worker
-from prefect import flow
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from tests import tiny
 from tests.servers import s3_environment, seaweed
 from twinaudit import InputError, audit, storage
 from twinaudit.flows import cluster
-from twinaudit.flows.launch import run_requests
-from twinaudit.flows.request import Request
-from twinaudit.flows.stages import Stages, shared
+from twinaudit.flows.caller import Caller, twinaudit_flow
+from twinaudit.flows.executor import flow_executor
+from twinaudit.launch import run_requests
+from twinaudit.pipeline.plan import Keyed, Plan, step
+from twinaudit.pipeline.request import Request
 from twinaudit.runs import run_folder
-from twinaudit.scorers.serialised import SerialisedScorer
-from twinaudit.tasks.step import step
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 
 
-def in_a_flow(scheduler, folder, submit):
-    @flow
+def in_a_flow(scheduler, folder, add_steps):
+    @twinaudit_flow("probe")
     def probe():
-        with cluster.task_runner(None, scheduler) as runner:
-            stages = Stages(runner, SimpleNamespace(folder=str(folder)), lambda *_: None)
-            submit(stages, runner)
-            stages.finish()
+        with flow_executor(Caller(None, scheduler), str(folder), {}, "cpu") as (execute, _):
+            plan = Plan(str(folder), str(folder), execute)
+            outputs = add_steps(plan)
+            return plan.result(outputs, lambda: [output.file("found").json() for output in outputs])
 
-    probe()
+    return probe()
 
 
 @pytest.fixture
@@ -84,7 +82,7 @@ def test_workers_with_another_version_are_named_before_any_task(
         InputError, match=rf"worker plain \S+ runs another version \({package} \S+, not 0.0\)"
     ):
         audit(tiny.write_spec(tmp_path), tmp_path / "run", scheduler=scheduler)
-    assert not (tmp_path / ".twinaudit-cache/table").exists()
+    assert not (tmp_path / ".twinaudit-cache/prepare_table").exists()
 
 
 def test_another_build_of_the_same_torch_is_accepted(client, monkeypatch):
@@ -96,14 +94,14 @@ def test_another_build_of_the_same_torch_is_accepted(client, monkeypatch):
 def test_a_scheduler_that_is_absent_or_has_no_workers_is_an_error(monkeypatch, deaf_port):
     monkeypatch.setattr(cluster, "SCHEDULER_PATIENCE", 0.5)
     monkeypatch.setattr(cluster, "WORKER_PATIENCE", 0.2)
-    absent = cluster.task_runner(None, f"tcp://127.0.0.1:{deaf_port}")
+    absent = cluster.connect(None, f"tcp://127.0.0.1:{deaf_port}")
     with pytest.raises(InputError, match="No Dask scheduler answers"), absent:
         pass
     monkeypatch.setattr(cluster, "SCHEDULER_PATIENCE", 15)
     with (
         LocalCluster(n_workers=0, **LOOPBACK) as empty,
         pytest.raises(InputError, match="has no workers"),
-        cluster.task_runner(None, empty.scheduler_address),
+        cluster.connect(None, empty.scheduler_address),
     ):
         pass
 
@@ -112,23 +110,21 @@ def test_the_address_given_wins_over_a_client_that_is_open(scheduler):
     with (
         LocalCluster(n_workers=0, **LOOPBACK) as other,
         Client(other),
-        cluster.task_runner(None, scheduler) as runner,
+        cluster.connect(None, scheduler) as client,
     ):
-        assert runner.client.scheduler.address == scheduler
+        assert client.scheduler.address == scheduler
 
 
 def test_gpu_tasks_go_to_the_worker_that_declares_one_and_large_scorers_arrive(prefect, scheduler, tmp_path):
-    @step("where")
-    def where(job, target, serialised):
-        return storage.write_json(target, [get_worker().name, len(serialised["big"].content)])
+    @step("where {number}", gpu=True)
+    def where(out, scorer, number):
+        out.json("found", [get_worker().name, len(scorer.value), number])
 
-    def submit(stages, runner):
-        serialised = shared(runner, {"big": SerialisedScorer("onnx", bytes(2**21), "")})
-        for number in range(5):
-            stages.submit(where, f"{tmp_path}/{number}", gpu=True, serialised=serialised)
-
-    in_a_flow(scheduler, tmp_path, submit)
-    assert [storage.read_json(f"{tmp_path}/{number}") for number in range(5)] == [["card", 2**21]] * 5
+    big = Keyed(bytes(2**21), "big")
+    found = in_a_flow(
+        scheduler, tmp_path, lambda plan: [plan.add(where, big, number) for number in range(10)]
+    )
+    assert found == [["card", 2**21, number] for number in range(10)]
 
 
 def test_a_run_does_not_wait_for_ever_for_a_gpu_worker_that_left(prefect, tmp_path, monkeypatch):
@@ -136,9 +132,10 @@ def test_a_run_does_not_wait_for_ever_for_a_gpu_worker_that_left(prefect, tmp_pa
     options = {"processes": False, "protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0", **LOOPBACK}
     with LocalCluster(n_workers=1, resources={"GPU": 1}, **options) as own:
 
-        def submit(stages, runner):
-            runner.client.retire_workers(list(cluster.workers_of(runner.client)))
-            stages.submit(step("idle")(lambda job, target: target), f"{tmp_path}/never", gpu=True)
+        def submit(plan):
+            with Client(own, set_as_default=False) as client:
+                client.retire_workers(list(cluster.workers_of(client)))
+            return [plan.add(step("idle", gpu=True)(lambda out: None))]
 
         with pytest.raises(ConnectionError, match="lost the workers"):
             in_a_flow(own.scheduler_address, tmp_path, submit)
@@ -151,15 +148,15 @@ def test_a_run_does_not_wait_for_ever_for_a_gpu_worker_that_left(prefect, tmp_pa
 )
 def test_only_a_storage_error_is_retried(prefect, scheduler, tmp_path, error, attempts):
     @step("flaky")
-    def flaky(job, target):
-        with open(f"{job.folder}/attempts", "a") as log:
+    def flaky(out, folder):
+        with open(f"{folder}/attempts", "a") as log:
             log.write(".")
-        if Path(job.folder, "attempts").read_text() == ".":
+        if Path(folder, "attempts").read_text() == ".":
             raise error
-        return storage.write_bytes(target, b"")
+        out.json("found", None)
 
     def run():
-        in_a_flow(scheduler, tmp_path, lambda stages, _: stages.submit(flaky, f"{tmp_path}/done"))
+        in_a_flow(scheduler, tmp_path, lambda plan: [plan.add(flaky, str(tmp_path))])
 
     if attempts == 1:
         with pytest.raises(InputError):
@@ -193,19 +190,19 @@ def test_a_cluster_with_no_shared_disk_audits_from_and_to_s3(prefect, scheduler,
     s3, home = fsspec.filesystem("s3", use_listings_cache=False), tmp_path / "home"
     spec = tiny.write_spec(home, version=None)
     s3.put_file(home / "table.csv", f"{bucket}/in/table.csv")
-    for stage in ("fit", "refits", "net"):  # the slow ones; every other stage runs
+    for stage in ("fit_column", "refit_column", "train_metric_net"):  # the slow ones; every other stage runs
         s3.put(str(first_run.cache / stage), f"{bucket}/runs/.twinaudit-cache/{stage}", recursive=True)
     request = Request.of(spec, data=f"{bucket}/in/table.csv", out=f"{bucket}/runs/a", scheduler=scheduler)
     shutil.rmtree(home)  # so the scorer can reach the workers only through Dask
 
-    (report,) = run_requests([request], None, scheduler, lambda *_: None)
+    (report,) = run_requests([request], None, scheduler)
     assert not isinstance(report, Exception), report
     tiny.assert_same_measures(run_folder.read_report(report.folder), first_run.report)
     assert storage.names_in(report.folder) == sorted(path.name for path in first_run.folder.iterdir())
     twins = storage.read_frame(f"{report.folder}/twins/part-00000.parquet")
     pd.testing.assert_frame_equal(twins, pd.read_parquet(first_run.folder / "twins"))
-    assert not storage.exists(request.job.marker)
-    assert not storage.exists(request.job.findings)
+    assert not storage.exists(request.marker)
+    assert not storage.exists(f"{request.cache}/measure")
 
 
 def test_only_one_run_can_claim_a_folder_on_s3(bucket):

@@ -1,6 +1,5 @@
 """Fairer candidates, judged with true twins; and the repair run, whose held-out rows stay out of training."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +13,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
-from tests.inline import InlineStages, Run
+from tests.inline import audit_inline
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit import Adapter, CausalModel, InputError
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.flows import repair as flow
-from twinaudit.flows.request import Request
+from twinaudit.pipeline import audit as audit_plan
+from twinaudit.pipeline.repair import run_repair
 from twinaudit.repair.adapting import fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
@@ -196,10 +195,7 @@ def vendor(table):
 
 
 def repaired(folder, table, spec=SPEC, **options):
-    request = Request.of(spec, out=folder / "run", data=table, device="cpu", **options)
-    stages = InlineStages(request.job, net=False)
-    flow.run_repair(stages, request.job, request.serialised)
-    return stages
+    return audit_inline(spec, folder / "run", net=False, run=run_repair, data=table, **options)
 
 
 @pytest.fixture(scope="module")
@@ -209,8 +205,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def run(table, tmp_path_factory):
-    stages = repaired(tmp_path_factory.mktemp("repair"), table, models={"vendor": vendor})
-    return Run(stages.job.folder, stages.seconds)
+    return repaired(tmp_path_factory.mktemp("repair"), table, models={"vendor": vendor})
 
 
 def held_out_rows(run):
@@ -250,12 +245,14 @@ def test_each_saved_candidate_scores_in_another_spec_as_it_was_audited(run, tabl
 
 
 def test_nothing_from_the_held_out_rows_reaches_training(run, table, tmp_path, monkeypatch):
+    def stop(plan, request, spec, *_):
+        raise StopIteration({name: Path(e.saved).read_bytes() for name, e in spec.models.items() if e.saved})
+
     def trained_on(changed, name):
-        monkeypatch.setattr(flow, "run_stages", lambda *_: None)  # the audit of the held-out rows
-        job = repaired(tmp_path / name, changed, models={"vendor": vendor}).job
-        return {
-            name: Path(entry.saved).read_bytes() for name, entry in job.spec.models.items() if entry.saved
-        }
+        monkeypatch.setattr(audit_plan, "plan_audit", stop)  # the audit of the held-out rows
+        with pytest.raises(StopIteration) as stopped:
+            repaired(tmp_path / name, changed, models={"vendor": vendor})
+        return stopped.value.value
 
     # The files hold the mechanisms that their candidates use.
     saved = {
@@ -277,9 +274,7 @@ def test_a_price_is_judged_by_its_rmse_and_new_levels_are_counted(run, table, tm
     table.loc[held_out_rows(run)[:3], "town"] = "new"
     quote = {"quote": lambda rows: 88 + 13 * rows.x1 + 7 * (rows.s == "b")}
     spec = {**SPEC, "outcome": {"column": "price"}, "models": {"quote": {"higher_is_better": False}}}
-    report = json.loads(
-        Path(repaired(tmp_path, table, spec, models=quote).job.folder, "report.json").read_text()
-    )
+    report = repaired(tmp_path, table, spec, models=quote).report
     assert report["repair"]["unseen"] == {"town": 3}
     assert report["rows"]["audited"] == run.report["rows"]["audited"]
     assert report["name"] == "small-repair"

@@ -14,49 +14,50 @@ import pandas as pd
 import pytest
 
 from tests import tiny
-from tests.inline import InlineStages, audit_inline
+from tests.inline import audit_inline
 from twinaudit import InputError, storage
-from twinaudit.flows.audit import _submit_findings, run_stages
-from twinaudit.flows.request import Request
-from twinaudit.pipeline import fitting, job
+from twinaudit.pipeline import plan as plans
+from twinaudit.pipeline.audit import make_table, plan_audit, run_audit
+from twinaudit.pipeline.in_process import in_process
+from twinaudit.pipeline.request import Request
 from twinaudit.runs import run_folder
-from twinaudit.tasks.step import disk_errors
 
+HERE = in_process(lambda *_: None)
 GRAPH = ["s -> x1", "s, x1 -> x2"]
 SCORING = {
     *("check the model score", "resample the mechanisms", "try other graphs", "search the balls"),
     *("find comparable people", "score block 0", "measure"),
 }
-PAIRS = {"make pairs, block 0", "make pairs, block 1", "train the metric net"}
+PAIRS = {"make pairs", "train the metric net"}
 
 
 class Plan(dict):
-    """Each task's output by the task's name, with nothing run but the preparation."""
+    """Each step's output by the step's title, with nothing run but the preparation."""
 
     def __init__(self, folder, **changes):
         request = Request.of(
             tiny.write_spec(folder, **{"graph": GRAPH} | changes), out=folder / "run", device="cpu"
         )
-        InlineStages(request.job).submit(fitting.prepare_table, request.job.columns)
-        _submit_findings(self, request.job, request.serialised)
-
-    def submit(self, task, target, after=(), gpu=False, **parameters):
-        self[task.task_run_name.format(**parameters)] = target
-        return target
+        plan = plans.Plan(request.cache, request.scratch, HERE)
+        prepared = make_table(plan, request)
+        plan_audit(plan, request, request.spec, prepared, request.serialised)
+        self.update(
+            {step.title: step.output for step in plan.steps.values() if step.output != prepared.output}
+        )
 
     def new_since(self, earlier):
         return {name for name, target in self.items() if target not in earlier.values()}
 
 
 def of_column(name):
-    return {f"fit {name}", f"refit {name}", f"transport {name}, block 0"}
+    return {f"fit {name}", f"refit {name}"}
 
 
 def model(**keys):
     return {"models": {"score": {"python": "scoring:predict", "version": 1, **keys}}}
 
 
-OF_THE_MODEL = {"diagnose the twins", "write twins, block 0", *PAIRS, *SCORING} - {"check the model score"}
+OF_THE_MODEL = {"diagnose the twins", "transport block 0", *PAIRS, *SCORING} - {"check the model score"}
 
 
 @pytest.mark.parametrize(
@@ -89,8 +90,8 @@ def test_nothing_is_reused_when_data_seed_or_code_change(tmp_path, monkeypatch, 
         table.loc[7, "x1"] += 1e-9
         table.to_csv(tmp_path / "table.csv", index=False)
     if change == "code":
-        other = job.versions() | {"source": "other"}
-        monkeypatch.setattr(job, "versions", lambda: other)
+        other = plans.versions() | {"source": "other"}
+        monkeypatch.setattr(plans, "versions", lambda: other)
     assert Plan(tmp_path, **changes).new_since(before) == set(before)
 
 
@@ -134,7 +135,7 @@ def test_of_two_runs_aimed_at_one_folder_the_second_changes_nothing(runs, varian
     first = audit_inline(variant(), runs / "a")
     before = storage.file_hash(str(first.folder))
     with pytest.raises(InputError, match="holds a finished run"):
-        run_stages(InlineStages(second.job), second.job, second.serialised)
+        run_audit(second, HERE)
     assert storage.file_hash(str(first.folder)) == before
 
 
@@ -177,24 +178,24 @@ def test_a_fresh_claim_from_another_machine_yields_only_to_its_own_run(tmp_path)
         assert not (tmp_path / "twins").exists()
 
 
-@pytest.mark.parametrize("full_at", ["tally", "report.html"])
+@pytest.mark.parametrize("full_at", ["score_block", "report.html"])
 def test_a_full_disk_is_a_clear_error_and_harms_nothing(first_run, runs, variant, monkeypatch, full_at):
     spec = variant()
     earlier = audit_inline(spec, runs / "earlier")
     before = storage.file_hash(str(earlier.folder))
-    if full_at == "tally":
-        shutil.rmtree(runs / ".twinaudit-cache/tally")
+    if full_at == "score_block":
+        shutil.rmtree(runs / ".twinaudit-cache/score_block")
 
     def filling(path, mode):
         with open(path, mode) as file:
             file.write(b"half")
-        if "tally" in path if full_at == "tally" else (runs / "a/spec.yaml").exists():
+        if "score_block" in path if full_at == "score_block" else (runs / "a/spec.yaml").exists():
             raise OSError(errno.ENOSPC, "No space left on device")
         return open(path, mode)
 
     with monkeypatch.context() as patch:
         patch.setattr(storage, "open", filling, raising=False)
-        with pytest.raises(InputError, match="is full"), disk_errors(str(runs)):
+        with pytest.raises(InputError, match="is full"), storage.disk_errors(str(runs)):
             audit_inline(spec, runs / "a")
     assert storage.file_hash(str(earlier.folder)) == before
     assert [*runs.glob("a/*"), *runs.rglob("*.partial")] == []

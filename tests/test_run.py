@@ -11,6 +11,7 @@ from scipy.special import expit
 from tests import tiny
 from tests.servers import ROOT, python, until
 from twinaudit import InputError, audit, cli
+from twinaudit.cli.output import BAD_INPUT, BREACH, CRASHED
 from twinaudit.flows import launch
 
 
@@ -29,7 +30,7 @@ def test_a_first_run_finds_the_true_effect(first_run):
     assert cdp["low"] < (expit(own + 1) - expit(own)).mean() < cdp["high"] < cdp["low"] + 0.15
     twins = pd.read_parquet(first_run.folder / "twins")
     assert (twins.id.tolist(), set(twins.s)) == (table.id.tolist(), {"b"})
-    assert first_run.code == cli.BREACH
+    assert first_run.code == BREACH
 
 
 def test_a_first_run_is_quiet_and_says_where_the_report_is(first_run):
@@ -105,7 +106,7 @@ def test_a_script_needs_no_main_guard_and_may_audit_again_under_an_event_loop(
     prefect, scheduler, first_run, runs, tmp_path
 ):
     shutil.copy(first_run.folder / "spec.yaml", tmp_path / "audit.yaml")
-    shutil.rmtree(runs / ".twinaudit-cache/findings")  # or no workers would be started
+    shutil.rmtree(runs / ".twinaudit-cache/measure")  # or no workers would be started
     (tmp_path / "script.py").write_text(SCRIPT.format(scheduler=scheduler))
     with python("script.py", cwd=tmp_path) as command:
         assert (command.wait(), command.output) == (0, "top level\nbreach breach\n")
@@ -121,7 +122,7 @@ def test_specs_run_side_by_side_and_a_failure_stops_no_other(
         variant(),
         variant(limits={"cdp": 0.9}),
     ]
-    assert exit_code(monkeypatch, "run", *specs, "--out", runs, "--scheduler", scheduler) == cli.BAD_INPUT
+    assert exit_code(monkeypatch, "run", *specs, "--out", runs, "--scheduler", scheduler) == BAD_INPUT
     assert [tiny.report_in(runs / name)["verdict"] for name in ("tiny", "tiny-2")] == ["breach", "pass"]
     assert not (runs / "fails/report.json").exists()
     told = capsys.readouterr().err
@@ -146,12 +147,10 @@ def test_only_a_gate_turns_a_verdict_into_an_exit_code(
     assert tiny.report_in(runs / "a")["verdict"] == verdict
 
 
-def test_a_crash_exits_with_1(prefect, runs, variant, monkeypatch, capsys):
-    for findings in (runs / ".twinaudit-cache/findings").glob("*.json"):
-        findings.write_text("{")
-    spec = variant()
-    assert exit_code(monkeypatch, "run", spec, "--out", runs / "a") == cli.CRASHED
-    assert "JSONDecodeError" in capsys.readouterr().err
+def test_a_crash_exits_with_1(runs, variant, monkeypatch, capsys):
+    monkeypatch.setattr("twinaudit.pipeline.reporting.render_page", lambda *_: 1 / 0)
+    assert exit_code(monkeypatch, "run", variant(), "--out", runs / "a", "--workers=0") == CRASHED
+    assert "ZeroDivisionError" in capsys.readouterr().err
     assert not (runs / "a/report.json").exists()
 
 
@@ -167,7 +166,7 @@ def test_a_crash_exits_with_1(prefect, runs, variant, monkeypatch, capsys):
         ({}, ["--date", "June"], "not a date"),
         ({}, ["--out", "table.csv/run"], "Cannot use"),
         ({}, ["--out", "nowhere://bucket/run"], "cannot be opened"),
-        ({}, ["--workers", "0"], "at least 1"),
+        ({}, ["--workers=-1"], "at least 1"),
         ({}, ["--workers", "1", "--scheduler", "tcp://127.0.0.1:1"], "not both"),
     ],
 )
@@ -177,7 +176,7 @@ def test_bad_input_exits_with_2_before_anything_starts(tmp_path, monkeypatch, ca
         "twinaudit.flows.services._child_process", lambda *_: pytest.fail("a server was started")
     )
     (tmp_path / "empty.csv").write_text("s,x1,id\n")
-    assert exit_code(monkeypatch, "run", tiny.write_spec(tmp_path, **changes), *flags) == cli.BAD_INPUT
+    assert exit_code(monkeypatch, "run", tiny.write_spec(tmp_path, **changes), *flags) == BAD_INPUT
     (line,) = capsys.readouterr().err.strip().splitlines()
     assert cause in line
 
@@ -185,4 +184,4 @@ def test_bad_input_exits_with_2_before_anything_starts(tmp_path, monkeypatch, ca
 def test_a_finished_run_is_never_overwritten(first_run, monkeypatch):
     monkeypatch.setattr(launch, "session", lambda *_: pytest.fail("a server was started"))
     with pytest.raises(InputError, match="never overwritten"):
-        audit(first_run.spec, first_run.folder)
+        audit(first_run.spec, first_run.folder, workers=1)

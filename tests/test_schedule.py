@@ -12,7 +12,7 @@ from tests import tiny
 from tests.servers import ROOT, Api, answers, free_ports, python, until
 from twinaudit import InputError, audit
 from twinaudit.flows.serve import serve_audits
-from twinaudit.tasks.step import TaskError
+from twinaudit.tasks.batch import TaskError
 
 MONTHLY = {"path": "{last_month:%Y-%m}.csv", "id": "id"}
 
@@ -96,12 +96,12 @@ def test_the_deployment_file_runs_on_a_process_worker(prefect, first_run, tmp_pa
 
 
 def test_a_breach_is_a_completed_run_with_artifacts_and_an_event(prefect, scheduler, runs, variant):
-    shutil.rmtree(runs / ".twinaudit-cache/transport")
+    shutil.rmtree(runs / ".twinaudit-cache/transport_block")
     audit(variant(name="Shown *run*"), runs / "a", scheduler=scheduler, date="2025-06-30")
     (run,) = prefect.runs("Shown")
     assert run["name"] == "audit Shown *run* 2025-06-30"
     assert (run["state_type"], run["state_name"]) == ("COMPLETED", "Breach")
-    done = {("transport x1, block 0", "COMPLETED"), ("write the report", "COMPLETED")}
+    done = {("transport block 0", "COMPLETED"), ("write the report", "COMPLETED")}
     until(
         lambda: {(task["name"], task["state_type"]) for task in prefect.of_run("task_runs", run)} == done, 60
     )
@@ -120,13 +120,16 @@ def test_a_breach_is_a_completed_run_with_artifacts_and_an_event(prefect, schedu
     assert event["payload"] == {"verdict": "breach", "report": str(runs / "a/report.html")}
 
 
-def test_no_row_reaches_prefect_even_when_an_error_quotes_one(prefect, scheduler, runs, variant):
+def test_no_row_reaches_prefect_even_when_an_error_quotes_one(prefect, scheduler, runs, variant, monkeypatch):
     with pytest.raises(InputError, match=f"cannot score {tiny.PERSON}"):
         audit(variant(scorer="indiscreet", name="private"), runs / "a", scheduler=scheduler)
-    for findings in (runs / ".twinaudit-cache/findings").glob("*.json"):
-        findings.write_bytes(f"{tiny.PERSON}7 ".encode() + b"\xff")  # an unforeseen crash, with a row in hand
-    with pytest.raises(TaskError, match="UnicodeDecodeError"):
-        audit(variant(name="private"), runs / "b", scheduler=scheduler)
+
+    def crash(*_):  # unforeseen, and with a row in hand
+        raise KeyError(f"{tiny.PERSON}7")
+
+    monkeypatch.setattr("twinaudit.pipeline.reporting.render_page", crash)
+    with pytest.raises(TaskError, match=f"KeyError: '{tiny.PERSON}7"):
+        audit(variant(name="private"), runs / "b")
 
     def told(run):
         logs = prefect.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})

@@ -7,16 +7,16 @@ import torch
 from scipy import stats
 from sklearn import metrics
 
-from tests.inline import InlineStages
 from twinaudit import InputError
-from twinaudit.flows.study import plan, run_stages
 from twinaudit.metric import training
 from twinaudit.metric.accuracy import accuracy_of
 from twinaudit.metric.examples import Examples
+from twinaudit.pipeline.in_process import in_process
 from twinaudit.study import paper_net
 from twinaudit.study.experiment import Condition, additive_world, run_condition
 from twinaudit.study.page import summary
 from twinaudit.study.paper_net import Options, PaperNet, off_diagonal, paper_loss, pearson, soft_xi
+from twinaudit.study.steps import Study
 
 
 @pytest.fixture
@@ -129,17 +129,18 @@ def test_a_seed_does_not_depend_on_those_that_train_beside_it(briefly, paper):
 
 def test_a_study_with_its_ablations_resumes_where_it_stopped(briefly, tmp_path):
     def run(seeds, **choices):
-        study = plan(
-            str(tmp_path), seeds, {"data": ["compas"], "radii": [0.1], "forms": ["labels"], **choices}, "cpu"
+        study = Study.of(
+            str(tmp_path), seeds, {"data": ["compas"], "radii": [0.1], "forms": ["labels"], **choices}
         )
-        run_stages(stages := InlineStages(study), study)
-        return list(stages.seconds), pd.read_parquet(study.results)
+        ran = {}
+        study.run(in_process(lambda done, total, title: ran.setdefault(title)), "cpu")
+        return list(ran), pd.read_parquet(study.results)
 
     _, first = run(1, ablations=["embedding", "decorrelation", "depth"])
     assert first.net.nunique() == first.mae.nunique() == 7
     assert first.norm_term.notna().tolist() == (first.net != "graph").tolist()
     ran, second = run(3, nets=["graph"])
-    assert ran == ["train graph on compas, labels, radius 0.1, seeds [1, 2]", "gather the results"]
+    assert ran == ["train graph on compas, labels, radius 0.1, seeds [1, 2]"]
     assert second.seed.tolist() == [0, 1, 2]
     assert second.mae[0] == first.mae[0]
     assert (tmp_path / "study.html").read_text().count("<img") == 6
@@ -156,4 +157,4 @@ def test_a_study_with_its_ablations_resumes_where_it_stopped(briefly, tmp_path):
 )
 def test_mistakes_are_named(seeds, choices, message):
     with pytest.raises(InputError, match=message):
-        plan("unused", seeds, choices, "cpu")
+        Study.of("unused", seeds, choices, "cpu")

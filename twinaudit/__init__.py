@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from twinaudit.causal.equations import Equation
     from twinaudit.causal.public import CausalModel
     from twinaudit.errors import InputError
-    from twinaudit.flows.launch import audit
+    from twinaudit.launch import audit
     from twinaudit.metric.net import MetricNet
     from twinaudit.repair.adapter import Adapter
 
@@ -21,7 +21,7 @@ _HOMES = {
     "Equation": "causal.equations",
     "InputError": "errors",
     "MetricNet": "metric.net",
-    "audit": "flows.launch",
+    "audit": "launch",
 }
 
 

@@ -119,8 +119,12 @@ def read_json(url: str) -> Any:
     return json.loads(read_bytes(url))
 
 
+def as_json(content: object) -> bytes:
+    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode()
+
+
 def write_json(url: str, content: object) -> str:
-    return write_bytes(url, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode())
+    return write_bytes(url, as_json(content))
 
 
 def read_frame(url: str, columns: list[str] | None = None) -> pd.DataFrame:
@@ -163,6 +167,15 @@ def file_hash(url: str) -> str:
 def is_storage_error(error: object) -> bool:
     # Object stores' clients raise their own classes when a connection drops.
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in ("botocore", "aiohttp")
+
+
+@contextmanager
+def disk_errors(folder: str) -> Iterator[None]:
+    """Raise a full disk, or a folder that cannot be written, as the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise mendable(error, folder) or error from None
 
 
 def mendable(error: Exception, folder: str) -> InputError | None:

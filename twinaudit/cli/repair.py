@@ -31,6 +31,7 @@ def repair(
         The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
     workers
         How many local Dask workers to start. By default one per core, up to 8.
+        With 0, everything runs in this process, without Prefect or Dask.
     scheduler
         The address of a running Dask scheduler, to use in place of local workers.
     device
@@ -38,26 +39,20 @@ def repair(
     no_cache
         Compute every stage afresh, and store nothing in the cache.
     """
-    from rich.console import Console
-
-    from twinaudit.flows.launch import parse_day, run_requests
-    from twinaudit.flows.request import Request
+    from twinaudit.launch import run_requests
     from twinaudit.pipeline.recipes import outcome_of
+    from twinaudit.pipeline.request import Request, check_cluster_choice, parse_day
     from twinaudit.report.repair import print_trade_offs
-    from twinaudit.report.terminal import ProgressBars
     from twinaudit.runs.run_folder import PAGE, read_report
     from twinaudit.spec.loading import load_spec
 
+    check_cluster_choice(workers, scheduler)
     day, out = parse_day(date), out or "runs/{name}-repair/{timestamp}"
     outcome_of(load_spec(spec, data=data, day=day))
     request = Request.of(
         spec, out=out, data=data, day=day, scheduler=scheduler, device=device, no_cache=no_cache
     )
-    shown = ProgressBars(Console(stderr=True), {spec: request.job.spec.name})
-    with shown.bars:
-        (result,) = run_requests(
-            [request], workers, scheduler, lambda _, *state: shown.update(spec, *state), repair=True
-        )
+    (result,) = run_requests([request], workers, scheduler, repair=True)
     if isinstance(result, Exception):
         return tell(result, gate=False)
     print_trade_offs(console(), read_report(result.folder), f"{result.folder}/{PAGE}")

@@ -34,6 +34,7 @@ def run(
         The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
     workers
         How many local Dask workers to start. By default one per core, up to 8.
+        With 0, everything runs in this process, without Prefect or Dask.
     scheduler
         The address of a running Dask scheduler, to use in place of local workers.
     device
@@ -45,12 +46,10 @@ def run(
     """
     gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
 
-    from rich.console import Console
+    from twinaudit.launch import run_requests
+    from twinaudit.pipeline.request import Request, check_cluster_choice, parse_day
 
-    from twinaudit.flows.launch import parse_day, run_requests
-    from twinaudit.flows.request import Request
-    from twinaudit.report.terminal import ProgressBars
-
+    check_cluster_choice(workers, scheduler)
     if not specs:
         raise InputError("Name a spec to run: a YAML file, or a bundled audit such as compas.")
     if out is not None and len(specs) > 1 and "{name}" not in out:
@@ -60,16 +59,11 @@ def run(
     for spec in specs:
         try:
             options = {"scheduler": scheduler, "device": device, "no_cache": no_cache, "gate": gate}
-            taken = [each.job.folder for each in requests]
+            taken = [each.folder for each in requests]
             requests.append(Request.of(spec, out=out, data=data, day=day, taken=taken, **options))  # type: ignore[arg-type]
         except InputError as error:
             codes.append(tell(error, gate))
     if requests:
-        shown = ProgressBars(Console(stderr=True), {each.job.token: each.job.spec.name for each in requests})
-        with shown.bars:
-            results = run_requests(
-                requests, workers, scheduler, lambda each, *state: shown.update(each.job.token, *state)
-            )
-        codes += [tell(result, gate) for result in results]
+        codes += [tell(result, gate) for result in run_requests(requests, workers, scheduler)]
     gc.freeze()  # and a last collection would hold up the exit
     return min((code for code in codes if code), default=0)

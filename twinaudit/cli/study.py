@@ -38,12 +38,25 @@ def study(
         Variants of the paper's net to add: some of embedding, decorrelation and depth.
     workers
         How many local Dask workers to start. By default one per core, up to 8.
+        With 0, everything runs in this process, without Prefect or Dask.
     scheduler
         The address of a running Dask scheduler, to use in place of local workers.
     device
         Where tensors are computed. With auto, on a GPU if there is one.
     """
-    from twinaudit.flows.study import run_study
+    from twinaudit.causal.rows import pick_device
+    from twinaudit.pipeline.in_process import in_process
+    from twinaudit.pipeline.request import check_cluster_choice
+    from twinaudit.study.steps import Study, show_progress
 
+    check_cluster_choice(workers, scheduler)
     choices = {"data": data, "radii": radii, "forms": forms, "nets": nets, "ablations": ablations}
-    print(run_study(out, seeds, choices, workers, scheduler, device))
+    chosen = Study.of(out, seeds, choices)
+    here = device if scheduler else pick_device(device).type  # a cluster's cards are checked on it
+    if workers == 0:
+        chosen.run(in_process(show_progress), here)
+    else:
+        from twinaudit.flows.study import launch_study
+
+        launch_study(chosen, choices, workers, scheduler, device)
+    print(chosen.summary())

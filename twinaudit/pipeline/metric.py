@@ -1,72 +1,65 @@
-"""The causal fair metric in the audit: pairs, the net, the search of balls, and comparable people."""
+"""The steps of the causal fair metric: pairs, the net, the search of balls, and comparable people."""
 
 import pandas as pd
 import torch
 
-from twinaudit import storage
 from twinaudit.fairness.groups import strata_of
 from twinaudit.fairness.individual import search_groups
 from twinaudit.metric.learned import LearnedMetric, train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
-from twinaudit.pipeline.job import PAIR_BLOCKS, Job, beside
-from twinaudit.pipeline.reading import device_for, read_sample, read_scm, read_scorers
-from twinaudit.pipeline.step import step
-from twinaudit.scorers.serialised import SerialisedScorers
+from twinaudit.pipeline.cache import Output, Writer
+from twinaudit.pipeline.fitting import FittedModel
+from twinaudit.pipeline.plan import step
+from twinaudit.pipeline.scoring import Scorers
 
 _ANCHORS = 5000  # each gives a near and a far pair
+_PAIR_FILES = 2
 
 
-@step("make pairs, block {block}")
-def write_pairs(job: Job, target: str, block: int) -> str:
-    sample = read_sample(job)
-    anchors = torch.arange(min(len(sample), _ANCHORS), device=sample.keys.device).tensor_split(PAIR_BLOCKS)[
-        block
-    ]
-    return storage.write_frame(target, make_pairs(read_scm(job), sample.take(anchors), job.spec.radius))
+@step("make pairs")
+def write_pairs(out: Writer, model: FittedModel, radius: float) -> None:
+    scm, sample = model.load(), model.table.sample()
+    anchors = torch.arange(min(len(sample), _ANCHORS), device=sample.keys.device)
+    for number, part in enumerate(anchors.tensor_split(_PAIR_FILES)):
+        out.frame(f"part-{number:05d}.parquet", make_pairs(scm, sample.take(part), radius))
 
 
-@step("train the metric net")
-def train_metric_net(job: Job, target: str) -> str:
+@step("train the metric net", gpu=True)
+def train_metric_net(out: Writer, model: FittedModel, pairs: Output, radius: float) -> None:
     """A graph with no continuous or ordered column has no metric, and so no net."""
-    pairs = pd.concat(
-        [storage.read_frame(job.pairs(block)) for block in range(PAIR_BLOCKS)], ignore_index=True
-    )
-    if pairs.empty:
-        return storage.write_json(target, None)
-    net, accuracy = train_on_pairs(read_scm(job), pairs, job.spec.radius, device_for(job))
-    storage.write_bytes(beside(target, "safetensors"), net.to_bytes())
-    return storage.write_json(target, accuracy)
+    examples, accuracy = pd.concat([file.frame() for file in pairs.files().values()], ignore_index=True), None
+    if not examples.empty:
+        net, accuracy = train_on_pairs(model.load(), examples, radius, model.table.device)
+        out.bytes("net.safetensors", net.to_bytes())
+    out.json("accuracy.json", accuracy)
 
 
-@step("search the balls")
-def search_balls(job: Job, target: str, serialised: SerialisedScorers) -> str:
-    spec, scorers = job.spec, dict(zip(job.spec.models, read_scorers(job, serialised), strict=True))
-    found = search_groups(
-        read_sample(job), job.group_counts, read_scm(job), scorers, spec.radius, spec.epsilon
+@step("search the balls", gpu=True)
+def search_balls(out: Writer, model: FittedModel, scorers: Scorers, radius: float, epsilon: float) -> None:
+    table, by_name = model.table, {name: scorers.open(name) for name in scorers.ready}
+    measures, summary, witnesses = search_groups(
+        table.sample(), table.group_counts, model.load(), by_name, radius, epsilon
     )
-    measures, summary, witnesses = found
-    storage.write_frame(beside(target, "parquet"), witnesses)
-    return storage.write_json(target, {"measures": [each.state() for each in measures], "summary": summary})
+    out.frame("witnesses.parquet", witnesses)
+    out.json("balls.json", {"measures": [each.state() for each in measures], "summary": summary})
 
 
 @step("find comparable people")
-def find_comparable(job: Job, target: str, serialised: SerialisedScorers) -> str:
-    scm, sample, frames = read_scm(job), read_sample(job), []
-    scorers = zip(job.spec.models, read_scorers(job, serialised), strict=True)
-    deciding = {name: scorer for name, scorer in scorers if scorer.threshold is not None}
-    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [job.spec.data.id]), *scm.columns]))]
-    for model, scorer in deciding.items() if storage.read_json(job.metric_net) else ():
-        net = LearnedMetric.from_bytes(storage.read_bytes(beside(job.metric_net, "safetensors")))
+def find_comparable(out: Writer, model: FittedModel, scorers: Scorers, net: Output, id_: str | None) -> None:
+    scm, sample, frames = model.load(), model.table.sample(), []
+    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [id_]), *scm.columns]))]
+    saved = net.files().get("net.safetensors")
+    for name, scorer in zip(scorers.ready, scorers.load(), strict=True):
+        if saved is None or scorer.threshold is None:
+            continue
         accepted = scorer.decide(scorer.score(sample, sample.values))
-        pairs = comparable_people(scm, net, sample, accepted, strata_of(sample))
+        learned = LearnedMetric.from_bytes(saved.bytes())
+        pairs = comparable_people(scm, learned, sample, accepted, strata_of(sample))
         sides = [
             shown.iloc[pairs[side]].add_prefix(f"{side}_").set_axis(pairs.index)
             for side in ("refused", "accepted")
         ]
-        frames.append(
-            pd.concat([pairs.assign(model=model)[["model", "distance", "differs"]], *sides], axis=1)
-        )
-    return storage.write_frame(
-        target, pd.concat(frames) if frames else pd.DataFrame(columns=["model", "distance", "differs"])
-    )
+        frames.append(pd.concat([pairs.assign(model=name)[["model", "distance", "differs"]], *sides], axis=1))
+    none = pd.DataFrame(columns=["model", "distance", "differs"])
+    out.frame("comparable.parquet", pd.concat(frames) if frames else none)

@@ -1,107 +1,162 @@
-"""Train the candidates on one side of the split, and report on their audit on the other."""
+"""The plan of a repair: train candidates on one side of a split, and audit them on the other."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from twinaudit import storage
 from twinaudit.causal import archive
 from twinaudit.causal.levels import MAX_LEVELS
-from twinaudit.causal.mechanisms import Mechanism
 from twinaudit.fairness.groups import BOOKKEEPING
-from twinaudit.pipeline.reading import for_fitting, read_block, read_mechanisms, read_sample, read_scm
+from twinaudit.pipeline import audit, reporting
+from twinaudit.pipeline.cache import File, Output, Writer
+from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, plan_model, read_mechanisms
+from twinaudit.pipeline.plan import Executor, Plan, only, step
 from twinaudit.pipeline.recipes import Recipe, entry_for, outcome_of, recipes
-from twinaudit.pipeline.reporting import publish
-from twinaudit.pipeline.split import Split
-from twinaudit.pipeline.step import step
+from twinaudit.pipeline.request import Request
+from twinaudit.pipeline.table import PreparedTable, Table, split_table, table_keys
 from twinaudit.repair.adapting import adapted, fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
 from twinaudit.repair.training import Training
+from twinaudit.scorers.serialised import pack_saved
+from twinaudit.spec.keys import ColumnSpec, Spec
+
+CANDIDATE = "candidate.safetensors"
 
 
-def candidate_file(job: Split, recipe: Recipe) -> str:
-    columns = job.spec.models[recipe.of].logistic if recipe.of else None
-    radius = job.spec.radius if recipe.kind == "ball" else None
-    return job.trained("candidate", "safetensors", recipe.kind, columns, recipe.strength, radius)
+@dataclass(frozen=True)
+class TrainingRows:
+    """The training side of the split, with its mechanisms."""
+
+    model: FittedModel
+    outcome: Output  # the outcome's mechanism, unless the graph has it
+    numeric: Sequence[str]
+    spec: Spec  # only the keys that say which columns a candidate may read, and how
+
+    def load(self) -> Training:
+        spec, table, people = self.spec, self.model.table, self.model.table.sample()
+        unordered = spec.coded_columns
+        numeric = set(self.numeric) - set(unordered)
+        usable = [
+            name for name in spec.unaffected if name in numeric or people.table[name].nunique() < MAX_LEVELS
+        ]
+        outcome = outcome_of(spec).column
+        return Training(
+            self.model.load(), people, table.reference, outcome, table.favourable, usable, unordered
+        )
 
 
-def outcome_file(job: Split) -> str:
-    return job.trained("outcome", "safetensors")
+def run_repair(request: Request, execute: Executor) -> None:
+    plan, spec, outcome = (
+        Plan(request.cache, request.scratch, execute),
+        request.spec,
+        outcome_of(request.spec),
+    )
+    whole = audit.make_table(plan, request)
+    sides = [plan.add(split_table, table_keys(spec), whole.output, side) for side in ("training", "held-out")]
+    devices = ("cpu", request.device)  # candidates are small, and score on the CPU
+    training, held_out = (
+        plan.result(sides, partial(PreparedTable.read, side, spec, device))
+        for side, device in zip(sides, devices, strict=True)
+    )
 
+    model = plan_model(plan, spec, training.table)
+    stated = None if outcome.column in model.fits else spec.columns.get(outcome.column, ColumnSpec())
+    rows = TrainingRows(
+        model,
+        plan.add(fit_outcome_mechanism, model.table, outcome.column, stated),
+        training.summary.numeric,
+        only(spec, "sensitive", "outcome", "columns", "unaffected"),
+    )
+    trained = {}
+    for name, recipe in recipes(spec).items():
+        columns = spec.models[recipe.of].logistic if recipe.of else None
+        radius = spec.radius if recipe.kind == "ball" else 0.0
+        trained[name] = plan.add(train_candidate, rows, name, recipe, columns, radius)
 
-def adapted_file(job: Split, block: int) -> str:
-    return job.trained("adapted", "parquet", block)
+    def read_candidates() -> dict[str, File]:
+        for output in trained.values():
+            output.file(CANDIDATE).bytes()  # checks it
+        return {name: output.file(CANDIDATE) for name, output in trained.items()}
+
+    candidates = plan.result(list(trained.values()), read_candidates)
+    entries = {name: entry_for(spec, recipe, candidates[name].url) for name, recipe in recipes(spec).items()}
+    # With a name of its own, a repair stays out of the history of the audit, which covers other rows.
+    audited = spec.model_copy(
+        update={"name": f"{spec.name}-repair", "models": spec.models | entries, "methods": ["transport"]}
+    )
+    serialised = {name: pack_saved(audited, name, request.serialised) for name in entries}
+    run = audit.plan_audit(plan, request, audited, held_out, {**request.serialised, **serialised})
+    blocks = [plan.add(adapt_block, rows, block, number) for number, block in enumerate(training.blocks)]
+    counted = training.summary.rows["audited"]
+    report = plan.add(write_repair_report, run, spec, rows, counted, candidates, blocks, held_out.blocks)
+    audit.publish(plan, request, report)
 
 
 @step("fit the outcome")
-def fit_outcome_mechanism(job: Split, target: str) -> str:
-    """An outcome in the graph has its mechanism already."""
-    spec, name, fitted = job.spec, outcome_of(job.spec).column, {}
-    if name not in job.parents:
-        stated = spec.columns[name].model_dump() if name in spec.columns else {}
-        fitted[name] = fit_outcome(
-            for_fitting(job, read_sample(job), spec.sensitive), name, spec.seed, **stated
-        )
-    return storage.write_bytes(target, archive.pack(fitted))
+def fit_outcome_mechanism(out: Writer, table: Table, name: str, stated: ColumnSpec | None) -> None:
+    """An outcome in the graph has its mechanism already, and nothing is `stated` of it here."""
+    fitted = {}
+    if stated is not None:
+        people = table.for_fitting(table.sample(), table.sensitive)
+        fitted[name] = fit_outcome(people, name, table.seed, **stated.model_dump())
+    out.bytes(MECHANISMS, archive.pack(fitted))
 
 
-@step("adapt block {block}")
-def adapt_block(job: Split, target: str, block: int) -> str:
-    scm = read_scm(job)
-    table = adapted(scm, read_block(job, block), scm.setting(job.prepared.reference), _outcome(job))
+@step("adapt block {number}")
+def adapt_block(out: Writer, rows: TrainingRows, block: File, number: int) -> None:
+    scm, table = rows.model.load(), rows.model.table
+    frame = adapted(scm, table.block(block), scm.setting(table.reference), read_mechanisms(rows.outcome))
     hidden = [name for name in BOOKKEEPING if name != "_row"]
-    return storage.write_frame(target, table.drop(columns=hidden, errors="ignore"))
+    out.frame("adapted.parquet", frame.drop(columns=hidden, errors="ignore"))
 
 
 @step("train {name}")
-def train_candidate(job: Split, target: str, name: str) -> str:
-    spec, training, recipe = job.spec, _training(job), recipes(job.spec)[name]
-    columns = spec.models[recipe.of].logistic if recipe.of else None
+def train_candidate(
+    out: Writer, rows: TrainingRows, name: str, recipe: Recipe, columns: list[str] | None, radius: float
+) -> None:
+    """`columns` are those of the user's logistic model, if the recipe starts from one."""
+    training = rows.load()
     match recipe.kind:
         case "baseline":
             candidate = Candidate(training.baseline(columns or []))
         case "adapted":
-            candidate = training.adapted(_outcome(job))
+            candidate = training.adapted(read_mechanisms(rows.outcome))
         case "averaged":
             candidate = training.averaged(training.baseline(columns) if columns else None)
         case "ball":
-            candidate = training.ball_net(spec.radius, recipe.strength or 0)
+            candidate = training.ball_net(radius, recipe.strength or 0)
         case _:
             candidate = training.dropped_proxies(columns or training.inputs)
-    return storage.write_bytes(target, candidate.to_bytes())
+    out.bytes(CANDIDATE, candidate.to_bytes())
 
 
-def _outcome(job: Split) -> dict[str, Mechanism]:
-    return read_mechanisms(outcome_file(job))
-
-
-def _training(job: Split) -> Training:
-    spec, people = job.spec, read_sample(job)
-    unordered = spec.coded_columns
-    numeric = set(job.prepared.numeric) - set(unordered)
-    usable = [
-        name for name in spec.unaffected if name in numeric or people.table[name].nunique() < MAX_LEVELS
-    ]
-    outcome = outcome_of(spec).column
-    return Training(
-        read_scm(job), people, job.prepared.reference, outcome, job.prepared.favourable, usable, unordered
-    )
-
-
-@step("write the report")
-def write_repair_report(job: Split, target: str) -> str:
-    spec, training = job.whole.spec, Split(job.whole, held_out=False)
-    files = {f"adapted/part-{block:05d}.parquet": adapted_file(training, block) for block in training.blocks}
-    inputs = _training(training).inputs
+@step("write the report", lasting=False)
+def write_repair_report(
+    out: Writer,
+    run: reporting.Run,
+    spec: Spec,
+    rows: TrainingRows,
+    training_rows: int,
+    candidates: Mapping[str, File],
+    adapted_blocks: Sequence[Output],
+    held_out: Sequence[File],
+) -> None:
+    """`spec` is the user's own, without the candidates."""
+    files = {
+        f"adapted/part-{n:05d}.parquet": each.file("adapted.parquet") for n, each in enumerate(adapted_blocks)
+    }
+    training = rows.load()
     trained: dict[str, dict[str, Any]] = {}
     for name, recipe in recipes(spec).items():
         file = (
             f"candidates/{name if recipe.kind != 'baseline' else f'baseline-{len(trained) + 1}'}.safetensors"
         )
-        files[file] = candidate_file(training, recipe)
-        candidate = Candidate.from_bytes(storage.read_bytes(files[file]))
-        offered = (spec.models[recipe.of].logistic if recipe.of else inputs) or []
+        files[file] = candidates[name]
+        candidate = Candidate.from_bytes(files[file].bytes())
+        offered = (spec.models[recipe.of].logistic if recipe.of else training.inputs) or []
         trained[name] = {
             **vars(recipe),
             "uses_sensitive": candidate.reader is not None
@@ -112,30 +167,27 @@ def write_repair_report(job: Split, target: str) -> str:
         }
 
     def amended(report: Mapping[str, Any]) -> dict[str, Any]:
-        classes = job.prepared.favourable is not None
+        classes = run.prepared.favourable is not None
         in_points = [name for name, model in report["models"].items() if classes and not model["probability"]]
         repair = {
-            "training_rows": training.prepared.rows["audited"],
-            "unseen": _unseen(job, training),
+            "training_rows": training_rows,
+            "unseen": _unseen(spec, training, held_out, rows.numeric),
             "trained": trained,
             "trade_offs": trade_offs(report["measures"], report["groups"], in_points),
         }
         return {**report, "repair": repair}
 
-    return publish(job, target, spec, amended, files)
+    reporting.publish(run, spec, amended, files)
 
 
-def _unseen(job: Split, training: Split) -> dict[str, int]:
+def _unseen(spec: Spec, learnt: Training, held_out: Sequence[File], numeric: Sequence[str]) -> dict[str, int]:
     """Held-out rows with a level, or a gap, that no training row has. Candidates read it as a usual value."""
-    learnt, counts = _training(training), Counter[str]()
-    names = [
-        *learnt.inputs,
-        *(name for entry in training.spec.models.values() for name in entry.logistic or []),
-    ]
-    for block in job.prepared.blocks:
-        for name, values in storage.read_frame(block, list(dict.fromkeys(names))).items():
+    counts = Counter[str]()
+    names = [*learnt.inputs, *(name for entry in spec.models.values() for name in entry.logistic or [])]
+    for block in held_out:
+        for name, values in block.frame(list(dict.fromkeys(names))).items():
             seen = learnt.people.table[name]
-            numbers = name in job.prepared.numeric and name not in learnt.unordered
+            numbers = name in numeric and name not in learnt.unordered
             counts[str(name)] += int(
                 (values.isna() & (not seen.hasnans) if numbers else ~values.isin(seen)).sum()
             )

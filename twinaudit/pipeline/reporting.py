@@ -1,7 +1,8 @@
 """Gather the findings, apply the limits, and put the finished run in its folder."""
 
 import datetime
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from twinaudit import storage
@@ -9,10 +10,13 @@ from twinaudit.causal.columns import Column, Ordered, Unordered
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
-from twinaudit.fairness.sums import added
-from twinaudit.pipeline.job import PAIR_BLOCKS, Job, beside, versions
-from twinaudit.pipeline.reading import device_for, read_scm, read_tensors
-from twinaudit.pipeline.step import step
+from twinaudit.fairness.sums import StratumSums, added
+from twinaudit.ingest.prepare import Prepared
+from twinaudit.pipeline.cache import File, Output, Writer
+from twinaudit.pipeline.fitting import FittedModel
+from twinaudit.pipeline.plan import step
+from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.versions import versions
 from twinaudit.report.page import render_page
 from twinaudit.report.results import highest_rates
 from twinaudit.report.sentences import reversed_directions
@@ -23,54 +27,87 @@ from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import dump_spec
 
 
-@step("measure")
-def measure(job: Job, target: str) -> str:
-    spec, scm, device = job.spec, read_scm(job), device_for(job)
-    scorers = {name: storage.read_json(job.scorer(name)) for name in spec.models}
+@dataclass(frozen=True)
+class Evidence:
+    """The outputs that the findings are drawn from."""
+
+    model: FittedModel
+    scorers: Scorers
+    scored: Sequence[Output]  # by block
+    diagnostics: Output
+    net: Output
+    replicates: Output
+    alternatives: Output
+    matches: Output | None
+    balls: Output
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that goes into a run folder."""
+
+    spec: Spec
+    prepared: Prepared
+    findings: Output
+    files: Mapping[str, tuple[Output, str]]  # by their names in the run folder
+    pairs: Output
+    net: Output
+    folder: str
+    token: str
+    day: datetime.date
+    device: str
+
+
+@step("measure", gpu=True)
+def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
+    model, scorers, table, scm = evidence.model, evidence.scorers, evidence.model.table, evidence.model.load()
+
+    def sums(output: Output) -> StratumSums:
+        return output.file("sums.safetensors").tensors(table.device)
+
     findings = Findings(
-        job.group_counts,
+        table.group_counts,
         scm,
-        {name: Scale(**stored["scale"]) for name, stored in scorers.items()},
-        job.prepared.favourable is not None,
-        added(read_tensors(job.tally(block), device) for block in job.blocks),
-        read_tensors(job.replicates, device),
-        {"ot": read_tensors(job.matches, device)} if "ot" in spec.methods else {},
-        [name for name, entry in spec.models.items() if entry.column],
+        {name: Scale(**scorers.stored(name)["scale"]) for name in scorers.ready},
+        table.favourable is not None,
+        added(map(sums, evidence.scored)),
+        sums(evidence.replicates),
+        {"ot": sums(evidence.matches)} if evidence.matches else {},
+        [name for name, entry in scorers.spec.models.items() if entry.column],
     )
-    people, refused = clearest_first(
-        storage.read_frame(beside(job.tally(block), "people.parquet")) for block in job.blocks
-    )
-    storage.write_frame(beside(target, "parquet"), people)
-    storage.write_bytes(job.model, scm.to_bytes())
-    balls, stressed = (
-        storage.read_json(job.balls),
-        read_tensors(beside(job.alternatives, "safetensors"), device),
-    )
+    people, refused = clearest_first(block.file("people.parquet").frame() for block in evidence.scored)
+    out.frame("people.parquet", people)
+    out.bytes("model.safetensors", scm.to_bytes())
+    balls, stressed = evidence.balls.file("balls.json").json(), sums(evidence.alternatives)
     measures = findings.measures(list(dict.fromkeys(["transport", *spec.methods])), spec.min_group)
     found = {
         "measures": [*(each.state() for each in measures), *balls["measures"]],
-        "alternatives": findings.alternatives(stressed, storage.read_json(job.alternatives)),
-        "models": {name: _model(job, name, stored) for name, stored in scorers.items()},
+        "alternatives": findings.alternatives(stressed, evidence.alternatives.file("labels.json").json()),
+        "models": {name: _model(scorers, name) for name in scorers.ready},
         "groups": [
             {"group": g.levels, "n": g.n, "reference": g.is_reference, "assessed": g.n >= spec.min_group}
-            for g in job.group_counts.groups
+            for g in table.group_counts.groups
         ],
-        "columns": [_column(job, column) for column in scm.columns.values()],
+        "columns": [_column(model, spec, column) for column in scm.columns.values()],
         "splits": findings.splits(),
         "densities": findings.densities(),
         "balls": balls["summary"],
-        "diagnostics": {**storage.read_json(job.diagnostics), "overlap": findings.overlap()},
-        "metric_net": storage.read_json(job.metric_net),
+        "diagnostics": {
+            **evidence.diagnostics.file("diagnostics.json").json(),
+            "overlap": findings.overlap(),
+        },
+        "metric_net": evidence.net.file("accuracy.json").json(),
         "people": {"found": refused, "listed": len(people)},
     }
-    return storage.write_json(target, found)
+    out.json("findings.json", found)
 
 
-def _model(job: Job, name: str, stored: dict[str, Any]) -> dict[str, Any]:
-    entry, scale = job.spec.models[name], stored["scale"]
+def _model(scorers: Scorers, name: str) -> dict[str, Any]:
+    entry, stored, own = scorers.spec.models[name], scorers.stored(name), scorers.serialised.get(name)
+    scale = stored["scale"]
     return {
         "kind": next(iter(entry.sources), "passed"),
-        "sha256": job.scorer_hashes.get(name) or storage.content_hash(stored.get("logistic", entry.column)),
+        "sha256": own.value.sha256 if own else storage.content_hash(stored.get("logistic", entry.column)),
         "version": entry.version,
         "twin_scores_are_estimates": entry.column is not None,
         **{key: scale[key] for key in ("threshold", "higher_is_better", "probability")},
@@ -78,8 +115,8 @@ def _model(job: Job, name: str, stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _column(job: Job, column: Column) -> dict[str, Any]:
-    name, spec = column.name, job.spec
+def _column(model: FittedModel, spec: Spec, column: Column) -> dict[str, Any]:
+    name, sensitive = column.name, model.table.sensitive
     size = (
         len(column.grid)
         if isinstance(column, Ordered)
@@ -87,43 +124,47 @@ def _column(job: Job, column: Column) -> dict[str, Any]:
         if isinstance(column, Unordered)
         else None
     )
-    role = "sensitive" if name in spec.sensitive else "resolving" if name in spec.resolving else None
+    role = "sensitive" if name in sensitive else "resolving" if name in model.resolving else None
     return {
         "name": name,
         "kind": column.kind,
-        "inferred": name not in spec.columns and name not in spec.sensitive,
+        "inferred": name not in spec.columns and name not in sensitive,
         "values": size,
-        "parents": spec.causal_graph.parents[name],
-        "role": role or ("moved" if name in job.moved else "kept"),
+        "parents": model.graph.parents[name],
+        "role": role or ("moved" if name in model.moved else "kept"),
     }
 
 
-@step("write the report")
-def write_report(job: Job, target: str) -> str:
-    return publish(job, target, job.spec, dict, {})
+@step("write the report", lasting=False)
+def write_report(out: Writer, run: Run) -> None:
+    publish(run, run.spec, dict, {})
 
 
 def publish(
-    job: Job,
-    target: str,
+    run: Run,
     stated: Spec,
     amended: Callable[[dict[str, Any]], dict[str, Any]],
-    files: Mapping[str, str],
-) -> str:
+    files: Mapping[str, File],
+) -> None:
     """`stated` is the spec that would make this run again. A flow may amend the report, and add files."""
-    stored_spec = dump_spec(_replayable(job, stated))
-    report = amended(_report(job, stored_spec))
-    report["changes"] = changes_since_last(job.folder, report, stored_spec)
+    if storage.exists(target := f"{run.folder}/{run_folder.REPORT}"):
+        return  # an earlier attempt's, or another run's
+    data = stated.data.model_copy(update={"sha256": run.prepared.sha256})
+    stored_spec = dump_spec(stated.model_copy(update={"data": data}))
+    report = amended(_report(run, stored_spec))
+    report["changes"] = changes_since_last(run.folder, report, stored_spec)
     page = render_page(report)
-    with run_folder.claimed(job.folder, job.token):
-        run_folder.copy_into(job.folder, {**_files(job), **files})
-        storage.write_bytes(f"{job.folder}/{run_folder.SPEC}", stored_spec.encode())
-        storage.write_bytes(f"{job.folder}/{run_folder.PAGE}", page.encode())
-        return storage.write_json(target, report)
+    with run_folder.claimed(run.folder, run.token):
+        run_folder.copy_into(
+            run.folder, {name: file.bytes for name, file in {**_files(run), **files}.items()}
+        )
+        storage.write_bytes(f"{run.folder}/{run_folder.SPEC}", stored_spec.encode())
+        storage.write_bytes(f"{run.folder}/{run_folder.PAGE}", page.encode())
+        storage.write_json(target, report)
 
 
-def _report(job: Job, stored_spec: str) -> dict[str, Any]:
-    spec, prepared, findings = job.spec, job.prepared, storage.read_json(job.findings)
+def _report(run: Run, stored_spec: str) -> dict[str, Any]:
+    spec, prepared, findings = run.spec, run.prepared, run.findings.file("findings.json").json()
     limits = spec.limits.model_dump(exclude_none=True)
     gated = [name for name, entry in spec.models.items() if entry.gate]
     ruling = rule(findings, limits, spec.min_group, gated, spec.unaffected)
@@ -154,35 +195,20 @@ def _report(job: Job, stored_spec: str) -> dict[str, Any]:
         **ruling,
         "highest_rates": highest_rates({**findings, **ruling}),
         "record": {
-            "run": job.token,
+            "run": run.token,
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
-            "date": job.day.isoformat(),
+            "date": run.day.isoformat(),
             "data_sha256": prepared.sha256,
             "spec_sha256": storage.content_hash(stored_spec),
             "seed": spec.seed,
-            "device": job.device,
+            "device": run.device,
             "versions": versions(),
         },
     }
 
 
-def _replayable(job: Job, spec: Spec) -> Spec:
-    """A table that came from memory has no path, so a replay must be given one."""
-    path = "(passed from Python)" if job.table_in_memory else job.spec.data.path
-    data = job.spec.data.model_copy(update={"path": path, "sha256": job.prepared.sha256})
-    return spec.model_copy(update={"data": data})
-
-
-def _files(job: Job) -> dict[str, str]:
-    files = {
-        run_folder.MODEL: job.model,
-        "people.parquet": beside(job.findings, "parquet"),
-        "comparable.parquet": job.comparable,
-        "witnesses.parquet": beside(job.balls, "parquet"),
-    }
-    if storage.read_json(job.metric_net):
-        files[run_folder.METRIC_NET] = beside(job.metric_net, "safetensors")
-    for block in job.blocks:
-        files[f"twins/part-{block:05d}.parquet"] = job.twins(block)
-        files[f"steps/part-{block:05d}.parquet"] = beside(job.tally(block), "parquet")
-    return files | {f"pairs/part-{block:05d}.parquet": job.pairs(block) for block in range(PAIR_BLOCKS)}
+def _files(run: Run) -> dict[str, File]:
+    files = {path: output.file(name) for path, (output, name) in run.files.items()}
+    if net := run.net.files().get("net.safetensors"):
+        files[run_folder.METRIC_NET] = net
+    return files | {f"pairs/{name}": file for name, file in run.pairs.files().items()}

@@ -1,80 +1,84 @@
-"""Put the finding under stress: mechanisms fitted again, other graphs, and optimal transport."""
+"""The steps that test how firm the findings are: mechanisms fitted again, other graphs, optimal transport."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from twinaudit import storage
 from twinaudit.causal.fitting import fit_mechanism
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import refits
 from twinaudit.fairness.ruling import EDGES_ADDED
-from twinaudit.pipeline.job import Job, beside
-from twinaudit.pipeline.reading import (
-    for_fitting,
-    read_logged,
-    read_mechanisms,
-    read_sample,
-    read_scm,
-    read_scorers,
-    write_tensors,
-)
-from twinaudit.pipeline.step import step
-from twinaudit.scorers.serialised import SerialisedScorers
+from twinaudit.pipeline.cache import Output, Writer
+from twinaudit.pipeline.fitting import FittedModel, read_mechanisms
+from twinaudit.pipeline.plan import step
+from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.table import Table
 
 
-@step("resample the mechanisms")
-def score_replicates(job: Job, target: str, serialised: SerialisedScorers) -> str:
+@step("resample the mechanisms", gpu=True)
+def score_replicates(
+    out: Writer, model: FittedModel, scorers: Scorers, refitted: Mapping[str, Output]
+) -> None:
     scored = refits.scored_sample(
-        read_sample(job), job.group_counts, read_scm(job), read_scorers(job, serialised)
+        model.table.sample(), model.table.group_counts, model.load(), scorers.load()
     )
-    columns = {name: read_mechanisms(job.refits(name)) for name in job.moved}
+    columns = {name: read_mechanisms(refitted[name]) for name in model.moved}
     logged = {
-        i: read_logged(job, name) for i, (name, entry) in enumerate(job.spec.models.items()) if entry.column
+        place: read_mechanisms(scorers.ready[name])
+        for place, (name, entry) in enumerate(scorers.spec.models.items())
+        if entry.column
     }
-    return write_tensors(target, refits.under_replicates(scored, columns, logged))
+    out.tensors("sums.safetensors", refits.under_replicates(scored, columns, logged))
 
 
 @step("try other graphs")
-def score_alternatives(job: Job, target: str, serialised: SerialisedScorers) -> str:
-    spec, scm, sample = job.spec, read_scm(job), read_sample(job, job.spec.graph_columns)
-    others = []
-    for column in job.moved:
-        variants = read_mechanisms(job.refits(column))
-        for parent in job.parents[column]:
+def score_alternatives(
+    out: Writer,
+    model: FittedModel,
+    scorers: Scorers,
+    refitted: Mapping[str, Output],
+    diagnostics: Output,
+    table: Table,
+    graphs: Mapping[str, Graph],
+) -> None:
+    """`table` has the columns of the other `graphs` too."""
+    scm, sample, others = model.load(), table.sample(), []
+    for column in model.moved:
+        variants = read_mechanisms(refitted[column])
+        for parent in model.graph.parents[column]:
             blind = scm.swapping({column: variants[refits.without(parent)]})
             others.append(("edge dropped", f"{parent} → {column}", blind))
-    if missing := [
-        (edge["cause"], edge["effect"]) for edge in storage.read_json(job.diagnostics)["missing_edges"]
-    ]:
-        graph = Graph.parse([*spec.causal_graph.edges, *missing], also=spec.causal_graph.columns)
-        others.append((EDGES_ADDED, "the edges that the data call for", _regraphed(job, scm, graph, sample)))
-    others += [
-        ("graph", name, _regraphed(job, scm, g, sample)) for name, g in spec.alternative_graphs.items()
-    ]
-    scored = refits.scored_sample(sample, job.group_counts, scm, read_scorers(job, serialised), len(others))
+    if missing := diagnostics.file("diagnostics.json").json()["missing_edges"]:
+        edges = [*model.graph.edges, *((edge["cause"], edge["effect"]) for edge in missing)]
+        graph = Graph.parse(edges, also=model.graph.columns)
+        others.append(
+            (EDGES_ADDED, "the edges that the data call for", _regraphed(model, scm, graph, sample))
+        )
+    others += [("graph", name, _regraphed(model, scm, graph, sample)) for name, graph in graphs.items()]
+    scored = refits.scored_sample(sample, table.group_counts, scm, scorers.load(), len(others))
     sums = refits.under_each(scored, {str(place): other for place, (_, _, other) in enumerate(others)})
-    write_tensors(beside(target, "safetensors"), sums)
-    return storage.write_json(target, [{"kind": kind, "name": name} for kind, name, _ in others])
+    out.tensors("sums.safetensors", sums)
+    out.json("labels.json", [{"kind": kind, "name": name} for kind, name, _ in others])
 
 
-def _regraphed(job: Job, scm: StructuralModel, graph: Graph, sample: EncodedRows) -> StructuralModel:
+def _regraphed(
+    model: FittedModel, scm: StructuralModel, graph: Graph, sample: EncodedRows
+) -> StructuralModel:
     """Only columns that the attribute moves matter here, and only those with new parents need a fit."""
     fitted = {}
     for name in graph.descendants(scm.sensitive, held=scm.resolving):
         parents = graph.parents[name]
-        same = job.parents.get(name) == parents
         fitted[name] = (
             scm.fitted[name]
-            if same
-            else fit_mechanism(for_fitting(job, sample, parents), name, parents, scm.seed)
+            if model.graph.parents.get(name) == parents
+            else fit_mechanism(model.table.for_fitting(sample, parents), name, parents, scm.seed)
         )
     return replace(scm, columns=sample.columns, fitted=fitted)
 
 
 @step("match by optimal transport")
-def score_matches(job: Job, target: str, serialised: SerialisedScorers) -> str:
-    sums = refits.under_optimal_transport(
-        read_sample(job), job.group_counts, read_scm(job), read_scorers(job, serialised)
-    )
-    return write_tensors(target, sums)
+def score_matches(out: Writer, model: FittedModel, scorers: Scorers) -> None:
+    table = model.table
+    sums = refits.under_optimal_transport(table.sample(), table.group_counts, model.load(), scorers.load())
+    out.tensors("sums.safetensors", sums)

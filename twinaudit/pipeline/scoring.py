@@ -1,10 +1,10 @@
-"""Get each scorer ready, then score every row beside its twins."""
+"""The steps that get each scorer ready, and that score every row beside its twins."""
 
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from twinaudit import storage
 from twinaudit.causal import archive
 from twinaudit.causal.fitting import Variant, fit_variants
 from twinaudit.causal.kinds import infer_column
@@ -18,49 +18,92 @@ from twinaudit.fairness.proxies import outside_columns
 from twinaudit.fairness.refits import replicate_variants
 from twinaudit.fairness.scored_rows import ScoredRows
 from twinaudit.fairness.scoring import Scale, Scorer
-from twinaudit.pipeline.job import Job, beside
-from twinaudit.pipeline.reading import (
-    for_fitting,
-    read_block,
-    read_mechanisms,
-    read_sample,
-    read_scm,
-    read_scorers,
-    write_tensors,
-)
-from twinaudit.pipeline.step import step
-from twinaudit.pipeline.twins import Transported
+from twinaudit.pipeline.cache import File, Output, Writer
+from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, read_mechanisms
+from twinaudit.pipeline.plan import Keyed, Plan, only, step
+from twinaudit.pipeline.table import Table
+from twinaudit.pipeline.twins import twin_values
 from twinaudit.runs.steps import refused_people, steps_frame
-from twinaudit.scorers.serialised import SerialisedScorers, check_steady, open_scorer
+from twinaudit.scorers.serialised import SerialisedScorer, SerialisedScorers, check_steady, open_scorer
+from twinaudit.spec.keys import Spec
+
+
+@dataclass(frozen=True)
+class Scorers:
+    """The audited models, and the steps that get them ready."""
+
+    spec: Spec  # only the keys that say how they score
+    serialised: Mapping[str, Keyed[SerialisedScorer]]  # of those that the audit does not fit
+    ready: Mapping[str, Output]
+
+    def stored(self, name: str) -> dict[str, Any]:
+        stored: dict[str, Any] = self.ready[name].file("scorer.json").json()
+        return stored
+
+    def open(self, name: str) -> Scorer:
+        entry, stored = self.spec.models[name], self.stored(name)
+        scale, seed = Scale(**stored["scale"]), self.spec.seed
+        if entry.column:
+            return Scorer(read_mechanisms(self.ready[name])["main"], scale, seed)
+        if entry.logistic is not None:
+            return Scorer(Logistic(**stored["logistic"]), scale, seed)
+        return Scorer(open_scorer(self.spec, name, self.serialised[name].value), scale, seed)
+
+    def load(self) -> list[Scorer]:
+        return [self.open(name) for name in self.ready]
+
+
+def plan_scorers(plan: Plan, spec: Spec, table: Table, serialised: SerialisedScorers) -> Scorers:
+    # Whether a model counts towards the verdict changes none of its scores.
+    entries = {name: entry.model_copy(update={"gate": True}) for name, entry in spec.models.items()}
+    keyed = {
+        name: Keyed(each, each.sha256, _is_named_by_content(spec, name)) for name, each in serialised.items()
+    }
+    table, ready = table.of(spec.causal_graph.columns), {}
+    for name, entry in entries.items():
+        used = {other: entries[other] for other in (name, entry.averages) if other}
+        own = only(spec, "outcome", "columns", "sensitive", models=used)
+        ready[name] = plan.add(ready_scorer, table, own, name, keyed.get(name))
+    return Scorers(only(spec, "outcome", "seed", models=entries), keyed, ready)
+
+
+def _is_named_by_content(spec: Spec, name: str) -> bool:
+    """Code can read anything, so only its owner can say that it is the same as before."""
+    entry = spec.models[name]
+    if entry.averages:
+        return _is_named_by_content(spec, entry.averages)
+    return entry.version is not None or entry.sources not in ([], ["python"])
 
 
 @step("check the model {model}")
-def ready_scorer(job: Job, target: str, model: str, serialised: SerialisedScorers) -> str:
+def ready_scorer(
+    out: Writer, table: Table, spec: Spec, model: str, serialised: Keyed[SerialisedScorer] | None
+) -> None:
     """Fit it if it is ours to fit, and learn its scale and what it uses from outside the graph."""
-    spec, entry, sample = job.spec, job.spec.models[model], read_sample(job)
+    entry, sample = spec.models[model], table.sample()
     stored: dict[str, Any] = {}
-    if entry.column:
-        scorer = _fit_logged(job, beside(target, "safetensors"), sample, entry.column)
-    elif entry.logistic is not None:
-        outcome, weights = sample.table["_outcome"].to_numpy(), sample.weights.cpu().numpy()
-        logistic = Logistic.fit(sample.table, entry.logistic, outcome, weights, spec.coded_columns)
-        scorer, stored["logistic"] = Scorer(logistic, seed=spec.seed), asdict(logistic)
-    else:
-        predict = open_scorer(spec, model, serialised[model])
+    if serialised:
+        predict = open_scorer(spec, model, serialised.value)
         check_steady(model, predict, sample.table.drop(columns=BOOKKEEPING, errors="ignore").head(2000))
-        scorer = Scorer(predict, seed=spec.seed)
+        scorer = Scorer(predict, seed=table.seed)
+    elif entry.column:
+        scorer = _fit_logged(out, table, spec, sample, entry.column)
+    else:
+        outcome, weights = sample.table["_outcome"].to_numpy(), sample.weights.cpu().numpy()
+        logistic = Logistic.fit(sample.table, entry.logistic or [], outcome, weights, spec.coded_columns)
+        scorer, stored["logistic"] = Scorer(logistic, seed=table.seed), asdict(logistic)
     scale = Scale.of(
         scorer.score(sample, sample.values), sample.weights, entry.threshold, entry.higher_is_better
     )
     outside = (
         [] if entry.column else outside_columns(scorer, sample, list(sample.columns), list(spec.sensitive))
     )
-    return storage.write_json(target, {**stored, "scale": asdict(scale), "outside": outside})
+    out.json("scorer.json", {**stored, "scale": asdict(scale), "outside": outside})
 
 
-def _fit_logged(job: Job, path: str, sample: EncodedRows, name: str) -> Scorer:
+def _fit_logged(out: Writer, table: Table, spec: Spec, sample: EncodedRows, name: str) -> Scorer:
     """A logged score is one more column, caused by all the others."""
-    said, parents, seed = job.spec.columns.get(name), sorted(sample.columns), job.spec.seed
+    said, parents, seed = spec.columns.get(name), sorted(sample.columns), table.seed
     if said and (said.kind == "unordered" or said.order):
         raise InputError(f'The logged score "{name}" is a number, so it can only be continuous or ordered.')
     column = infer_column(
@@ -69,35 +112,43 @@ def _fit_logged(job: Job, path: str, sample: EncodedRows, name: str) -> Scorer:
     codes = sample.weights.new_tensor(column.encode(sample.table[name]))
     people = replace(sample, columns={**sample.columns, name: column}, values={**sample.values, name: codes})
     variants = {"main": Variant(), **replicate_variants(people, seed)}
-    fitted = fit_variants(for_fitting(job, people, parents), name, parents, seed, variants)
-    storage.write_bytes(path, archive.pack(fitted))
+    fitted = fit_variants(table.for_fitting(people, parents), name, parents, seed, variants)
+    out.bytes(MECHANISMS, archive.pack(fitted))
     return Scorer(fitted["main"], seed=seed)
 
 
-@step("score block {block}")
-def score_block(job: Job, target: str, block: int, serialised: SerialisedScorers) -> str:
-    group_counts, scm, people, sample = (
-        job.group_counts,
-        read_scm(job),
-        read_block(job, block),
-        read_sample(job),
-    )
-    scored = ScoredRows(people, group_counts, scm, read_scorers(job, serialised), draws_for(group_counts.n))
-    sums, transported = scored.actual() | scored.shapes(), Transported(job, block, job.moved)
-    others = {method: scm.swapping(read_mechanisms(job.comparator(method))) for method in job.comparators}
+@step("score block {number}")
+def score_block(
+    out: Writer,
+    model: FittedModel,
+    scorers: Scorers,
+    block: File,
+    number: int,
+    transported: Output,
+    methods: Mapping[str, Output],
+    naive: bool,
+    spec: Spec,
+) -> None:
+    """`methods` are the fits of the other ways to make twins. `spec` says how to list people."""
+    table, scm, group_counts = model.table, model.load(), model.table.group_counts
+    people, sample = table.block(block), table.sample()
+    scored = ScoredRows(people, group_counts, scm, scorers.load(), draws_for(group_counts.n))
+    sums = scored.actual() | scored.shapes()
+    stored = transported.file("moved.safetensors").tensors(table.device)
+    others = {method: scm.swapping(read_mechanisms(fit)) for method, fit in methods.items()}
     for contrast, to in enumerate(group_counts.contrasts):
         moved, reference = group_counts.moved(people, contrast), group_counts.reference_of(contrast)
-        twins = partial(transported.values, people.take(moved), scm.setting(to), contrast)
+        twins = partial(twin_values, stored, people.take(moved), scm.setting(to), contrast)
         totals, each_person = scored.transported(contrast, twins)
         real = sample.take(within(sample, reference.strata if reference else []))
         alone = moved.masked_scatter(moved, Overlap.of(scm, list(to), real).extrapolated(twins(None)))
         sums |= totals | {f"extrapolated/{contrast}": scored.count(alone)}
-        if "naive" in job.spec.methods:
+        if naive:
             sums |= scored.naive(contrast)
         for method, other in others.items():
             sums |= scored.under(other, contrast, method)
     # The last contrast sets every sensitive column, as in `twins/`.
-    steps = steps_frame(job.spec, scored, each_person, alone)
-    storage.write_frame(beside(target, "parquet"), steps)
-    storage.write_frame(beside(target, "people.parquet"), refused_people(job.spec, steps))
-    return write_tensors(target, sums)
+    steps = steps_frame(spec, scored, each_person, alone)
+    out.frame("steps.parquet", steps)
+    out.frame("people.parquet", refused_people(spec, steps))
+    out.tensors("sums.safetensors", sums)

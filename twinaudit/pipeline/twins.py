@@ -1,73 +1,50 @@
-"""Sequential conditional transport: one column of one block at a time, then the block's twins.
+"""The step that makes a block's twins by sequential conditional transport.
 
-A column's file holds its twin values for the people whom each contrast moves, under the name
-`contrast/None` for the central twin and `contrast/draw` where draws differ from it.
+`moved.safetensors` holds each column's twin values for the people whom a contrast moves, under the name
+`contrast/None/column` for the central twin and `contrast/draw/column` where draws differ from it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from torch import Tensor
 
-from twinaudit import storage
-from twinaudit.causal.levels import Level
-from twinaudit.causal.model import Setting, StructuralModel, intervened
-from twinaudit.causal.randomness import NoiseDraw
+from twinaudit.causal.model import Setting, intervened
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.comparison import draws_for
 from twinaudit.fairness.groups import BOOKKEEPING
-from twinaudit.pipeline.job import Job
-from twinaudit.pipeline.reading import device_for, read_block, read_mechanisms, read_tensors, write_tensors
-from twinaudit.pipeline.step import step
+from twinaudit.pipeline.cache import File, Writer
+from twinaudit.pipeline.fitting import FittedModel
+from twinaudit.pipeline.plan import step
 
 
-class Transported:
-    """The columns of a block that have been moved so far."""
-
-    def __init__(self, job: Job, block: int, columns: Iterable[str]) -> None:
-        moved = (name for name in columns if name in job.moved)
-        self._stored = {name: read_tensors(job.transported(name, block), device_for(job)) for name in moved}
-
-    def is_random(self, contrast: int) -> bool:
-        return any(f"{contrast}/0" in stored for stored in self._stored.values())
-
-    def values(self, people: EncodedRows, do: Setting, contrast: int, draw: int | None) -> dict[str, Tensor]:
-        values = intervened(people.values, do)
-        for name, stored in self._stored.items():
-            values[name] = stored.get(f"{contrast}/{draw}", stored.get(f"{contrast}/None", values[name]))
-        return values
+def twin_values(
+    stored: Mapping[str, Tensor], people: EncodedRows, do: Setting, contrast: int, draw: int | None
+) -> dict[str, Tensor]:
+    return {
+        name: stored.get(f"{contrast}/{draw}/{name}", stored.get(f"{contrast}/None/{name}", own))
+        for name, own in intervened(people.values, do).items()
+    }
 
 
-def _setting(people: EncodedRows, to: Mapping[str, Level]) -> dict[str, float]:
-    present = {name: level for name, level in to.items() if name in people.columns}
-    return StructuralModel(people.columns, tuple(present), {}).setting(present)
+@step("transport block {number}")
+def transport_block(out: Writer, model: FittedModel, block: File, number: int) -> None:
+    scm, group_counts, everyone = model.load(), model.table.group_counts, model.table.block(block)
+    stored: dict[str, Tensor] = {}
+    for contrast, to in enumerate(group_counts.contrasts):
+        moved, do = group_counts.moved(everyone, contrast), scm.setting(to)
+        people = everyone.take(moved)
+        for name in model.graph.descendants(to, held=[*scm.resolving, *scm.sensitive]):
+            mechanism = scm.fitted[name]
+            random = mechanism.random or any(f"{contrast}/0/{p}" in stored for p in model.graph.parents[name])
+            for draw in [None, *range(draws_for(group_counts.n) if random else 0)]:
+                changed = twin_values(stored, people, do, contrast, draw)
+                stored[f"{contrast}/{draw}/{name}"] = mechanism.transport(
+                    people.values, changed, scm.noise_draw(people, draw)
+                )
+    out.tensors("moved.safetensors", stored)
 
-
-@step("transport {column}, block {block}")
-def transport_column(job: Job, target: str, column: str, block: int) -> str:
-    spec, parents = job.spec, job.parents[column]
-    mechanism, upstream = read_mechanisms(job.fit(column))[column], Transported(job, block, parents)
-    everyone, found = read_block(job, block, [column, *parents]), {}
-    for contrast, to in enumerate(job.group_counts.contrasts):
-        if column not in spec.causal_graph.descendants(to, held=[*spec.resolving, *spec.sensitive]):
-            continue
-        people = everyone.take(job.group_counts.moved(everyone, contrast))
-        random = mechanism.random or upstream.is_random(contrast)
-        for draw in [None, *range(draws_for(job.group_counts.n) if random else 0)]:
-            changed = upstream.values(people, _setting(people, to), contrast, draw)
-            found[f"{contrast}/{draw}"] = mechanism.transport(
-                people.values, changed, NoiseDraw(people.keys, spec.seed, draw)
-            )
-    return write_tensors(target, found)
-
-
-@step("write twins, block {block}")
-def write_twins(job: Job, target: str, block: int) -> str:
-    everyone, contrast = read_block(job, block), len(job.group_counts.contrasts) - 1
-    moved, do = job.group_counts.moved(everyone, contrast), _setting(everyone, job.group_counts.reference)
-    twins = Transported(job, block, job.moved).values(everyone.take(moved), do, contrast, None)
-    table = everyone.written(
+    twins = twin_values(stored, people, do, contrast, None)  # the last contrast sets every sensitive column
+    rows = everyone.written(
         {name: own.masked_scatter(moved, twins[name]) for name, own in everyone.values.items()}
     )
-    return storage.write_frame(
-        target, table.drop(columns=[n for n in BOOKKEEPING if n != "_row"], errors="ignore")
-    )
+    out.frame("twins.parquet", rows.drop(columns=[n for n in BOOKKEEPING if n != "_row"], errors="ignore"))

@@ -4,7 +4,6 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -94,28 +93,3 @@ def print_findings(console: Console, report: Mapping[str, Any], page: str) -> No
     verdict = report["verdict"] or "none, as no limit applies"
     console.print(Text.assemble("Verdict: ", (verdict, _COLOURS.get(verdict, ""))))
     console.print(Text(f"Report: {page}"), soft_wrap=True)
-
-
-class ProgressBars:
-    """A bar per audit on a terminal; a line now and then in a log."""
-
-    def __init__(self, console: Console, names: Mapping[str, str]) -> None:
-        columns = [
-            TextColumn("{task.description}", markup=False),
-            BarColumn(20),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-        ]
-        latest = TextColumn("{task.fields[latest]}", markup=False, style="dim")
-        self.bars = Progress(
-            *columns, latest, console=console, transient=True, disable=not console.is_terminal
-        )
-        self._tasks = {
-            key: self.bars.add_task(name, total=None, latest="starting") for key, name in names.items()
-        }
-        self._console, self._names = console, names
-
-    def update(self, key: str, done: int, total: int, latest: str) -> None:
-        self.bars.update(self._tasks[key], completed=done, total=total if total > 1 else None, latest=latest)
-        if not self._console.is_terminal and (done == total or done % 10 == 0):
-            self._console.print(Text(f"{self._names[key]}: {done} of {total} tasks done ({latest})"))

@@ -4,10 +4,9 @@ import datetime
 import json
 import os
 import re
-import shutil
 import socket
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -15,12 +14,12 @@ from typing import Any
 
 import pandas as pd
 import psutil
-from fsspec.implementations.local import LocalFileSystem
 
 from twinaudit import storage
 from twinaudit.errors import InputError
 
 SCHEMA_VERSION = 1
+DEFAULT = "runs/{name}/{timestamp}"
 CACHE = ".twinaudit-cache"
 REPORT, PAGE, SPEC = "report.json", "report.html", "spec.yaml"
 MODEL, METRIC_NET = "model.safetensors", "metric_net.safetensors"
@@ -46,7 +45,7 @@ def numbered(name: str, taken: Collection[str]) -> str:
 def choose_folder(out: str | os.PathLike[str] | None, name: str) -> str:
     """`{name}` and `{timestamp}` are filled in, so that one schedule can make many runs."""
     stamp = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H-%M-%S.%f")[:-3]
-    pattern = "runs/{name}/{timestamp}" if out is None else os.fspath(out)
+    pattern = DEFAULT if out is None else os.fspath(out)
     return storage.absolute(pattern.replace("{name}", safe_name(name)).replace("{timestamp}", stamp))
 
 
@@ -133,16 +132,11 @@ def _clear(folder: str) -> None:
         storage.remove(f"{folder}/{name}")
 
 
-def copy_into(folder: str, files: Mapping[str, str]) -> None:
+def copy_into(folder: str, files: Mapping[str, Callable[[], bytes]]) -> None:
     """Copies, not links, so that the run stands alone and editing it cannot change the cache."""
 
     def copy(name: str) -> None:
-        (filesystem, path), (_, source) = storage.locate(f"{folder}/{name}"), storage.locate(files[name])
-        if not isinstance(filesystem, LocalFileSystem):
-            filesystem.cp_file(source, path)
-        else:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            shutil.copyfile(source, path)
+        storage.write_bytes(f"{folder}/{name}", files[name]())
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(copy, files))

@@ -1,51 +1,94 @@
-"""The study's tasks: train the nets of one condition, and gather the results."""
+"""The plan of the study: train the nets of each condition, and gather the results."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
 import pandas as pd
 
 from twinaudit import storage
 from twinaudit.causal.rows import pick_device
-from twinaudit.pipeline.job import versions
-from twinaudit.pipeline.step import step
-from twinaudit.study.experiment import Condition, run_condition
-from twinaudit.study.page import study_page
+from twinaudit.errors import InputError
+from twinaudit.pipeline.cache import Output, Writer
+from twinaudit.pipeline.plan import Executor, Plan, step
+from twinaudit.study.experiment import NETS, Condition, grid, run_condition
+from twinaudit.study.page import study_page, summary
+from twinaudit.study.published import DATA, FORMS, RADII
 
 _TABLES = {"adult": "adult.csv.gz", "compas": "compas.csv"}
+_DEFAULTS: dict[str, Any] = {"data": DATA, "radii": RADII, "forms": FORMS, "nets": NETS, "ablations": ()}
+_TOGETHER = 8  # seeds that train as one batched model
 
 
-class Study:
-    """What to run and where it goes. Not a dataclass, which Prefect would copy for every task."""
-
-    def __init__(self, folder: str, conditions: Sequence[Condition], seeds: int, device: str) -> None:
-        self.folder, self.conditions, self.seeds, self.device = folder, conditions, range(seeds), device
-        self.results, self.page = f"{folder}/results.parquet", f"{folder}/study.html"
-
-    def result(self, condition: Condition, seed: int) -> str:
-        """Named by all that it depends on, so that a file which exists is never stale."""
-        return f"{self.folder}/conditions/{storage.digest(versions(), repr(condition), seed)}.json"
-
-
-@step("train {name}")
-def train_condition(job: Study, target: str, name: str, place: int, seeds: list[int]) -> str:
-    """`target` is the last seed's result."""
-    condition, table = job.conditions[place], None
+@step("train {condition.name}, seeds {seeds}", gpu=True)
+def train_condition(out: Writer, condition: Condition, seeds: list[int], device: str) -> None:
+    table = None
     if condition.data in _TABLES:
         table = pd.read_csv(str(files("twinaudit.data") / _TABLES[condition.data]))
     # On a mixed cluster, a worker with no card does its share on the CPU.
-    for result in run_condition(
-        condition, seeds, table, pick_device("cpu" if job.device == "cpu" else "auto")
-    ):
-        storage.write_json(job.result(condition, result["seed"]), result)
-    return target
+    results = run_condition(condition, seeds, table, pick_device("cpu" if device == "cpu" else "auto"))
+    out.json("results.json", list(results))
 
 
-@step("gather the results")
-def gather_results(job: Study, target: str) -> str:
-    rows = [
-        storage.read_json(job.result(condition, seed)) for condition in job.conditions for seed in job.seeds
-    ]
-    results = pd.DataFrame(rows).astype(dict.fromkeys(("mcc", "norm_term", "published"), float))
-    storage.write_frame(job.results, results)
-    return storage.write_bytes(target, study_page(results).encode())
+@dataclass(frozen=True)
+class Study:
+    """What to run, and where it goes."""
+
+    folder: str
+    conditions: Sequence[Condition]
+    seeds: int
+
+    @classmethod
+    def of(cls, out: str, seeds: int, choices: Mapping[str, Any]) -> "Study":
+        if seeds < 1:
+            raise InputError("The study needs at least one seed.")
+        if unknown := set(choices) - set(_DEFAULTS):
+            raise InputError(f'The study has no choice "{min(unknown)}". Choose from {", ".join(_DEFAULTS)}.')
+        chosen = {key: own if choices.get(key) is None else choices[key] for key, own in _DEFAULTS.items()}
+        return cls(storage.absolute(out), grid(**chosen), seeds)
+
+    @property
+    def cache(self) -> str:
+        return f"{self.folder}/conditions"
+
+    @property
+    def results(self) -> str:
+        return f"{self.folder}/results.parquet"
+
+    @property
+    def page(self) -> str:
+        return f"{self.folder}/study.html"
+
+    def run(self, execute: Executor, device: str) -> None:
+        plan = Plan(self.cache, self.cache, execute)
+        with storage.disk_errors(self.folder):
+            trained = [each for condition in self.conditions for each in self._plan(plan, condition, device)]
+            batches = plan.result(trained, lambda: [each.file("results.json").json() for each in trained])
+            rows = [row for batch in batches for row in batch if row["seed"] < self.seeds]
+            results = pd.DataFrame(rows).astype(dict.fromkeys(("mcc", "norm_term", "published"), float))
+            storage.write_frame(self.results, results)
+            storage.write_bytes(self.page, study_page(results).encode())
+
+    def summary(self) -> str:
+        table = summary(storage.read_frame(self.results)).to_string(index=False, na_rep="")
+        return f"{table}\n\nResults: {self.results}\nPlots: {self.page}"
+
+    def _plan(self, plan: Plan, condition: Condition, device: str) -> list[Output]:
+        """Batches of seeds: those that an earlier study trained, then new ones for the seeds that remain."""
+        # The paper's net keeps a core busy by itself, so there a batch would only lose more to a restart.
+        together, first, found = 1 if condition.paper and device == "cpu" else _TOGETHER, 0, []
+        while first < self.seeds:
+            batches = {
+                end: plan.add(train_condition, condition, list(range(first, end)), device)
+                for end in range(first + together, first, -1)
+            }
+            new = min(first + together, self.seeds)
+            first = next((end for end, output in batches.items() if output.is_done), new)
+            found.append(batches[first])
+        return found
+
+
+def show_progress(done: int, total: int, latest: str) -> None:
+    print(f"{done}/{total} {latest}", file=sys.stderr)

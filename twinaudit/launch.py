@@ -1,0 +1,78 @@
+"""The `audit` function, and the choice of an executor for it and for the commands."""
+
+import datetime
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from twinaudit import storage
+from twinaudit.pipeline.audit import run_audit
+from twinaudit.pipeline.in_process import in_process, one_thread, terminable
+from twinaudit.pipeline.repair import run_repair
+from twinaudit.pipeline.request import Location, Request, check_cluster_choice, parse_day
+from twinaudit.report.progress import ProgressDisplay
+from twinaudit.runs.run_folder import Report
+
+
+def audit(
+    spec: Location | Mapping[str, Any],
+    out: Location | None = None,
+    *,
+    data: Location | pd.DataFrame | None = None,
+    models: Mapping[str, object] | None = None,
+    date: datetime.date | str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    no_cache: bool = False,
+) -> Report:
+    """Run the audit that `spec` describes: a YAML file, a bundled name, or a mapping.
+
+    `data` replaces the spec's table. `models` adds scorers, or stands in for those of the same name:
+    functions of a DataFrame, fitted scikit-learn-style estimators, or torch modules.
+
+    It runs in this process, unless `workers`, `scheduler` or `PREFECT_API_URL` asks for Prefect and Dask.
+    """
+    check_cluster_choice(workers, scheduler)
+    if workers is None and scheduler is None and not os.environ.get("PREFECT_API_URL"):
+        workers = 0
+    options: dict[str, Any] = {"scheduler": scheduler, "device": device, "no_cache": no_cache}
+    request = Request.of(spec, out=out, data=data, models=models, day=parse_day(date), **options)
+    (result,) = run_requests([request], workers, scheduler)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def run_requests(
+    requests: Sequence[Request], workers: int | None, scheduler: str | None, repair: bool = False
+) -> list[Report | Exception]:
+    """One run's failure is its result, and does not stop the others."""
+    try:
+        with terminable(), ProgressDisplay() as shown:
+            if workers == 0:
+                errors = [_run_here(request, shown, repair) for request in requests]
+            else:
+                from twinaudit.flows.launch import run_flows
+
+                bars = {each.token: shown.bar(each.spec.name) for each in requests}
+                errors = run_flows(requests, workers, scheduler, lambda each: bars[each.token], repair)
+        return [error or Report(request.folder) for request, error in zip(requests, errors, strict=True)]
+    finally:
+        for request in requests:
+            storage.remove(request.scratch)
+
+
+def _run_here(request: Request, shown: ProgressDisplay, repair: bool) -> Exception | None:
+    execute = in_process(shown.bar(request.spec.name))
+    try:
+        with one_thread(), storage.disk_errors(request.folder):
+            if repair:
+                run_repair(request, execute)
+            else:
+                run_audit(request, execute, shown.groups)
+    except Exception as error:
+        return error
+    return None

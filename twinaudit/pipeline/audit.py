@@ -1,0 +1,131 @@
+"""The plan of an audit: which step reads which."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import pandas as pd
+
+from twinaudit.ingest.prepare import check_used
+from twinaudit.pipeline import fitting, metric, reporting, robustness, scoring, twins
+from twinaudit.pipeline.cache import DamagedError, Output
+from twinaudit.pipeline.group_table import group_table
+from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
+from twinaudit.pipeline.reporting import Evidence, Run
+from twinaudit.pipeline.request import Request
+from twinaudit.pipeline.table import PreparedTable, prepare_table, table_keys
+from twinaudit.runs import run_folder
+from twinaudit.scorers.serialised import SerialisedScorers
+from twinaudit.spec.keys import Spec
+
+BLOCK_ROWS = 1_000_000  # a step then takes seconds, and under 2 GiB
+
+
+def run_audit(
+    request: Request, execute: Executor, show_groups: Callable[[pd.DataFrame], None] | None = None
+) -> None:
+    """The number of blocks is known only once the table is prepared, so the plan is drawn up in two parts."""
+    plan, spec = Plan(request.cache, request.scratch, execute), request.spec
+    prepared = make_table(plan, request)
+    if show_groups:
+        scorers = scoring.plan_scorers(plan, spec, prepared.table, request.serialised)
+        called = [scorers.ready[name] for name, entry in spec.models.items() if not entry.column]
+        show_groups(
+            plan.result([prepared.output, *called], lambda: group_table(spec, prepared.table, scorers))
+        )
+    run = plan_audit(plan, request, spec, prepared, request.serialised)
+    publish(plan, request, plan.add(reporting.write_report, run))
+
+
+def is_measured(request: Request) -> bool:
+    """Whether earlier runs left all but the report, so that no workers need be started."""
+    plan = Plan(request.cache, request.scratch, lambda _: None)
+    with suppress(DamagedError):
+        prepared = PreparedTable.read(_plan_table(plan, request), request.spec, request.device)
+        run = plan_audit(plan, request, request.spec, prepared, request.serialised)
+        return len(plan.pending(plan.add(reporting.write_report, run))) == 1
+    return False
+
+
+def make_table(plan: Plan, request: Request) -> PreparedTable:
+    output = _plan_table(plan, request)
+    prepared = plan.result([output], lambda: PreparedTable.read(output, request.spec, request.device))
+    check_used(request.spec, prepared.summary)
+    return prepared
+
+
+def _plan_table(plan: Plan, request: Request) -> Output:
+    ending = request.source.rpartition("/")[2].partition(".")[2]  # it decides how the file is read
+    rows = int(os.environ.get("TWINAUDIT_BLOCK_ROWS", BLOCK_ROWS))
+    source = Keyed(request.source, ending)
+    return plan.add(prepare_table, table_keys(request.spec), source, request.data_hash, rows)
+
+
+def plan_audit(
+    plan: Plan, request: Request, spec: Spec, prepared: PreparedTable, serialised: SerialisedScorers
+) -> Run:
+    """Every step from the prepared table to the findings."""
+    add, table = plan.add, prepared.table
+    scorers = scoring.plan_scorers(plan, spec, table, serialised)
+    model = fitting.plan_model(plan, spec, table)
+    refits = fitting.plan_refits(plan, model)
+    methods = {
+        method: add(fitting.fit_method, model, method)
+        for method in ("additive", "quantile")
+        if method in spec.methods
+    }
+
+    pairs = add(metric.write_pairs, model, spec.radius)
+    net = add(metric.train_metric_net, model, pairs, spec.radius)
+    comparable = add(metric.find_comparable, model, scorers, net, spec.data.id)
+    diagnostics = add(fitting.diagnose_twins, model, refits)
+
+    identity = only(spec, "sensitive", data=only(spec.data, "id"), models=scorers.spec.models)
+    naive, transported, scored = "naive" in spec.methods, [], []
+    for number, block in enumerate(prepared.blocks):
+        transported.append(moved := add(twins.transport_block, model, block, number))
+        scored.append(
+            add(scoring.score_block, model, scorers, block, number, moved, methods, naive, identity)
+        )
+
+    evidence = Evidence(
+        model=model,
+        scorers=scorers,
+        scored=scored,
+        diagnostics=diagnostics,
+        net=net,
+        replicates=add(robustness.score_replicates, model, scorers, refits),
+        alternatives=add(
+            robustness.score_alternatives, model, scorers, refits, diagnostics, table, spec.alternative_graphs
+        ),
+        matches=add(robustness.score_matches, model, scorers) if "ot" in spec.methods else None,
+        balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
+    )
+    findings = add(reporting.measure, evidence, only(spec, "methods", "min_group", "columns"))
+
+    files = {
+        run_folder.MODEL: (findings, "model.safetensors"),
+        "people.parquet": (findings, "people.parquet"),
+        "comparable.parquet": (comparable, "comparable.parquet"),
+        "witnesses.parquet": (evidence.balls, "witnesses.parquet"),
+        **{f"twins/part-{n:05d}.parquet": (each, "twins.parquet") for n, each in enumerate(transported)},
+        **{f"steps/part-{n:05d}.parquet": (each, "steps.parquet") for n, each in enumerate(scored)},
+    }
+    return Run(
+        spec,
+        prepared.summary,
+        findings,
+        files,
+        pairs,
+        net,
+        request.folder,
+        request.token,
+        request.day,
+        table.device_type,
+    )
+
+
+def publish(plan: Plan, request: Request, report: Output) -> None:
+    plan.make(report)
+    if run_folder.read_report(request.folder)["record"]["run"] != request.token:
+        run_folder.check_free(request.folder)  # another run got there first

@@ -1,0 +1,59 @@
+"""The executor that runs steps one after another in the caller's process."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from twinaudit.pipeline.plan import Executor, Step
+
+Progress = Callable[[int, int, str], None]  # steps done, steps known so far, and the latest one's title
+
+
+def in_process(progress: Progress, run: Callable[[Step], None] = Step.run) -> Executor:
+    done = 0
+
+    def execute(steps: Sequence[Step]) -> None:
+        nonlocal done
+        total = done + len(steps)
+        with one_thread():
+            for each in steps:
+                progress(done, total, each.title)
+                run(each)
+                done += 1
+        progress(done, total, each.title)
+
+    return execute
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """As on a worker. The tensors are small, and on a busy machine threads spend their time waiting."""
+    threads = torch.get_num_threads()
+    try:
+        with threadpool_limits(1):
+            torch.set_num_threads(1)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def terminable() -> Iterator[None]:
+    """Let SIGTERM unwind the stack, as Ctrl-C does."""
+
+    def leave(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

@@ -1,0 +1,151 @@
+"""A request for one run, with everything checked that can be before any step runs."""
+
+import datetime
+import os
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import yaml
+
+from twinaudit import storage
+from twinaudit.causal.rows import pick_device
+from twinaudit.errors import InputError
+from twinaudit.ingest.prepare import preflight
+from twinaudit.runs import run_folder
+from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.loading import BUNDLED, dump_spec, literal_path, load_spec
+
+Location = str | os.PathLike[str]
+
+IN_MEMORY = "(passed from Python)"  # stands for the path of a table that has none
+
+
+@dataclass(frozen=True)
+class Request:
+    """The plan is drawn up from it. No step sees it."""
+
+    spec: Spec  # as the run stores it
+    source: str  # where the table is read from
+    data_hash: str
+    serialised: SerialisedScorers
+    folder: str
+    token: str
+    cache: str
+    scratch: str  # removed when the run ends
+    day: datetime.date
+    device: str
+    parameters: dict[str, Any]  # with which a flow would make this request again, from any folder
+
+    @classmethod
+    def of(
+        cls,
+        spec: Location | Mapping[str, Any],
+        *,
+        out: Location | None = None,
+        data: Location | pd.DataFrame | None = None,
+        models: Mapping[str, object] | None = None,
+        day: datetime.date | None = None,
+        scheduler: str | None = None,
+        device: str = "auto",
+        no_cache: bool = False,
+        gate: bool = False,
+        taken: Collection[str] = (),
+    ) -> "Request":
+        """`taken` lists the folders of other audits that run beside this one."""
+        day, token = day or datetime.date.today(), uuid.uuid4().hex
+        path = IN_MEMORY if isinstance(data, pd.DataFrame) else None if data is None else os.fspath(data)
+        loaded = load_spec(spec, data=path, day=day, passed=models or ())
+        if gate and not (
+            loaded.limits.model_dump(exclude_none=True) and any(m.gate for m in loaded.models.values())
+        ):
+            raise InputError("A gate needs limits, and a model that they apply to. Add `limits` to the spec.")
+        # A cluster's cards are checked on it.
+        chosen = device if scheduler and device in ("auto", "cuda") else pick_device(device).type
+        folder = run_folder.numbered(run_folder.choose_folder(out, loaded.name), taken)
+        scratch, source = run_folder.scratch_for(folder, token), loaded.data.path
+        with _usable(folder):
+            run_folder.check_free(folder)
+        try:
+            if isinstance(data, pd.DataFrame):
+                with _usable(folder):
+                    source, loaded = _store_table(scratch, data), _with_path(loaded, IN_MEMORY)
+            preflight(_with_path(loaded, source))
+            serialised, data_hash = pack_scorers(loaded, models), storage.file_hash(source)
+            with _usable(folder):
+                storage.write_bytes(f"{scratch}/marker", b"")
+                run_folder.sweep_scratch(folder)
+        except BaseException:
+            with suppress(Exception):  # the storage itself may be what failed
+                storage.remove(scratch)
+            raise
+        parameters = {
+            "spec": yaml.safe_load(dump_spec(loaded))
+            if isinstance(spec, Mapping) or models
+            else located(spec),
+            "out": storage.absolute(run_folder.DEFAULT if out is None else out),
+            "data": path and literal_path(loaded.data.path),
+            "date": day,
+            "device": device.partition(":")[0],
+            "no_cache": no_cache,
+        } | ({"gate": True} if gate else {})
+        cache = scratch if no_cache else run_folder.cache_for(folder)
+        return cls(
+            loaded, source, data_hash, serialised, folder, token, cache, scratch, day, chosen, parameters
+        )
+
+    @property
+    def marker(self) -> str:
+        """A worker that sees this file sees the same storage as we do."""
+        return f"{self.scratch}/marker"
+
+
+def check_cluster_choice(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None and scheduler is not None:
+        raise InputError("Give a number of workers or a scheduler's address, not both.")
+    if workers is not None and workers < 0:
+        raise InputError("The number of workers must be at least 1, or 0 to run in this process.")
+
+
+def parse_day(day: datetime.date | str | None) -> datetime.date | None:
+    try:
+        return None if day is None else datetime.datetime.fromisoformat(str(day)).date()
+    except ValueError:
+        raise InputError(f'"{day}" is not a date. Write it as 2025-06-30.') from None
+
+
+def located(spec: Location) -> str:
+    """A name for the spec that holds in any folder."""
+    return str(spec) if spec in BUNDLED and not os.path.isfile(spec) else storage.absolute(spec)
+
+
+@contextmanager
+def _usable(folder: str) -> Iterator[None]:
+    """Before the run starts, storage that fails is a wrong address or a missing credential."""
+    try:
+        yield
+    except Exception as error:
+        if not storage.is_storage_error(error):
+            raise
+        raise storage.mendable(error, folder) or InputError(
+            f"Cannot write to {folder} ({error}). Check its address and your credentials."
+        ) from None
+
+
+def _with_path(spec: Spec, path: str) -> Spec:
+    return spec.model_copy(update={"data": spec.data.model_copy(update={"path": path})})
+
+
+def _store_table(scratch: str, table: pd.DataFrame) -> str:
+    """Steps get paths, never tables. The index is no part of a person, so it stays behind."""
+    try:
+        return storage.write_frame(f"{scratch}/table.parquet", table.rename(columns=str))
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"The table has a repeated column name, or a column of mixed types: {error.args[-1]}"
+        ) from None

@@ -1,0 +1,149 @@
+"""The steps that prepare a table, and the prepared table as later steps read it."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from twinaudit import storage
+from twinaudit.causal.columns import Column
+from twinaudit.causal.kinds import infer_columns
+from twinaudit.causal.levels import Level
+from twinaudit.causal.rows import EncodedRows, pick_device
+from twinaudit.errors import InputError
+from twinaudit.fairness.groups import GroupCounts
+from twinaudit.ingest.prepare import Prepared, prepare
+from twinaudit.ingest.split import prepare_side
+from twinaudit.pipeline.cache import File, Output, Writer
+from twinaudit.pipeline.plan import Keyed, only, step
+from twinaudit.spec.keys import Spec
+
+
+def table_keys(spec: Spec) -> Spec:
+    """The part of a spec that the prepared table depends on: the graphs' columns, but not their edges."""
+    first = next(iter(spec.sensitive))
+    star = [(first, name) for name in sorted(spec.graph_columns) if name != first]
+    data = spec.data.model_copy(update={"path": "", "sha256": None})  # the file counts by its content
+    return only(spec, "sensitive", "outcome", "columns", "seed", data=data, graph=star, other_graphs={})
+
+
+@step("prepare the table")
+def prepare_table(out: Writer, spec: Spec, source: Keyed[str], sha256: str, block_rows: int) -> None:
+    spec = spec.model_copy(update={"data": spec.data.model_copy(update={"path": source.value})})
+    prepared = prepare(spec, out.folder, block_rows)
+    if prepared.sha256 != sha256:
+        raise InputError(f"{source.value} changed while it was being read. Run again once it is whole.")
+    _describe(out, spec, prepared)
+
+
+@step("split off the {side} rows")
+def split_table(out: Writer, spec: Spec, whole: Output, side: str) -> None:
+    """A side holds its own rows only, so no step on one side can read the other's."""
+    for file in whole.files().values():
+        file.bytes()  # checks it
+    _describe(out, spec, prepare_side(spec, read_prepared(whole), out.folder, side == "held-out"))
+
+
+def _describe(out: Writer, spec: Spec, prepared: Prepared) -> None:
+    for url in (*prepared.blocks, prepared.sample, f"{out.folder}/prepared.json"):
+        out.adopt(url)
+    sample = storage.read_frame(prepared.sample)
+    stated = {name: said.model_dump() for name, said in spec.columns.items()}
+    weights = sample["_weight"] * sample["_stands_for"]
+    columns = infer_columns(sample, spec.graph_columns, list(spec.sensitive), stated, weights)
+    out.json("columns.json", {name: column.state() for name, column in columns.items()})
+
+
+def read_prepared(output: Output) -> Prepared:
+    output.file("prepared.json").bytes()  # checks it
+    return Prepared.load(output.folder)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A prepared table: its sample, how its columns are coded, and its groups. Blocks are passed singly."""
+
+    sample_file: File
+    states: dict[str, str]  # each column's coding, as JSON
+    sensitive: tuple[str, ...]
+    outcome: str | None
+    favourable: list[Level] | None
+    reference: dict[str, Level]
+    strata: list[dict[str, Any]]
+    seed: int
+    device_type: str
+
+    def of(self, names: Iterable[str]) -> "Table":
+        """With only these columns coded."""
+        return replace(self, states={name: self.states[name] for name in names})
+
+    def without_groups(self) -> "Table":
+        """For a step that need not run again when only the reference level or the outcome changes."""
+        return replace(self, outcome=None, favourable=None, reference={}, strata=[])
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {name: Column.from_state(json.loads(state)) for name, state in self.states.items()}
+
+    @cached_property
+    def group_counts(self) -> GroupCounts:
+        return GroupCounts(self.strata, self.reference)
+
+    @property
+    def device(self) -> torch.device:
+        """On a cluster with some GPU workers, the others still do their share."""
+        return pick_device("cpu" if self.device_type == "cpu" else "auto")
+
+    def block(self, file: File) -> EncodedRows:
+        rows = file.frame()
+        return self._encoded(rows, rows["_weight"])
+
+    def sample(self) -> EncodedRows:
+        """In random order, weighted to stand for the whole table."""
+        rows = self.sample_file.frame()
+        return self._encoded(rows, rows["_weight"] * rows["_stands_for"])
+
+    def for_fitting(self, sample: EncodedRows, parents: Iterable[str]) -> EncodedRows:
+        """Given all sensitive columns, the strata bias nothing, so small groups count as sampled."""
+        if not set(self.sensitive) <= set(parents):
+            return sample
+        return replace(sample, weights=sample.weights.new_tensor(sample.table["_weight"].to_numpy()))
+
+    def _encoded(self, rows: pd.DataFrame, weights: pd.Series) -> EncodedRows:
+        if self.outcome is not None:
+            outcome = rows[self.outcome]
+            amounts = outcome if self.favourable is None else outcome.isin(self.favourable)
+            rows["_outcome"] = np.where(outcome.isna(), np.nan, amounts.to_numpy(float, na_value=np.nan))
+        return EncodedRows.read(rows, self.columns, self.device, rows["_key"], weights)
+
+
+@dataclass(frozen=True)
+class PreparedTable:
+    """All that preparing a table found, from which the rest of the plan is drawn up."""
+
+    output: Output
+    summary: Prepared
+    table: Table  # with the columns of every graph
+    blocks: Sequence[File]
+
+    @classmethod
+    def read(cls, output: Output, spec: Spec, device: str) -> "PreparedTable":
+        summary, files = read_prepared(output), output.files()
+        by_url, states = {file.url: file for file in files.values()}, files["columns.json"].json()
+        table = Table(
+            by_url[summary.sample],
+            {name: json.dumps(states[name]) for name in spec.graph_columns},
+            tuple(spec.sensitive),
+            spec.outcome.column if spec.outcome else None,
+            summary.favourable,
+            summary.reference,
+            summary.strata,
+            spec.seed,
+            device,
+        )
+        return cls(output, summary, table, [by_url[url] for url in summary.blocks])

@@ -1,0 +1,83 @@
+"""What a run shows while it is under way, in a terminal, a notebook or a log."""
+
+import sys
+from collections.abc import Callable
+from typing import Self
+
+import pandas as pd
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from twinaudit.report.terminal import plain_table
+from twinaudit.report.wording import printable
+
+_MOST_GROUPS = 40  # rows of the early table; the report has them all
+
+
+class ProgressDisplay:
+    """A bar per run in a terminal, one changing line in a notebook, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        self._console = console = Console(stderr=True)
+        self._animated, self._width = console.is_terminal and not console.is_jupyter, 0
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[latest]}", markup=False, style="dim"),
+            console=console,
+            transient=True,
+        )
+
+    def __enter__(self) -> Self:
+        if self._animated:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._animated:
+            self._bars.stop()
+        self._rewrite("")
+
+    def bar(self, name: str) -> Callable[[int, int, str], None]:
+        bar, logged = self._bars.add_task(printable(name), total=None, latest="starting"), 0
+
+        def update(done: int, total: int, latest: str) -> None:
+            nonlocal logged
+            line = printable(f"{name}: {done} of {total} steps done ({latest})")
+            if self._animated:
+                self._bars.update(
+                    bar, completed=done, total=total if total > done else None, latest=printable(latest)
+                )
+            elif self._console.is_jupyter:  # where rich's bars would need ipywidgets
+                self._rewrite(line)
+            elif done == total or done >= logged + 10:
+                self._console.print(Text(line), soft_wrap=True)
+                logged = done
+
+        return update
+
+    def groups(self, table: pd.DataFrame) -> None:
+        """The table of `pipeline.group_table`."""
+        rows = [
+            [row["model"], ", ".join(map(str, row["group"].values())), f"{row['n']:,}"]
+            + ["" if pd.isna(row[key]) else f"{row[key]:,.3f}" for key in ("mean_score", "selection_rate")]
+            for row in table.head(_MOST_GROUPS).to_dict("records")
+        ]
+        self._rewrite("")
+        self._console.print(
+            plain_table(("model", "group", "n", "mean score", "selected"), rows, right=(2, 3, 4))
+        )
+        notes = ["Twins and intervals follow."]
+        if (table["rows"] < table["n"]).any():
+            notes.append("These figures come from a sample of the rows.")
+        if len(table) > _MOST_GROUPS:
+            notes.append(f"The report has {len(table) - _MOST_GROUPS:,} more rows.")
+        self._console.print(Text(" ".join(notes), "dim"))
+
+    def _rewrite(self, line: str) -> None:
+        if line or self._width:
+            print(f"\r{line:<{self._width}}", end="" if line else "\r", file=sys.stdout, flush=True)
+            self._width = len(line)
