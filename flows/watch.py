@@ -19,6 +19,7 @@ from prefect.states import Completed
 from twinaudit.pipeline.in_process import Progress
 from twinaudit.report.terminal import finding_rows
 from twinaudit.runs import run_folder
+from twinaudit.runs.schema import read_report
 
 
 @contextmanager
@@ -40,10 +41,10 @@ def progress_artifact(also: Progress | None) -> Iterator[Progress]:
 
 def announce(folder: str) -> State[Any]:
     """A breach is a finding and not a failure, so the run completes, and an event tells automations."""
-    report = run_folder.read_report(folder)
-    verdict, page = report["verdict"] or "completed", f"{folder}/{run_folder.PAGE}"
-    key = re.sub(r"[^a-z0-9]+", "-", report["name"].lower()).strip("-") or "audit"
-    heading = f"{_as_text(report['name'])}: {report['verdict'] or 'no limits were set'}"
+    report = read_report(folder)
+    verdict, page = report.verdict or "completed", f"{folder}/{run_folder.PAGE}"
+    key = re.sub(r"[^a-z0-9]+", "-", report.name.lower()).strip("-") or "audit"
+    heading = f"{_as_text(report.name)}: {report.verdict or 'no limits were set'}"
     summary = f"# {heading}\n\nReport: {_as_text(page)}"
     create_markdown_artifact(
         summary, key=f"{key}-verdict", description="The verdict, and where the report is"
@@ -53,8 +54,8 @@ def announce(folder: str) -> State[Any]:
     )
     emit_event(
         f"twinaudit.audit.{verdict}",
-        {"prefect.resource.id": f"twinaudit.audit.{key}", "prefect.resource.name": report["name"]},
-        payload={"verdict": report["verdict"], "report": page},
+        {"prefect.resource.id": f"twinaudit.audit.{key}", "prefect.resource.name": report.name},
+        payload={"verdict": report.verdict, "report": page},
     )
     return Completed(name=verdict.capitalize(), message=f"The report is at {page}", data=folder)
 

@@ -22,6 +22,7 @@ from twinaudit.launch import run_requests
 from twinaudit.pipeline.plan import Keyed, Plan, step
 from twinaudit.pipeline.request import Request
 from twinaudit.runs import run_folder
+from twinaudit.runs.schema import as_plain, read_report
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 
@@ -197,7 +198,7 @@ def test_a_cluster_with_no_shared_disk_audits_from_and_to_s3(prefect, scheduler,
 
     (report,) = run_requests([request], None, scheduler)
     assert not isinstance(report, Exception), report
-    tiny.assert_same_measures(run_folder.read_report(report.folder), first_run.report)
+    tiny.assert_same_measures(as_plain(read_report(report.folder)), first_run.report)
     assert storage.names_in(report.folder) == sorted(path.name for path in first_run.folder.iterdir())
     twins = storage.read_frame(f"{report.folder}/twins/part-00000.parquet")
     pd.testing.assert_frame_equal(twins, pd.read_parquet(first_run.folder / "twins"))

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from twinaudit import CausalModel, MetricNet
+from twinaudit import CausalModel, MetricNet, Report
 from twinaudit.cli import app
 from twinaudit.report.page import render_page
-from twinaudit.runs.run_folder import Report, read_report
+from twinaudit.runs.schema import read_report
 from twinaudit.spec.loading import load_spec
 
 RUN = Path(__file__).parent / "fixtures" / "run-format-1"

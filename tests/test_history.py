@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import fsspec
@@ -11,7 +12,8 @@ from rich.console import Console
 from twinaudit import InputError
 from twinaudit.report.history import show_history
 from twinaudit.report.page import render_page
-from twinaudit.runs.history import changes_since_last, read_series
+from twinaudit.runs import history
+from twinaudit.runs.schema import ReportData, as_plain, validated
 
 STORED = Path(__file__).parent / "fixtures" / "run-format-1"
 SPEC = (STORED / "spec.yaml").read_text()
@@ -28,6 +30,10 @@ def report_of(month, gap=0.2, **record):
         if (row["model"], row["measure"]) == ("aware", "cdp"):
             row |= {"value": gap, "low": gap - 0.02, "high": gap + 0.02}
     return report
+
+
+def changes_since_last(folder, report, spec):
+    return as_plain(history.changes_since_last(folder, validated(ReportData, report), spec))
 
 
 def store(folder, report, spec=SPEC):
@@ -84,7 +90,7 @@ def test_models_and_keys_that_come_and_go_are_named(tmp_path):
     assert changes["models"] == {"aware": "changed", "unaware": "added", "retired": "removed"}
     assert changes["spec"] == ["graph", "seed"]
     assert "model aware, model unaware added, model retired removed" in render_page(
-        new | {"changes": changes}
+        validated(ReportData, new | {"changes": changes})
     )
 
 
@@ -121,14 +127,14 @@ def test_history_goes_by_the_audited_date_and_marks_what_moved(tmp_path):
     store(tmp_path / "loans" / "b", report_of(2, 0.11))
     store(tmp_path / "loans" / "a", report_of(3, 0.3, data_sha256="ab"))
     store(tmp_path / "cards" / "x", report_of(1) | {"name": "<script>\x1b[2J"})
-    series, _ = read_series(str(tmp_path))
+    series, _ = history.read_series(str(tmp_path))
     assert [run.label for run in series["format-1"]] == ["late", "b", "a"]
     text, page = shown(tmp_path), (tmp_path / "history.html").read_text()
     assert "* +0.300 (0.280 to 0.320)" in text
     assert text.count("* +") == 1
     assert "\x1b" not in text
     assert "<script>" not in page
-    assert page.count('<circle class="direct"') == 1
+    assert len(re.findall(r"<use [^>]*fill: #d55e00", page)) == 1
     assert page.count("<svg") == 12  # two audits, two models, three measures
 
 

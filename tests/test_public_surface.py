@@ -13,7 +13,6 @@ import prefect
 import twinaudit
 import twinaudit.flows
 from twinaudit import cli
-from twinaudit.runs.run_folder import Report
 from twinaudit.spec.keys import Spec
 
 RECORD = Path(__file__).with_name("public_surface.txt")
@@ -31,7 +30,7 @@ def arguments(label, function):
 
 
 def python_names():
-    for thing in [*(getattr(twinaudit, name) for name in twinaudit.__all__), Report]:
+    for thing in (getattr(twinaudit, name) for name in twinaudit.__all__):
         yield f"python {thing.__name__}"
         # These are made for the user, by `fit`, `load` or `audit`, so their constructors are ours.
         if thing.__name__ not in ("CausalModel", "MetricNet", "Report", "InputError"):

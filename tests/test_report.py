@@ -8,21 +8,20 @@ from copy import deepcopy
 from html import unescape
 
 import fsspec
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from rich.console import Console
 from scipy.special import expit, ndtr
 
 from tests.inline import audit_inline
 from twinaudit import InputError
-from twinaudit.report import plots, wording
-from twinaudit.report.drawing import Axis
+from twinaudit.report import drawing, plots, wording
 from twinaudit.report.explanation import explain_person
 from twinaudit.report.page import render_page
 from twinaudit.runs.person import read_person
+from twinaudit.runs.schema import ReportData, validated
 
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
@@ -84,20 +83,28 @@ def html(run):
     return (run.folder / "report.html").read_text()
 
 
+def typed(report):
+    return validated(ReportData, report)
+
+
+def page_of(report):
+    return render_page(typed(report))
+
+
 def text_of(html, section=None):
     if section:
         html = html.split(f'<section id="{section}">')[1].split("</section>")[0]
     return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", html, flags=re.S)).split())
 
 
-def explained(folder, typed):
+def explained(folder, who):
     console = Console(file=io.StringIO(), width=200)
-    explain_person(console, str(folder), typed)
+    explain_person(console, str(folder), who)
     return console.file.getvalue()
 
 
 def test_the_page_follows_from_report_json_alone(run, html):
-    assert render_page(run.report) == html
+    assert page_of(run.report) == html
     assert re.findall(r'<section id="(\w+)"', html) == SECTIONS
 
 
@@ -171,7 +178,7 @@ def test_a_sample_is_stated(run):
     report = deepcopy(run.report)
     for row in [*report["balls"], *(m for m in report["measures"] if m["method"] == "ot")]:
         row["n"] = 123
-    page = render_page(report)
+    page = page_of(report)
     assert "a sample of 123 people" in text_of(page, "balls")
     assert "sample of 123" in text_of(page, "methods")
 
@@ -227,34 +234,30 @@ def nobody_assessed(report):
 
 @pytest.mark.parametrize("variant", [crowded, undefined, without_intervals, nobody_assessed])
 def test_the_page_stays_whole_and_small(run, variant):
-    page = render_page(variant(run.report))
+    page = page_of(variant(run.report))
     assert re.findall(r'<section id="(\w+)"', page) == SECTIONS
     assert not re.search(r"\b(nan|inf)\b|>None<| None[ ,.]\B", page)
     assert len(page) < 1_000_000
 
 
 def test_an_undefined_value_is_never_shown_as_a_number(run):
-    table = render_page(undefined(run.report)).split('<section id="measures">')[1].split("</section>")[0]
+    table = page_of(undefined(run.report)).split('<section id="measures">')[1].split("</section>")[0]
     assert set(re.findall(r"<td><b>(.*?)</b>", table)) == {"undefined"}
 
 
 @pytest.mark.parametrize("variant", [dict, crowded])
 def test_a_waterfalls_steps_add_up_to_its_totals(run, variant):
-    for split in variant(run.report)["splits"][:10]:
+    for split in typed(variant(run.report)).splits[:10]:
         steps = plots.waterfall_steps(split)
-        totals = [place for place, step in enumerate(steps) if step[2] == "total"]
-        reached = [sum(size for _, size, style in steps[:place] if style != "total") for place in totals]
-        assert reached == pytest.approx([split["cdp"], split["gap"]], abs=1e-9)
+        totals = [place for place, step in enumerate(steps) if step[2] == drawing.NAVY]
+        reached = [sum(size for _, size, style in steps[:place] if style != drawing.NAVY) for place in totals]
+        assert reached == pytest.approx([split.cdp, split.gap], abs=1e-9)
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.floats(-1e11, 1e11), min_size=1, max_size=4))
-def test_ticks_stand_where_their_labels_say(values):
-    axis = Axis.around(values, 0, 100)
-    assert all(-1e-3 <= axis(value) <= 100.001 for value in values)
-    assert axis.ticks()
-    for place, label in axis.ticks():
-        assert axis(float(label.replace("−", "-").replace(",", ""))) == pytest.approx(place, abs=0.01)
+def test_the_page_neither_takes_nor_changes_the_callers_matplotlib_settings(run, html):
+    with matplotlib.rc_context({"font.size": 30, "axes.grid": True, "svg.fonttype": "path"}):
+        assert page_of(run.report) == html
+        assert matplotlib.rcParams["svg.fonttype"] == "path"
 
 
 def test_rounding_never_hides_that_somebody_is_affected():
@@ -280,7 +283,7 @@ def test_an_audit_with_no_outcome_limits_or_metric_has_a_page(tmp_path):
     ):
         assert words in page
     row = table.index[table.t == "yes"][0]
-    (direct, _) = read_person(str(run.folder), run.report, str(row)).models["pay"].steps
+    (direct, _) = read_person(str(run.folder), typed(run.report), str(row)).models["pay"].steps
     assert direct == (["s", "t"], 50)
     with pytest.raises(InputError, match="give a row number from 0 to 299"):
         explained(run.folder, "300")
@@ -298,7 +301,7 @@ def browser():
 @pytest.mark.parametrize("variant", [dict, crowded])
 def test_in_a_browser_names_are_text_and_nothing_is_fetched_or_cut_off(run, browser, tmp_path, variant):
     file, events = tmp_path / "report.html", []
-    file.write_text(render_page(variant(run.report)))
+    file.write_text(page_of(variant(run.report)))
     page = browser.new_page(viewport={"width": 1000, "height": 800}, offline=True)
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))
@@ -319,7 +322,7 @@ def test_in_a_browser_names_are_text_and_nothing_is_fetched_or_cut_off(run, brow
 
 def test_explain_gives_the_true_rank_twin_and_steps(run, table):
     for _, true in table[(table.s == SCRIPT) & (table.noise.abs() < 1.5)].head(5).iterrows():
-        person = read_person(str(run.folder), run.report, true.who)
+        person = read_person(str(run.folder), typed(run.report), true.who)
         assert person.values == {"s": SCRIPT, MATHS: true[MATHS]}
         assert person.twin == {"s": "b", MATHS: pytest.approx(true[MATHS] + 1, abs=0.2)}
         assert person.ranks[MATHS] == pytest.approx(ndtr(true.noise), abs=0.05)
@@ -353,14 +356,14 @@ def test_explain_reads_a_url_with_several_parts_and_flags_an_extrapolation(run, 
     memory.rm("/explained", recursive=True)
 
 
-@pytest.mark.parametrize("typed", ["0005", "10", "nobody", ""])
-def test_explain_refuses_an_id_that_was_not_audited(run, typed):
+@pytest.mark.parametrize("who", ["0005", "10", "nobody", ""])
+def test_explain_refuses_an_id_that_was_not_audited(run, who):
     with pytest.raises(InputError, match=r"No audited person has the who .* set aside \(.*: 3\)"):
-        explained(run.folder, typed)
+        explained(run.folder, who)
 
 
 def test_explain_knows_a_row_that_was_set_aside(run):
-    report = run.report | {"settings": run.report["settings"] | {"id": None}}
+    report = typed(run.report | {"settings": run.report["settings"] | {"id": None}})
     assert read_person(str(run.folder), report, "7").row == 7
     with pytest.raises(InputError, match="Row 5 was set aside"):
         read_person(str(run.folder), report, "5")

@@ -6,9 +6,11 @@ import pytest
 import torch
 from statsmodels.stats.proportion import proportion_confint
 
+from twinaudit.fairness.doubts import Doubt
 from twinaudit.fairness.intervals import Estimate, ImpactRatio
 from twinaudit.fairness.measures import Measure
-from twinaudit.fairness.verdict import Doubt, Judgement, verdict_of, worst
+from twinaudit.fairness.records import worst
+from twinaudit.fairness.verdict import Judgement, verdict_of
 
 
 def share(count, people):
@@ -21,7 +23,7 @@ def statuses(estimates, name="cdp", limit=0.05, doubts=(), n=100, method="transp
         Measure("m", {"s": level}, method, name, estimate, n) for level, estimate in enumerate(estimates)
     ]
     checks = Judgement(measures, {name: limit}, 30).checks(doubts, {str(m.group): n for m in measures})
-    return [check["status"] for check in checks], verdict_of(checks)
+    return [check.status for check in checks], verdict_of(checks)
 
 
 @pytest.mark.parametrize("count", [0, 3, 20, 40])

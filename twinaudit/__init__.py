@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from twinaudit.launch import audit
     from twinaudit.metric.net import MetricNet
     from twinaudit.repair.adapter import Adapter
+    from twinaudit.report.finished import Report
 
 __version__ = "0.1.0"
-__all__ = ["Adapter", "CausalModel", "Equation", "InputError", "MetricNet", "audit"]
+__all__ = ["Adapter", "CausalModel", "Equation", "InputError", "MetricNet", "Report", "audit"]
 
 # Loaded on first use, so that `--help` needs no torch and the mathematics needs no Prefect.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "Equation": "causal.equations",
     "InputError": "errors",
     "MetricNet": "metric.net",
+    "Report": "report.finished",
     "audit": "launch",
 }
 

@@ -8,7 +8,7 @@ from twinaudit.errors import InputError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from twinaudit.runs.run_folder import Report
+    from twinaudit.report.finished import Report
 
 CRASHED, BAD_INPUT, BREACH, INCONCLUSIVE = 1, 2, 3, 4
 
@@ -23,7 +23,8 @@ def tell(result: "Report | Exception", gate: bool) -> int:
     """Show how an audit ended, and return its exit code."""
 
     from twinaudit.report.terminal import print_findings
-    from twinaudit.runs.run_folder import PAGE, read_report
+    from twinaudit.runs.run_folder import PAGE
+    from twinaudit.runs.schema import read_report
 
     if isinstance(result, InputError):
         print(result, file=sys.stderr)

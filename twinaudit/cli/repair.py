@@ -43,7 +43,8 @@ def repair(
     from twinaudit.pipeline.recipes import outcome_of
     from twinaudit.pipeline.request import Request, check_cluster_choice, parse_day
     from twinaudit.report.repair import print_trade_offs
-    from twinaudit.runs.run_folder import PAGE, read_report
+    from twinaudit.runs.run_folder import PAGE
+    from twinaudit.runs.schema import read_report
     from twinaudit.spec.loading import load_spec
 
     check_cluster_choice(workers, scheduler)

@@ -1,6 +1,6 @@
-"""Run the diagnostics on an audit's groups, and say which of them cast doubt on its twins."""
+"""Run the diagnostics on an audit's groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,6 @@ from twinaudit.causal.graph import Graph
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.groups import GroupCounts, within
-from twinaudit.fairness.verdict import Doubt
 
 EXTRAPOLATED_LIMIT = 0.1
 
@@ -43,28 +42,3 @@ def diagnose(
         "missing_edges": diagnostics.contradicted_edges(scm, graph, people, ranks),
         "classifier": classifier,
     }
-
-
-def doubts_from(found: Mapping[str, Any]) -> list[Doubt]:
-    """The doubts that the diagnostics raise. A missing edge raises one only later, if it changes a check."""
-    doubts = [
-        Doubt(f'The mechanism of "{check["column"]}" fits badly, so the twins cannot be trusted.')
-        for check in found["noise"]
-        if check["fires"] and check["moved"]
-    ]
-    doubts += [
-        Doubt(
-            "A classifier can tell this group's twins from real members of the reference group.",
-            check["group"],
-        )
-        for check in found["classifier"]
-        if check["fires"]
-    ]
-    doubts += [
-        Doubt(
-            f"{check['share']:.0%} of this group have no counterpart in the reference group.", check["group"]
-        )
-        for check in found["overlap"]
-        if check["fires"]
-    ]
-    return doubts

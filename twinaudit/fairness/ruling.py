@@ -1,95 +1,100 @@
 """Apply the limits to an audit's findings: checks, verdicts, and whether each finding survives."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
-from twinaudit.fairness.inspection import doubts_from
+from twinaudit.fairness.doubts import diagnostic_doubts, edge_doubts, proxy_doubt
 from twinaudit.fairness.measures import Measure
-from twinaudit.fairness.verdict import Doubt, Judgement, shifted, verdict_of, worst
-
-EDGES_ADDED = "edges added"
+from twinaudit.fairness.records import (
+    Alternative,
+    Diagnostics,
+    GroupRow,
+    HighestRate,
+    JudgedModel,
+    MeasureRow,
+    ModelFacts,
+    Robustness,
+    Ruling,
+    key_of,
+    worst,
+)
+from twinaudit.fairness.verdict import Judgement, row_of, shifted, verdict_of
 
 _STRESSED = ("cdp", "flip_rate")
 
 
 def rule(
-    findings: Mapping[str, Any],
+    measures: Sequence[Measure],
+    models: Mapping[str, ModelFacts],
+    groups: Sequence[GroupRow],
+    alternatives: Sequence[Alternative],
+    diagnostics: Diagnostics,
+    *,
     limits: Mapping[str, float],
     min_group: int,
-    gated: Sequence[str],
-    unaffected: Sequence[str],
-) -> dict[str, Any]:
+    gated: Collection[str],
+    unaffected: Collection[str],
+) -> Ruling:
     """The parts of a report that depend on the limits, which are cheap to work out again."""
-    measures = [Measure.from_state(state) for state in findings["measures"]]
-    sizes = {str(group["group"]): group["n"] for group in findings["groups"]}
-    models, checks, robustness = {}, [], []
-    for name, model in findings["models"].items():
+    rows, sizes = [row_of(measure) for measure in measures], {str(each.group): each.n for each in groups}
+    judged, checks, robustness = {}, [], []
+    for name, model in models.items():
         judgement = Judgement([measure for measure in measures if measure.model == name], limits, min_group)
-        stressed = _robustness(judgement, [row for row in findings["alternatives"] if row["model"] == name])
-        proxies = [
-            own["column"] for own in model["outside"] if own["associated"] and own["column"] not in unaffected
-        ]
-        doubts = [*doubts_from(findings["diagnostics"]), *map(_proxy_doubt, proxies), *_edge_doubts(stressed)]
-        own_checks = judgement.checks(doubts, sizes)
-        models[name] = {**model, "proxies": proxies, "gate": name in gated, "verdict": verdict_of(own_checks)}
-        checks += own_checks
+        stressed = _robustness(judgement, [row for row in alternatives if row.model == name])
+        proxies = [own.column for own in model.outside if own.associated and own.column not in unaffected]
+        doubts = [*diagnostic_doubts(diagnostics), *map(proxy_doubt, proxies), *edge_doubts(stressed)]
+        own = judgement.checks(doubts, sizes)
+        judged[name] = JudgedModel(
+            **vars(model), proxies=proxies, gate=name in gated, verdict=verdict_of(own)
+        )
+        checks += own
         robustness += stressed
-    return {
-        "verdict": worst(models[name]["verdict"] for name in gated),
-        "measures": [measure.row() for measure in measures],
-        "models": models,
-        "checks": checks,
-        "robustness": robustness,
-    }
-
-
-def _proxy_doubt(column: str) -> Doubt:
-    reason = (
-        f'The model uses "{column}", which is tied to the sensitive attribute but is outside the graph, '
-        "so twins keep it. Add it to the graph, or list it as unaffected."
+    return Ruling(
+        verdict=worst(judged[name].verdict for name in gated),
+        measures=rows,
+        models=judged,
+        checks=checks,
+        robustness=robustness,
+        highest_rates=_highest_rates(rows, groups),
     )
-    return Doubt(reason, only_bars_a_pass=True)
 
 
-def _edge_doubts(robustness: Sequence[Mapping[str, Any]]) -> list[Doubt]:
-    reason = "The data contradict the graph, and with the missing edges added this check comes out otherwise."
-    return [
-        Doubt(reason, row["group"], measure=name)
-        for row in robustness
-        if row["kind"] == EDGES_ADDED
-        for name in row["changes"]
+def _highest_rates(measures: Sequence[MeasureRow], groups: Sequence[GroupRow]) -> list[HighestRate]:
+    """The assessed group with the highest selection rate, for each model and each way of grouping people."""
+    assessed = {key_of(each.group) for each in groups if each.group and each.assessed}
+    peers = defaultdict(list)
+    for row in measures:
+        if row.measure == "selection_rate" and row.value and key_of(row.group) in assessed:
+            rate = HighestRate(model=row.model, group=row.group, selection_rate=row.value)
+            peers[row.model, *row.group].append(rate)
+    return [max(rates, key=lambda rate: rate.selection_rate) for rates in peers.values()]
+
+
+def _robustness(judgement: Judgement, alternatives: Sequence[Alternative]) -> list[Robustness]:
+    """A finding survives if checks come out the same and, with no limit on `cdp`, the gap's sign too."""
+    by_key = {(key_of(m.group), m.method, m.measure): m for m in judgement.measures}
+    methods = [
+        Alternative(
+            model=gap.model,
+            group=gap.group,
+            kind="method",
+            name=method,
+            cdp=gap.estimate.value,
+            flip_rate=flips.estimate.value if (flips := by_key.get((group, method, "flip_rate"))) else None,
+        )
+        for (group, method, name), gap in by_key.items()
+        if name == "cdp" and method and method != "transport"
     ]
-
-
-def _robustness(judgement: Judgement, alternatives: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Whether the findings survive each alternative.
-
-    They do if the checks come out the same and, with no limit on `cdp`, so does the gap's sign.
-    """
-    by_key = {(str(m.group), m.method, m.measure): m for m in judgement.measures}
-    rows = [dict(row) for row in alternatives]
-    for measure in judgement.measures:
-        if measure.measure == "cdp" and measure.method != "transport":
-            found = (by_key.get((str(measure.group), measure.method, name)) for name in _STRESSED)
-            values = {name: each and each.estimate.value for name, each in zip(_STRESSED, found, strict=True)}
-            rows.append(
-                {
-                    "model": measure.model,
-                    "group": measure.group,
-                    "kind": "method",
-                    "name": measure.method,
-                    **values,
-                }
-            )
-    for row in rows:
-        mains = (by_key.get((str(row["group"]), "transport", name)) for name in _STRESSED)
-        row["changes"] = [
-            main.measure
-            for main in mains
-            if main and _finding(judgement, main) != _finding(judgement, shifted(main, row[main.measure]))
+    found = []
+    for row in [*alternatives, *methods]:
+        changes = [
+            name
+            for name in _STRESSED
+            if (main := by_key.get((key_of(row.group), "transport", name)))
+            and _finding(judgement, main) != _finding(judgement, shifted(main, getattr(row, name)))
         ]
-        row["survives"] = not row["changes"]
-    return rows
+        found.append(Robustness(**vars(row), changes=changes, survives=not changes))
+    return found
 
 
 def _finding(judgement: Judgement, measure: Measure) -> object:

@@ -15,6 +15,7 @@ from twinaudit.pipeline.reporting import Evidence, Run
 from twinaudit.pipeline.request import Request
 from twinaudit.pipeline.table import PreparedTable, prepare_table, table_keys
 from twinaudit.runs import run_folder
+from twinaudit.runs.schema import read_report
 from twinaudit.scorers.serialised import SerialisedScorers
 from twinaudit.spec.keys import Spec
 
@@ -127,5 +128,5 @@ def plan_audit(
 
 def publish(plan: Plan, request: Request, report: Output) -> None:
     plan.make(report)
-    if run_folder.read_report(request.folder)["record"]["run"] != request.token:
+    if read_report(request.folder).record.run != request.token:
         run_folder.check_free(request.folder)  # another run got there first

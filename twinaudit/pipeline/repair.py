@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from twinaudit.repair.adapting import adapted, fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
 from twinaudit.repair.training import Training
+from twinaudit.runs.schema import Repair, ReportData, as_plain, validated
 from twinaudit.scorers.serialised import pack_saved
 from twinaudit.spec.keys import ColumnSpec, Spec
 
@@ -166,16 +167,16 @@ def write_repair_report(
             "entry": entry_for(spec, recipe, file).model_dump(exclude_defaults=True, exclude={"gate"}),
         }
 
-    def amended(report: Mapping[str, Any]) -> dict[str, Any]:
-        classes = run.prepared.favourable is not None
-        in_points = [name for name, model in report["models"].items() if classes and not model["probability"]]
+    def amended(report: ReportData) -> ReportData:
+        classes, plain = run.prepared.favourable is not None, as_plain(report)
+        in_points = [name for name, model in report.models.items() if classes and not model.probability]
         repair = {
             "training_rows": training_rows,
             "unseen": _unseen(spec, training, held_out, rows.numeric),
             "trained": trained,
-            "trade_offs": trade_offs(report["measures"], report["groups"], in_points),
+            "trade_offs": trade_offs(plain["measures"], plain["groups"], in_points),
         }
-        return {**report, "repair": repair}
+        return replace(report, repair=validated(Repair, repair))
 
     reporting.publish(run, spec, amended, files)
 

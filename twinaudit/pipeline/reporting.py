@@ -2,12 +2,14 @@
 
 import datetime
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from twinaudit import storage
 from twinaudit.causal.columns import Column, Ordered, Unordered
 from twinaudit.fairness.findings import Findings
+from twinaudit.fairness.measures import Measure
+from twinaudit.fairness.records import Alternative, ModelFacts
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, added
@@ -18,13 +20,15 @@ from twinaudit.pipeline.plan import step
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.versions import versions
 from twinaudit.report.page import render_page
-from twinaudit.report.results import highest_rates
 from twinaudit.report.sentences import reversed_directions
 from twinaudit.runs import run_folder
 from twinaudit.runs.history import changes_since_last
+from twinaudit.runs.schema import SCHEMA_VERSION, Measured, ReportData, as_plain, validated
 from twinaudit.runs.steps import clearest_first
 from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import dump_spec
+
+_OTHER_DATA = "The data differ from those of the run that stored this spec: their hash is not the same."
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,15 @@ class Run:
     token: str
     day: datetime.date
     device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Unjudged(Measured):
+    """The findings before any limit is applied."""
+
+    measures: list[dict[str, Any]]  # each is a Measure's state, which gives an interval at any level
+    alternatives: list[Alternative]
+    models: dict[str, ModelFacts]
 
 
 @step("measure", gpu=True)
@@ -137,13 +150,13 @@ def _column(model: FittedModel, spec: Spec, column: Column) -> dict[str, Any]:
 
 @step("write the report", lasting=False)
 def write_report(out: Writer, run: Run) -> None:
-    publish(run, run.spec, dict, {})
+    publish(run, run.spec, lambda report: report, {})
 
 
 def publish(
     run: Run,
     stated: Spec,
-    amended: Callable[[dict[str, Any]], dict[str, Any]],
+    amended: Callable[[ReportData], ReportData],
     files: Mapping[str, File],
 ) -> None:
     """`stated` is the spec that would make this run again. A flow may amend the report, and add files."""
@@ -152,7 +165,7 @@ def publish(
     data = stated.data.model_copy(update={"sha256": run.prepared.sha256})
     stored_spec = dump_spec(stated.model_copy(update={"data": data}))
     report = amended(_report(run, stored_spec))
-    report["changes"] = changes_since_last(run.folder, report, stored_spec)
+    report = replace(report, changes=changes_since_last(run.folder, report, stored_spec))
     page = render_page(report)
     with run_folder.claimed(run.folder, run.token):
         run_folder.copy_into(
@@ -160,28 +173,38 @@ def publish(
         )
         storage.write_bytes(f"{run.folder}/{run_folder.SPEC}", stored_spec.encode())
         storage.write_bytes(f"{run.folder}/{run_folder.PAGE}", page.encode())
-        storage.write_json(target, report)
+        storage.write_json(target, as_plain(report))
 
 
-def _report(run: Run, stored_spec: str) -> dict[str, Any]:
-    spec, prepared, findings = run.spec, run.prepared, run.findings.file("findings.json").json()
+def _report(run: Run, stored_spec: str) -> ReportData:
+    spec, prepared, found = (
+        run.spec,
+        run.prepared,
+        validated(_Unjudged, run.findings.file("findings.json").json()),
+    )
     limits = spec.limits.model_dump(exclude_none=True)
-    gated = [name for name, entry in spec.models.items() if entry.gate]
-    ruling = rule(findings, limits, spec.min_group, gated, spec.unaffected)
-    changed = spec.data.sha256 not in (None, prepared.sha256)
-    return {
-        "schema_version": run_folder.SCHEMA_VERSION,
+    ruling = rule(
+        [Measure.from_state(state) for state in found.measures],
+        found.models,
+        found.groups,
+        found.alternatives,
+        found.diagnostics,
+        limits=limits,
+        min_group=spec.min_group,
+        gated=[name for name, entry in spec.models.items() if entry.gate],
+        unaffected=spec.unaffected,
+    )
+    warnings = reversed_directions(ruling.measures)
+    if spec.data.sha256 not in (None, prepared.sha256):
+        warnings.insert(0, _OTHER_DATA)
+    content = {
+        "schema_version": SCHEMA_VERSION,
         "name": spec.name,
-        "verdict": ruling["verdict"],
         "rows": {**prepared.rows},
         "unknown": prepared.unknown,
         "reference": prepared.reference,
         "notes": spec.notes,
-        "warnings": [
-            "The data differ from those of the run that stored this spec: their hash is not the same."
-        ]
-        * changed
-        + reversed_directions(ruling),
+        "warnings": warnings,
         "settings": {
             **spec.model_dump(
                 include={"methods", "radius", "epsilon", "min_group", "resolving", "unaffected", "seed"}
@@ -191,9 +214,9 @@ def _report(run: Run, stored_spec: str) -> dict[str, Any]:
             "weight": spec.data.weight,
             "outcome": spec.outcome and {"column": spec.outcome.column, "favourable": prepared.favourable},
         },
-        **{key: value for key, value in findings.items() if key != "alternatives"},
-        **ruling,
-        "highest_rates": highest_rates({**findings, **ruling}),
+        **{field.name: getattr(found, field.name) for field in fields(Measured)},
+        **vars(ruling),
+        "changes": None,
         "record": {
             "run": run.token,
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
@@ -205,6 +228,7 @@ def _report(run: Run, stored_spec: str) -> dict[str, Any]:
             "versions": versions(),
         },
     }
+    return validated(ReportData, content)
 
 
 def _files(run: Run) -> dict[str, File]:

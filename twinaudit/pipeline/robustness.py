@@ -8,7 +8,7 @@ from twinaudit.causal.graph import Graph
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import refits
-from twinaudit.fairness.ruling import EDGES_ADDED
+from twinaudit.fairness.doubts import EDGES_ADDED
 from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.fitting import FittedModel, read_mechanisms
 from twinaudit.pipeline.plan import step

@@ -1,90 +1,99 @@
-"""Inline SVG: a canvas and its axes. Colours and type come from the page's style sheet, by class."""
+"""Matplotlib figures as inline SVG, in the page's colours and type. Sizes are in points."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from xml.etree.ElementTree import Element, SubElement, tostring
+import io
+import re
+import threading
+import warnings
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, ParamSpec
+from xml.etree import ElementTree
 
 from markupsafe import Markup
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from twinaudit.report.wording import clipped, number, printable
+from twinaudit.report.wording import printable
 
-Point = tuple[float, float]
+THIRD, HALF, WHOLE = 232, 354, 728  # of the page's width
+NAVY, BLUE, VERMILION, GREEN, AMBER = "#12304f", "#0072b2", "#d55e00", "#009e73", "#e69f00"  # as in style.css
+SLATE, FAINT, GREY, PALE = "#3d4652", "#5b6675", "#b9c1cb", "#e4e8ed"
+LIMIT: dict[str, Any] = {"color": FAINT, "lw": 0.9, "ls": ":"}
 
+_STYLE = {
+    "svg.fonttype": "none",  # text stays text
+    "svg.hashsalt": "twinaudit",  # the same ids in every run
+    "text.parse_math": False,  # a column may be called $x$
+    "text.color": "#1b2430",
+    "font.size": 9.5,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 3.5,
+    "axes.labelpad": 3,
+    "grid.color": PALE,
+    "axes.axisbelow": True,
+    "ytick.left": False,
+    "ytick.major.pad": 1,
+    **{f"axes.spines.{side}": False for side in ("top", "left", "right")},
+    **dict.fromkeys(("axes.edgecolor", "xtick.color"), GREY),
+    **dict.fromkeys(("axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), FAINT),
+    **dict.fromkeys(("axes.labelsize", "xtick.labelsize", "ytick.labelsize"), 9),
+}
+_LOCK = threading.Lock()  # Matplotlib's settings are global
 
-@dataclass(frozen=True)
-class Axis:
-    """Maps values to pixels, with round ticks."""
-
-    low: float
-    high: float
-    start: float
-    end: float
-
-    @classmethod
-    def around(cls, values: Iterable[float], start: float, end: float, margin: float = 0.06) -> "Axis":
-        low, *_, high = sorted(2 * list(values) or [0.0, 1.0])
-        if high - low <= 1e-9 * max(abs(low), abs(high), 1e-3):
-            reach = abs(low) / 10 if abs(low) > 1e-9 else 0.1
-            return cls(low - reach, high + reach, start, end)
-        room = (high - low) * margin
-        return cls(low - room * (low != 0), high + room * (high != 0), start, end)
-
-    def __call__(self, value: float) -> float:
-        return self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start)
-
-    def ticks(self, about: int = 4, scale: float = 1, unit: str = "") -> list[tuple[float, str]]:
-        rough = (self.high - self.low) / about
-        power = 10.0 ** math.floor(math.log10(rough))
-        step = power * next(size for size in (1, 2, 5, 10) if size * power >= 0.75 * rough)
-        decimals = max(-math.floor(math.log10(step * scale) + 1e-9), 0)
-        places = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
-        return [(self(k * step), number(k * step * scale, decimals) + unit) for k in places]
-
-
-class Canvas:
-    def __init__(self, width: float, height: float, description: str) -> None:
-        self.width, self.height = width, height
-        named = {"role": "img", "aria-label": printable(description)}
-        self._root = Element("svg", named, viewBox=f"0 0 {width:g} {height:g}")
-
-    def add(self, tag: str, style: str, **geometry: float | str) -> Element:
-        written = {name: part if isinstance(part, str) else f"{part:.1f}" for name, part in geometry.items()}
-        return SubElement(self._root, tag, {"class": style, **written})
-
-    def line(self, points: Sequence[Point], style: str) -> None:
-        self.add("polyline", style, points=" ".join(f"{x:.1f},{y:.1f}" for x, y in points))
-
-    def dot(self, x: float, y: float, style: str, radius: float = 2.5) -> None:
-        self.add("circle", style, cx=x, cy=y, r=radius)
-
-    def bar(self, one_end: float, other_end: float, middle: float, style: str, height: float = 11) -> None:
-        width = max(abs(other_end - one_end), 0.8)
-        self.add("rect", style, x=min(one_end, other_end), y=middle - height / 2, width=width, height=height)
-
-    def text(self, x: float, middle: float, content: str, style: str = "", length: int = 60) -> None:
-        """A text too long for its place is cut, and shows whole under the pointer."""
-        element = self.add("text", style, x=x, y=middle + 3.5)
-        element.text = clipped(content, length)
-        if len(content) > length:
-            SubElement(element, "title").text = clipped(content, 300)
-
-    def x_axis(self, axis: Axis, y: float, ticks: Iterable[tuple[float, str]], name: str = "") -> None:
-        self.line([(axis.start, y), (axis.end, y)], "axis")
-        for x, label in ticks:
-            self.line([(x, y), (x, y + 3)], "axis")
-            self.text(x, y + 11, label, "middle faint")
-        if name:
-            self.text((axis.start + axis.end) / 2, y + 25, name, "middle faint")
-
-    def y_grid(self, across: Axis, ticks: Iterable[tuple[float, str]]) -> None:
-        for y, label in ticks:
-            self.line([(across.start, y), (across.end, y)], "grid")
-            self.text(across.start - 5, y, label, "end faint")
-
-    def svg(self) -> Markup:
-        return Markup(tostring(self._root, encoding="unicode"))  # the serialiser escapes every text
+P = ParamSpec("P")
 
 
-def traced(x: Callable[[float], float], y: Callable[[float], float], points: Iterable[Point]) -> list[Point]:
-    return [(x(across), y(up)) for across, up in points]
+def styled(plot: Callable[P, Markup]) -> Callable[P, Markup]:
+    """Draw in the page's style, whatever the caller's own Matplotlib settings are."""
+
+    @wraps(plot)
+    def drawn(*args: P.args, **kwargs: P.kwargs) -> Markup:
+        with _LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "Glyph .* missing|Matplotlib currently"
+            )  # the browser has fonts
+            return plot(*args, **kwargs)
+
+    return drawn
+
+
+def new_axes(
+    width: float, height: float, left: float = 36, right: float = 12, bottom: float = 30, shares: str = ""
+) -> Axes:
+    """A figure's only axes, within these margins. `shares` is the axis, "x" or "y", in percent."""
+    figure = Figure((width / 72, height / 72), dpi=72, frameon=False)
+    box = left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + 10) / height
+    axes = figure.add_axes(box, facecolor="none")
+    axes.grid(axis="y")
+    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(partial(_tick_label, share=name == shares))
+    return axes
+
+
+def _tick_label(value: float, _place: int, share: bool) -> str:
+    label = f"{round(100 * value, 10) + 0:.6g}%" if share else f"{round(value, 14) + 0:,.10g}"
+    return label.replace("-", "−")
+
+
+def svg(axes: Axes, description: str) -> Markup:
+    """The axes' figure as an element of the page: without prologue, namespaces, fonts and groups' ids."""
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.savefig(drawn := io.BytesIO(), format="svg")
+    root = ElementTree.fromstring(drawn.getvalue())
+    for element in root.iter():
+        element.tag, element.tail = element.tag.rpartition("}")[2], None
+        element.text = element.text if element.tag == "text" else None
+        element.attrib = {
+            name.rpartition("}")[2]: re.sub(r"font-family: [^;]*;? ?|(?<=\d\.\d\d)\d+", "", part)
+            if name in ("d", "x", "y", "style", "transform")
+            else part
+            for name, part in element.attrib.items()
+            if (element.tag, name) != ("g", "id")
+        }
+    root[:] = [child for child in root if child.tag != "metadata" and child.find("style") is None]
+    root.attrib = {"role": "img", "aria-label": printable(description), "viewBox": root.attrib["viewBox"]}
+    return Markup(ElementTree.tostring(root, encoding="unicode"))  # the serialiser escapes every text

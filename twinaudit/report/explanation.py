@@ -11,20 +11,20 @@ from rich.text import Text
 from twinaudit import storage
 from twinaudit.report.results import ModelResults, Results
 from twinaudit.report.terminal import plain_table
-from twinaudit.report.wording import Row, clipped, listed, number, percent, printable
-from twinaudit.runs import run_folder
+from twinaudit.report.wording import clipped, listed, number, percent, printable
 from twinaudit.runs.person import Person, ScoreSteps, read_person
+from twinaudit.runs.schema import ColumnRow, read_report
 
 _ROLES = {"sensitive": "set", "resolving": "resolving, so kept", "kept": "not caused by the attribute"}
 
 
 def explain_person(console: Console, folder: str, typed: str) -> None:
     folder = storage.absolute(folder)
-    report = run_folder.read_report(folder)
-    person, key = read_person(folder, report, typed), report["settings"]["id"]
+    report = read_report(folder)
+    person, key = read_person(folder, report, typed), report.settings.id
     who = f"{key} {typed} (row {person.row})" if key else f"row {person.row}"
-    console.print(Text(printable(f"{report['name']}: {who}") + "\n", "bold"))
-    rows = [_column_row(person, column) for column in report["columns"]]
+    console.print(Text(printable(f"{report.name}: {who}") + "\n", "bold"))
+    rows = [_column_row(person, column) for column in report.columns]
     console.print(plain_table(["column", "actual", "twin", "rank", ""], rows, right=[1, 2, 3]), "")
     for model in Results(report).models:
         _print_steps(console, model, person.models[model.name], person.is_reference)
@@ -32,11 +32,11 @@ def explain_person(console: Console, folder: str, typed: str) -> None:
         console.print(Text(note))
 
 
-def _column_row(person: Person, column: Row) -> list[str]:
-    name = column["name"]
+def _column_row(person: Person, column: ColumnRow) -> list[str]:
+    name = column.name
     actual, twin = _value(person.values[name]), _value(person.twin[name])
     rank = percent(person.ranks[name], 0) if name in person.ranks else ""
-    remark = _ROLES.get(column["role"], "changes" if actual != twin else "")
+    remark = _ROLES.get(column.role, "changes" if actual != twin else "")
     return [clipped(name), actual, twin, rank, "" if person.is_reference else remark]
 
 
@@ -54,13 +54,13 @@ def _print_steps(console: Console, model: ModelResults, found: ScoreSteps, is_re
     if not is_reference:
         reached = accumulate((change for _, change in found.steps), initial=found.score)
         for place, ((names, change), score) in enumerate(zip(found.steps, list(reached)[1:], strict=True)):
-            label = listed(map(clipped, names)) + " (direct use)" * (place == 0)
+            label = listed(map(clipped, names)) + ("" if place else " (direct use)")
             rows.append([f"  {label}", model.amount(change), number(score, model.decimals), ""])
-        twin = "twin (estimated)" if model.entry["twin_scores_are_estimates"] else "twin"
+        twin = "twin (estimated)" if model.entry.twin_scores_are_estimates else "twin"
         total, end = found.twin_score - found.score, number(found.twin_score, model.decimals)
         rows.append([twin, model.amount(total), end, _twin_decision(found.twin_accepted)])
-    better = "higher" if model.entry["higher_is_better"] else "lower"
-    threshold = f", threshold {model.entry['threshold']:.10g}" if model.decides else ""
+    better = "higher" if model.entry.higher_is_better else "lower"
+    threshold = f", threshold {model.entry.threshold:.10g}" if model.decides else ""
     console.print(
         plain_table([model.label, "step", "score", f"{better} is better{threshold}"], rows, [1, 2]), ""
     )
@@ -87,5 +87,5 @@ def _notes(person: Person) -> list[str]:
         else "This twin is not an extrapolation: the reference group has people like them.",
         f"{rank} That the twin keeps it is an assumption that no data can check.",
         "The steps depend on their order; their sum does not.",
-        *[draws] * person.random,
+        *([draws] if person.random else []),
     ]

@@ -1,111 +1,100 @@
 """The causal graph, with each column's part of the gap beside it.
 
-Columns stand in one line, causes first, and edges are arcs. No edge can then cross a name, however
-dense the graph.
+Columns stand in one line, causes first, and edges are arcs, so that no edge can cross a name.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 from markupsafe import Markup
+from matplotlib.patches import FancyArrowPatch
 
-from twinaudit.report.drawing import Axis, Canvas
+from twinaudit.fairness.records import GapSplit
+from twinaudit.report import drawing
+from twinaudit.report.drawing import BLUE, GREEN, GREY, NAVY, VERMILION, WHOLE
+from twinaudit.report.plots import label_rows
 from twinaudit.report.results import Group, ModelResults
-from twinaudit.report.wording import Row
+from twinaudit.report.wording import clipped
+from twinaudit.runs.schema import ColumnRow
 
 MOST_COLUMNS = 44
+_MOST_EDGES = 150  # more arcs than this cannot be told apart
+_NODE = 138  # a name's width
+_BOXES = {  # fill and outline, as in the page's legend
+    "sensitive": (NAVY, NAVY),
+    "moved": ("#dcecf6", BLUE),
+    "kept": ("#f3f5f8", GREY),
+    "resolving": ("#bfe6da", GREEN),
+    "score": ("#fcefe6", VERMILION),
+}
 
-_WIDTH, _TOP = 728, 26
-_ARCS, _NODE = 150, 138
+
+def edges_of(columns: Sequence[ColumnRow]) -> list[tuple[str, str]]:
+    """The graph's edges, or none if they are too many to draw."""
+    edges = [(parent, column.name) for column in columns for parent in column.parents]
+    return edges if len(edges) <= _MOST_EDGES else []
 
 
-def graph_plot(columns: Sequence[Row], models: Sequence[ModelResults], group: Group | None) -> Markup:
-    splits = [(model, split) for model in models if group and (split := model.row("splits", group))]
-    shown = _shown(columns, [split for _, split in splits])
-    pitch = 30 if len(shown) <= 14 else 19
-    middles = {column["name"]: _TOP + pitch * (place + 0.5) for place, column in enumerate(shown)}
-    score = _TOP + pitch * (len(shown) + 0.5)
-    canvas = Canvas(_WIDTH, score + pitch * 1.5, "The causal graph, with each column's part of the twin gap")
-    roles = {column["name"]: column["role"] for column in shown}
-    edges = [
-        (middles[parent], middles[column["name"]], _edge_style(roles[parent], column["role"]))
-        for column in shown
-        for parent in column["parents"]
-        if parent in middles
+@drawing.styled
+def graph_plot(columns: Sequence[ColumnRow], models: Sequence[ModelResults], group: Group | None) -> Markup:
+    splits = {model: model.splits[group] for model in models if group in model.splits}
+    roles, edges = _shown(columns, list(splits.values())), edges_of(columns)
+    places, score = {name: place for place, name in enumerate(roles)}, len(roles)
+    pitch, arcs = 30 if score <= 14 else 19, 150 if edges else 0
+    axes = drawing.new_axes(WHOLE, pitch * (score + 2) + 20, left=0, right=0, bottom=0)
+    axes.set(xlim=(0, WHOLE), ylim=(score + 1.5, -0.5 - 10 / pitch))
+    axes.set_axis_off()
+    arrows = [
+        (places[cause], places[effect], BLUE if roles[effect] == "moved" and carries else GREY)
+        for cause, effect in edges
+        if cause in places and effect in places
+        for carries in [roles[cause] in ("sensitive", "moved")]
     ]
-    edges += [(middles[name], score, "direct") for name in (group.levels if group else ()) if name in middles]
-    for start, end, style in sorted(edges, key=lambda edge: ("idle", "carried", "direct").index(edge[2])):
-        _arc(
-            canvas,
-            start + pitch / 7,
-            end - pitch / 9,
-            (end - start) / (score - _TOP),
-            style + " fine" * (len(edges) > 80),
+    arrows += [(places[name], score, VERMILION) for name in (group.levels if group and edges else ())]
+    for start, end, colour in sorted(arrows, key=lambda arrow: arrow[2] != GREY):
+        bend = f"arc3,rad={min(2 * (arcs - 10) / (pitch * score), 1.2) * (score / abs(end - start)) ** 0.2}"
+        ends = (arcs, start + 0.15), (arcs, end - 0.1)
+        axes.add_artist(
+            FancyArrowPatch(
+                *ends, arrowstyle="-|>", connectionstyle=bend, mutation_scale=9, color=colour, lw=0.8
+            )
         )
-    for name, middle in middles.items():
-        _node(canvas, name, middle, pitch, roles[name])
-    _node(canvas, "the score, directly", score, pitch, "score")
+    for place, (name, role) in enumerate([*roles.items(), ("the score, directly", "score")]):
+        axes.barh(place, _NODE, 0.76, arcs + 1, color=_BOXES[role][0], edgecolor=_BOXES[role][1], lw=0.8)
+        ink = "white" if role == "sensitive" else None
+        axes.text(arcs + _NODE / 2, place, clipped(name, 23), ha="center", va="center", color=ink)
     if splits:
-        canvas.text(_ARCS + _NODE / 2, score + pitch, "Twin gap", "middle strong")
-    left = _ARCS + _NODE + 16
-    width = min((_WIDTH - left) / max(len(splits), 1), 260)
-    for place, (model, split) in enumerate(splits):
-        bars = [
-            (middles[name], part, "carried") for name, part in split["columns"].items() if name in middles
+        axes.text(arcs + _NODE / 2, score + 1, "Twin gap", ha="center", va="center", weight="bold")
+    left = arcs + _NODE + 16
+    width = min((WHOLE - left) / max(len(splits), 1), 260)
+    for place, (model, split) in enumerate(splits.items()):
+        panel = axes.inset_axes(((left + place * width) / WHOLE, 0, (width - 64) / WHOLE, 1), sharey=axes)
+        sizes = [*(split.columns.get(name, 0.0) for name in roles), split.direct, split.cdp]
+        panel.barh(range(score + 2), sizes, 11 / pitch, color=[*[BLUE] * score, VERMILION, NAVY])
+        panel.vlines(0, -0.5, score + 1.5, color=GREY, lw=0.7)
+        # Probabilities share one scale.
+        alike = [
+            other for peer, other in splits.items() if peer.entry.probability and model.entry.probability
         ]
-        bars += [(score, split["direct"], "direct"), (score + pitch, split["cdp"], "total")]
-        alike = [other for peer, other in splits if peer is model or _same_units(peer, model)]
-        sizes = [size for each in alike for size in (each["cdp"], each["direct"], *each["columns"].values())]
-        _parts(canvas, model, bars, sizes, left + place * width, width - 16)
-    return canvas.svg()
+        panel.update_datalim(
+            [(x, 0) for each in alike for x in (each.cdp, each.direct, *each.columns.values())]
+        )
+        panel.set_axis_off()
+        shown = [*(name in split.columns for name in roles), True, True]
+        amounts = [model.amount(size) if moves else "" for size, moves in zip(sizes, shown, strict=True)]
+        label_rows(panel, amounts, (width - 16) / (width - 64), [*[False] * (score + 1), True])
+        title = model.name + (" (estimated)" if model.entry.twin_scores_are_estimates else "")
+        axes.text(left + place * width, -0.5 - 6 / pitch, clipped(title, int(width / 5.5)), weight="bold")
+    return drawing.svg(axes, "The causal graph, with each column's part of the twin gap")
 
 
-def _shown(columns: Sequence[Row], splits: Sequence[Row]) -> list[Row]:
-    """In causal order and, of too many, those with the largest parts."""
+def _shown(columns: Sequence[ColumnRow], splits: Sequence[GapSplit]) -> dict[str, str]:
+    """Each column's role, in causal order. Of too many columns, those with the largest parts."""
 
-    def need(column: Row) -> tuple[bool, float]:
-        parts = (abs(split["columns"].get(column["name"], 0.0)) for split in splits)
-        return column["role"] == "sensitive", max(parts, default=0.0)
+    def need(column: ColumnRow) -> tuple[bool, float]:
+        parts = (abs(split.columns.get(column.name, 0.0)) for split in splits)
+        return column.role == "sensitive", max(parts, default=0.0)
 
-    kept = {column["name"]: column for column in sorted(columns, key=need, reverse=True)[:MOST_COLUMNS]}
-    parents: Mapping[str, Sequence[str]] = {column["name"]: column["parents"] for column in columns}
-    return [kept[name] for name in TopologicalSorter(parents).static_order() if name in kept]
-
-
-def _same_units(one: ModelResults, other: ModelResults) -> bool:
-    return bool(one.entry["probability"] and other.entry["probability"])
-
-
-def _edge_style(cause: str, effect: str) -> str:
-    return "carried" if effect == "moved" and cause in ("sensitive", "moved") else "idle"
-
-
-def _arc(canvas: Canvas, start: float, end: float, length: float, style: str) -> None:
-    reach, tip = 10 + (_ARCS - 22) * length**0.8, _ARCS - 6
-    path = f"M{_ARCS},{start:.1f}H{tip}A{reach:.1f},{(end - start) / 2:.1f} 0 0 0 {tip},{end:.1f}"
-    canvas.add("path", f"{style} edge", d=path)
-    canvas.add("path", style, d=f"M{_ARCS},{end:.1f}l-7,-3v6z")
-
-
-def _node(canvas: Canvas, name: str, middle: float, pitch: float, role: str) -> None:
-    height = pitch * 0.76
-    canvas.add("rect", f"node {role}", x=_ARCS, y=middle - height / 2, width=_NODE, height=height, rx=3)
-    canvas.text(_ARCS + _NODE / 2, middle, name, "middle" + " inverse" * (role == "sensitive"), 23)
-
-
-def _parts(
-    canvas: Canvas,
-    model: ModelResults,
-    bars: Sequence[tuple[float, float, str]],
-    sizes: Sequence[float],
-    left: float,
-    width: float,
-) -> None:
-    estimated = " (estimated)" * model.entry["twin_scores_are_estimates"]
-    canvas.text(left, 9, model.name + estimated, "strong", int(width / 5.2))
-    canvas.line([(left, 19), (left + width, 19)], "axis")
-    x = Axis.around([0, *sizes], left + 2, left + width - 48)
-    canvas.line([(x(0), 19), (x(0), bars[-1][0] + 10)], "grid")
-    for middle, part, style in bars:
-        canvas.bar(x(0), x(part), middle, style)
-        canvas.text(left + width, middle, model.amount(part), "end" + " strong" * (style == "total"))
+    kept = {column.name: column.role for column in sorted(columns, key=need, reverse=True)[:MOST_COLUMNS]}
+    order = TopologicalSorter({column.name: column.parents for column in columns}).static_order()
+    return {name: kept[name] for name in order if name in kept}

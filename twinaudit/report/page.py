@@ -1,20 +1,19 @@
 """The report as one HTML file, which fetches nothing and runs no script."""
 
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from twinaudit.report import graph_plot, plots, repair, sentences, wording
 from twinaudit.report.results import Results
+from twinaudit.runs.schema import ReportData
 
 
-def render_page(report: Mapping[str, Any]) -> str:
-    """A pure function of report.json."""
+def render_page(report: ReportData) -> str:
+    """The page, which follows from report.json alone."""
     results = Results(report)
-    return render("report.html", report=report, results=results, settings=report["settings"])
+    return render("report.html", report=report, results=results, settings=report.settings)
 
 
 def render(template: str, **content: object) -> str:

@@ -2,130 +2,109 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from markupsafe import Markup
+from matplotlib.axes import Axes
 
-from twinaudit.report.drawing import Axis, Canvas, traced
+from twinaudit.fairness.records import BallSummary, Density, GapSplit
+from twinaudit.report import drawing
+from twinaudit.report.drawing import BLUE, GREEN, GREY, HALF, NAVY, SLATE, THIRD, VERMILION
 from twinaudit.report.results import Group, ModelResults
-from twinaudit.report.wording import Row, counted
+from twinaudit.report.wording import clipped, counted
 
-_THIRD, _HALF = 232, 354
-_CURVES = ("actual", "reference", "twin")
 _FEW_SCORES = 16
 _WATERFALL_COLUMNS = 8
 
 
-def density(model: ModelResults, group: Group, shares: Row, wide: bool) -> Markup:
-    width = _HALF if wide else _THIRD
-    canvas = Canvas(
-        width, 138, f"Scores under {model.label} of the group {group.name}, its twins and the reference"
-    )
-    curves = {name: shares[name] for name in _CURVES if name in shares}
-    size, span = len(shares["actual"]), shares["high"] - shares["low"]
-    used = [place for place in range(size) if any(curve[place] for curve in curves.values())]
-    # A score with few values leaves most bins empty. Otherwise bins are merged, to calm the noise.
-    few, merged = len(used) <= _FEW_SCORES, 2 if group.n >= 500 else 5
-    bins = (
-        [[place] for place in used]
-        if few
-        else [list(range(size))[k : k + merged] for k in range(0, size, merged)]
-    )
-    middles = [shares["low"] + span * (sum(places) / len(places) + 0.5) / size for places in bins]
-    heights = {name: [sum(curve[k] for k in places) for places in bins] for name, curve in curves.items()}
-    threshold = [model.entry["threshold"]] if model.decides else []
-    in_view = [cut for cut in threshold if shares["low"] <= cut <= shares["high"]]
-    x = Axis.around([shares["low"], shares["high"]], 32, width - 12, margin=0)
-    y = Axis.around([0, *(height for curve in heights.values() for height in curve)], 108, 12)
-    canvas.y_grid(x, y.ticks(3, 100, "%"))
-    for name, curve in heights.items():
-        points = traced(x, y, zip(middles, curve, strict=True))
-        if name == "actual":
-            canvas.line([(points[0][0], y(0)), *points, (points[-1][0], y(0))], "actual area")
-        canvas.line(points, f"{name} curve")
-        for point in points if few else ():
-            canvas.dot(*point, name, 1.8)
-    for cut in in_view:
-        canvas.line([(x(cut), y(0)), (x(cut), 10)], "limit")
-        canvas.text(min(max(x(cut), 55), width - 25), 4, "threshold", "middle faint")
-    better = "higher" if model.entry["higher_is_better"] else "lower"
-    canvas.x_axis(x, y(0), x.ticks(4 if span < 1e4 else 2), f"score ({better} is better)")
-    return canvas.svg()
+def _mark(axes: Axes, x: float, label: str) -> None:
+    axes.axvline(x, **drawing.LIMIT)
+    axes.text(x, 1.02, label, transform=axes.get_xaxis_transform(), ha="center", color=drawing.FAINT, size=9)
 
 
-def waterfall_steps(split: Row) -> list[tuple[str, float, str]]:
-    """Each bar's label, size and style. A total starts from zero; the other bars add up to the next total."""
-    parts = split["columns"]
+@drawing.styled
+def density(model: ModelResults, group: Group, shares: Density, wide: bool) -> Markup:
+    curves = np.array([curve for curve in (shares.actual, shares.twin, shares.reference) if curve])
+    middles = shares.low + (shares.high - shares.low) * (np.arange(curves.shape[1]) + 0.5) / curves.shape[1]
+    used = curves.any(0)
+    if few := used.sum() <= _FEW_SCORES:  # a score with few values leaves most bins empty
+        middles, curves = middles[used], curves[:, used]
+    else:  # merged bins calm the noise
+        merged = 2 if group.n >= 500 else 5
+        middles, curves = middles.reshape(-1, merged).mean(1), curves.reshape(len(curves), -1, merged).sum(2)
+    axes = drawing.new_axes(HALF if wide else THIRD, 138, shares="y")
+    axes.fill_between(middles, curves[0], color=VERMILION, alpha=0.14, lw=0)
+    for curve, colour, dashes in zip(curves, (VERMILION, BLUE, SLATE), ("-", "-", "--"), strict=False):
+        axes.plot(middles, curve, dashes, color=colour, marker="o" if few else "")
+    if (cut := model.entry.threshold) is not None and shares.low <= cut <= shares.high:
+        _mark(axes, cut, "threshold")
+    axes.set(ylim=0, xlabel=f"score ({'higher' if model.entry.higher_is_better else 'lower'} is better)")
+    return drawing.svg(axes, f"Scores under {model.label} of {group.name}, its twins and the reference")
+
+
+def waterfall_steps(split: GapSplit) -> list[tuple[str, float, str]]:
+    """Each bar's label, size and colour. A total is navy and starts from zero; other bars add up to it."""
+    parts = split.columns
     largest = sorted(parts, key=lambda name: -abs(parts[name]))
     rest = largest[_WATERFALL_COLUMNS - 1 :] if len(parts) > _WATERFALL_COLUMNS else []
-    steps = [("Direct use", split["direct"], "direct")]
-    steps += [(name, parts[name], "carried") for name in split["order"] if name not in rest]
+    steps = [("Direct use", split.direct, VERMILION)]
+    steps += [(name, parts[name], BLUE) for name in split.order if name not in rest]
     if rest:
-        steps.append((counted(len(rest), "other column"), sum(parts[name] for name in rest), "carried"))
-    steps.append(("Twin gap", split["cdp"], "total"))
-    if split["resolving"]:
-        steps.append(("Resolving columns", split["resolving"], "resolving"))
-    if split["gap"] is not None:
-        steps += [("Not caused", split["not_caused"], "uncaused"), ("Actual gap", split["gap"], "total")]
+        steps.append((counted(len(rest), "other column"), sum(parts[name] for name in rest), BLUE))
+    steps.append(("Twin gap", split.cdp, NAVY))
+    if split.resolving:
+        steps.append(("Resolving columns", split.resolving, GREEN))
+    if split.gap is not None:
+        steps += [("Not caused", split.not_caused or 0.0, GREY), ("Actual gap", split.gap, NAVY)]
     return steps
 
 
-def waterfall(model: ModelResults, group: Group, split: Row) -> Markup:
-    steps, reached, spans = waterfall_steps(split), 0.0, []
-    for _, size, style in steps:
-        start = 0.0 if style == "total" else reached
-        reached = start + size
-        spans.append((start, reached))
-    bottom = 17 * len(steps) + 4
-    canvas = Canvas(_HALF, bottom + 18, f"The split of the gap of the group {group.name} under {model.label}")
-    x = Axis.around([end for span in spans for end in span], 122, _HALF - 58)
-    canvas.line([(x(0), 0), (x(0), bottom)], "axis")
-    for place, ((label, size, style), (start, end)) in enumerate(zip(steps, spans, strict=True)):
-        middle, weight = 17 * place + 10, " strong" * (style == "total")
-        if place < len(steps) - 1:
-            canvas.line([(x(end), middle), (x(end), middle + 17)], "axis")
-        canvas.bar(x(start), x(end), middle, style)
-        canvas.text(114, middle, label, "end" + weight, 20)
-        canvas.text(_HALF - 2, middle, model.amount(size), "end" + weight)
-    canvas.x_axis(x, bottom, x.ticks(3))
-    return canvas.svg()
+def label_rows(axes: Axes, labels: Sequence[str], x: float, bold: Sequence[bool]) -> None:
+    """A right-aligned text for each row of a bar chart, at `x` times the axes' width."""
+    for place, (label, strong) in enumerate(zip(labels, bold, strict=True)):
+        weight, beside = "bold" if strong else "normal", axes.get_yaxis_transform()
+        axes.text(x, place, label, transform=beside, ha="right", va="center", weight=weight)
 
 
-def unfair_curve(model: ModelResults, group: Group, ball: Row, radius: float, wide: bool) -> Markup:
-    width = _HALF if wide else _THIRD
-    canvas = Canvas(width, 138, f"The unfair share of the group {group.name} under {model.label}, by radius")
-    x = Axis.around(ball["radii"], 32, width - 12, margin=0)
-    y = Axis.around([0, 0.02, *ball["any"]], 108, 12, margin=0.15)
-    canvas.y_grid(x, y.ticks(3, 100, "%"))
-    canvas.line([(x(radius), y(0)), (x(radius), 10)], "limit")
-    canvas.text(x(radius), 4, "audit's radius", "middle faint")
-    for name, style in (("own_group", "reference"), ("any", "twin")):
-        points = traced(x, y, zip(ball["radii"], ball[name], strict=True))
-        canvas.line(points, f"{style} curve")
-        for point in points:
-            canvas.dot(*point, style, 2)
-    canvas.x_axis(x, y(0), x.ticks(), "radius, in deviations of noise")
-    return canvas.svg()
+@drawing.styled
+def waterfall(model: ModelResults, group: Group, split: GapSplit) -> Markup:
+    labels, sizes, colours = zip(*waterfall_steps(split), strict=True)
+    totals = [colour == NAVY for colour in colours]
+    ends, places = np.where(totals, 0, sizes).cumsum(), np.arange(len(sizes))
+    axes = drawing.new_axes(HALF, 17 * len(sizes) + 30, left=122, right=56, bottom=20)
+    axes.use_sticky_edges = False
+    axes.barh(places, sizes, 0.62, ends - sizes, color=colours, edgecolor=colours, lw=0.6)
+    axes.vlines(ends[:-1], places[:-1], places[1:], color=GREY, lw=0.7, zorder=0)
+    axes.axvline(0, color=GREY, lw=0.7)
+    axes.set(yticks=[], ylim=(len(sizes) - 0.4, -0.5))
+    label_rows(axes, [clipped(label, 20) for label in labels], -0.03, totals)
+    label_rows(axes, [model.amount(size) for size in sizes], 1.3, totals)
+    return drawing.svg(axes, f"The split of the gap of the group {group.name} under {model.label}")
 
 
+@drawing.styled
+def unfair_curve(model: ModelResults, group: Group, ball: BallSummary, radius: float, wide: bool) -> Markup:
+    axes = drawing.new_axes(HALF if wide else THIRD, 138, shares="y")
+    axes.plot(ball.radii or [], ball.own_group or [], "o--", color=SLATE, clip_on=False)
+    axes.plot(ball.radii or [], ball.any or [], "o-", color=BLUE, clip_on=False)
+    _mark(axes, radius, "audit's radius")
+    axes.set(ylim=(0, 1.15 * max([0.02, *(ball.any or [])])), xlabel="radius, in deviations of noise")
+    return drawing.svg(axes, f"The unfair share of the group {group.name} under {model.label}, by radius")
+
+
+@drawing.styled
 def methods(
     model: ModelResults, group: Group, names: Sequence[str], limit: float | None, wide: bool
 ) -> Markup:
     """Each method's twin gap with its interval, over the band that the limit allows."""
-    rows = [row for name in names if (row := model.measure(group, "cdp", name)) and row["value"] is not None]
-    width, bottom = _HALF if wide else _THIRD, 18 * len(rows) + 6
-    canvas = Canvas(
-        width, bottom + 32, f"The twin gap of the group {group.name} under {model.label}, by method"
-    )
-    ends = [row[end] for row in rows for end in ("value", "low", "high") if row[end] is not None]
-    x = Axis.around([0, *ends, *([limit, -limit] if limit is not None else [])], 60, width - 12)
+    rows = {name: row for name in names if (row := model.measure(group, "cdp", name)) and row.points}
+    axes = drawing.new_axes(HALF if wide else THIRD, 18 * len(rows) + 44, left=60)
+    axes.use_sticky_edges = False
     if limit is not None:
-        canvas.bar(x(-limit), x(limit), bottom / 2, "allowed", bottom)
-    canvas.line([(x(0), 0), (x(0), bottom)], "axis")
-    for place, row in enumerate(rows):
-        middle, own = 18 * place + 12, row["method"] == "transport"
-        style = "twin" if own else "other"
-        if row["low"] is not None:
-            canvas.line([(x(row["low"]), middle), (x(row["high"]), middle)], f"{style} curve")
-        canvas.dot(x(row["value"]), middle, style, 3)
-        canvas.text(53, middle, row["method"], "end" + " strong" * own)
-    canvas.x_axis(x, bottom, x.ticks(3), "twin gap")
-    return canvas.svg()
+        axes.axvspan(-limit, limit, color=drawing.PALE, lw=0)
+    axes.axvline(0, color=GREY, lw=0.7)
+    for place, (name, row) in enumerate(rows.items()):
+        colour = BLUE if name == "transport" else SLATE
+        axes.plot(row.points, [place] * len(row.points), "o-", color=colour, markevery=[0], ms=5.5)
+    axes.set(yticks=[], ylim=(len(rows) - 0.4, -0.6), xlabel="twin gap")
+    label_rows(axes, list(rows), -0.03, [name == "transport" for name in rows])
+    return drawing.svg(axes, f"The twin gap of the group {group.name} under {model.label}, by method")

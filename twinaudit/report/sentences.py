@@ -3,36 +3,44 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from twinaudit.fairness.inspection import doubts_from
+from twinaudit.fairness.doubts import diagnostic_doubts
+from twinaudit.fairness.records import Figure, MeasureRow, Robustness
 from twinaudit.report.results import Group, ModelResults, Results
-from twinaudit.report.wording import Row, clipped, counted, listed, number, percent, title
+from twinaudit.report.wording import clipped, counted, listed, number, percent, title
+from twinaudit.runs.schema import Changes
 
 
 def headline(results: Results) -> str:
-    verdict = results.report["verdict"]
+    verdict = results.report.verdict
     if verdict is None:
         cause = (
-            "No model counts towards the verdict" if results.settings["limits"] else "The spec sets no limits"
+            "No model counts towards the verdict" if results.settings.limits else "The spec sets no limits"
         )
         return f"{cause}, so this audit measures and does not judge."
-    models = [model for model in results.models if model.entry["gate"] and model.entry["verdict"] == verdict]
+    models = [model for model in results.models if model.entry.gate and model.entry.verdict == verdict]
     names, several = listed(f"“{model.label}”" for model in models), len(models) > 1
-    subject = f"The model{'s' * several} {names}"
+    subject = f"The model{'s' if several else ''} {names}"
     if verdict == "inconclusive":
         return f"{subject} can be shown neither to breach the limits nor to keep within them."
     if verdict == "pass":
-        tested = {check["measure"] for model in models for check in model.checks if check["status"] == "pass"}
+        tested = {
+            check.measure for model in models for check in model.assessed_checks if check.status == "pass"
+        }
         keeps = "keep" if several else "keeps"
         return f"{subject} {keeps} within {_limits(tested, results)} in every assessed group."
-    each = [{check["measure"] for check in model.checks if check["status"] == "breach"} for model in models]
+    each = [
+        {check.measure for check in model.assessed_checks if check.status == "breach"} for model in models
+    ]
     broken = set().union(*each)
-    verb = "breach" + "es" * (not several) if all(own == broken for own in each) else "each breach some of"
+    verb = (
+        "each breach some of" if any(own != broken for own in each) else "breach" if several else "breaches"
+    )
     return f"{subject} {verb} {_limits(broken, results)}."
 
 
 def _limits(measures: set[str], results: Results) -> str:
-    names = [title(name).lower() for name in results.settings["limits"] if name in measures]
-    return f"the limit{'s' * (len(names) > 1)} on {listed(names)}"
+    names = [title(name).lower() for name in results.settings.limits if name in measures]
+    return f"the limit{'s' if len(names) > 1 else ''} on {listed(names)}"
 
 
 def findings(results: Results, model: ModelResults) -> list[str]:
@@ -52,44 +60,40 @@ def _twins(results: Results, model: ModelResults, group: Group) -> str:
         f"their {clipped(name, 40)} been {clipped(level)}" for name, level in reference.items()
     )
     people = f"the {counted(group.n, 'person', 'people')} in the group “{group.name}”"
-    estimated = "an estimated " * model.entry["twin_scores_are_estimates"]
+    estimated = "an estimated " if model.entry.twin_scores_are_estimates else ""
     up, down = (model.measure(group, name) for name in ("flip_up", "flip_down"))
-    if not up or not down or up["value"] is None or down["value"] is None:
+    if not up or not down or up.value is None or down.value is None:
         return f"{had}, {people} would have scored {estimated}{_score_change(model, group)}."
-    if not up["value"] and not down["value"]:
-        flips = f"none of {people} would have had another decision{', by estimate' * bool(estimated)}"
+    if not up.value and not down.value:
+        flips = f"none of {people} would have had another decision{', by estimate' if estimated else ''}"
     else:
-        more, fewer, change = (
-            (up, down, "accepted instead of refused")
-            if up["value"] >= down["value"]
-            else (down, up, "refused instead of accepted")
-        )
-        reverse = f", and {_rounded(fewer['value'], fewer)} the reverse" * (fewer["value"] >= 0.005)
+        more, fewer = (up, down) if up.value >= down.value else (down, up)
+        change = "accepted instead of refused" if more is up else "refused instead of accepted"
+        least = min(up.value, down.value)
+        reverse = f", and {_rounded(least, fewer)} the reverse" if least >= 0.005 else ""
         flips = f"{estimated}{_share(more)} of {people} would have been {change}{reverse}"
     return f"{had}, {flips}. They would have scored {_score_change(model, group)}."
 
 
-def _rounded(share: float, row: Row) -> str:
-    return percent(share, 0 if row["value"] >= 0.095 else 1)
+def _rounded(share: float | None, row: Figure) -> str:
+    return percent(share, 0 if (row.value or 0.0) >= 0.095 else 1)
 
 
-def _share(row: Row) -> str:
-    ends = [_rounded(row[end], row).rstrip("%") for end in ("low", "high") if row[end] is not None]
-    return _rounded(row["value"], row) + f" ({' to '.join(ends)})" * bool(ends)
+def _share(row: Figure) -> str:
+    ends = " to ".join(_rounded(end, row).rstrip("%") for end in row.interval or ())
+    return _rounded(row.value, row) + (f" ({ends})" if ends else "")
 
 
 def _score_change(model: ModelResults, group: Group) -> str:
     gap = model.measure(group, "cdp")
-    if not gap or gap["value"] is None:
+    if not gap or gap.value is None:
         return "an undefined amount more or less"
-    if not any(gap[part] for part in ("value", "low", "high")):
+    if not any(gap.points):
         return "the same on average"
-    better = gap["value"] >= 0
-    size, *ends = (
-        gap[part] * (1 if better else -1) for part in ("value", "low", "high") if gap[part] is not None
-    )
-    within = f" ({' to '.join(number(end, model.decimals) for end in sorted(ends))})" * bool(ends)
-    way = "higher" if better == model.entry["higher_is_better"] else "lower"
+    better = gap.value >= 0
+    size, *ends = (point if better else -point for point in gap.points)
+    within = f" ({' to '.join(number(end, model.decimals) for end in sorted(ends))})" if ends else ""
+    way = "higher" if better == model.entry.higher_is_better else "lower"
     meaning = "better" if better else "worse"
     if ends and min(ends) <= 0:
         meaning = "too little to tell from chance"
@@ -97,12 +101,12 @@ def _score_change(model: ModelResults, group: Group) -> str:
 
 
 def _route(model: ModelResults, group: Group) -> str:
-    split, gap = model.row("splits", group), model.measure(group, "cdp")
-    if not split or not gap or gap["low"] is None or gap["low"] <= 0 <= gap["high"]:
+    split, gap = model.splits.get(group), model.measure(group, "cdp")
+    if not split or not gap or not gap.interval or gap.interval[0] <= 0 <= gap.interval[1]:
         return ""
-    sign = 1 if split["cdp"] > 0 else -1
-    routes = [(f"through {clipped(name)}", sign * part) for name, part in split["columns"].items()]
-    direct = f"from {listed(map(clipped, group.levels))} directly", sign * split["direct"]
+    sign = 1 if split.cdp > 0 else -1
+    routes = [(f"through {clipped(name)}", sign * part) for name, part in split.columns.items()]
+    direct = f"from {listed(map(clipped, group.levels))} directly", sign * split.direct
     route, part = max([direct, *routes], key=lambda each: each[1])
     return f"The largest part, {number(part, model.decimals)}, comes {route}."
 
@@ -113,13 +117,13 @@ def _impact(results: Results, model: ModelResults) -> str:
     ratios = [
         (group, row, bar)
         for group in results.assessed
-        if (row := model.measure(group, "impact_ratio")) and row["value"] is not None
-        if (bar := model.bar_for(group)) and bar is not group
+        if (row := model.measure(group, "impact_ratio")) and row.value is not None
+        if (bar := model.highest_peer(group)) and bar is not group
     ]
     if not ratios:
         return "" if model.decides else "The score has no threshold, so there are no decisions to compare."
-    group, row, bar = min(ratios, key=lambda each: each[1]["value"])
-    within = f" ({model.interval(row)})" * (row["low"] is not None)
+    group, row, bar = min(ratios, key=lambda each: each[1].value or 0.0)
+    within = f" ({model.interval(row)})" if row.interval else ""
     return (
         f"The group “{group.name}” is accepted at {model.figure(row)}{within} times the highest rate, "
         f"that of “{bar.name}” ({counted(bar.n, 'person', 'people')})."
@@ -127,23 +131,21 @@ def _impact(results: Results, model: ModelResults) -> str:
 
 
 def _checks(results: Results, model: ModelResults) -> str:
-    verdict, total = model.entry["verdict"], counted(len(model.checks), "check")
-    deciding = [check for check in model.checks if check["status"] == verdict]
+    verdict, total = model.entry.verdict, counted(len(model.assessed_checks), "check")
+    deciding = [check for check in model.assessed_checks if check.status == verdict]
     if not deciding:
-        return (
-            "No check could show a pass: the groups are too small, or only a lower bound is limited."
-            * bool(verdict)
-        )
+        undecided = "No check could show a pass: the groups are too small, or only a lower bound is limited."
+        return undecided if verdict else ""
     one = len(deciding) == 1
     if verdict == "pass":
-        return f"Of {total}, {len(deciding):,} pass{'es' * one}."
+        return f"Of {total}, {len(deciding):,} {'passes' if one else 'pass'}."
     by_group = defaultdict(list)
     for check in deciding:
-        by_group[results.name_of(check["group"])].append(title(check["measure"]).lower())
+        by_group[results.name_of(check.group)].append(title(check.measure).lower())
     where = listed((f"“{group}” ({', '.join(measures)})" for group, measures in by_group.items()), 3)
     if verdict == "breach":
         return f"Of {total}, {len(deciding):,} {'is a breach' if one else 'are breaches'}: {where}."
-    reasons = Counter(check["reason"] for check in deciding).most_common(2)
+    reasons = Counter(check.reason for check in deciding).most_common(2)
     why = " ".join(f"For {count}: {reason}" if count < len(deciding) else reason for reason, count in reasons)
     return f"Of {total}, {len(deciding):,} {'is' if one else 'are'} inconclusive: {where}. {why}"
 
@@ -151,12 +153,12 @@ def _checks(results: Results, model: ModelResults) -> str:
 def cautions(results: Results) -> list[str]:
     """Diagnostics that undermine the twins in the findings. They matter with no limits too."""
     spoken_of = [None, *(model.featured[0].levels for model in results.models if model.featured)]
-    doubts = (doubt for doubt in doubts_from(results.report["diagnostics"]) if doubt.group in spoken_of)
+    doubts = (doubt for doubt in diagnostic_doubts(results.report.diagnostics) if doubt.group in spoken_of)
     return [f"{results.name_of(d.group)}: {d.reason}" if d.group else d.reason for d in doubts]
 
 
 def _proxies(model: ModelResults) -> str:
-    if not (names := model.entry["proxies"]):
+    if not (names := model.entry.proxies):
         return ""
     return (
         f"The model also uses {listed(map(clipped, names))}, tied to the sensitive attribute but outside "
@@ -164,7 +166,7 @@ def _proxies(model: ModelResults) -> str:
     )
 
 
-def upsets(alternatives: Sequence[Row]) -> str:
+def upsets(alternatives: Sequence[Robustness]) -> str:
     """Name the alternatives under which a finding does not survive, the most telling first."""
     phrases = {
         "edges added": "adding the edges",
@@ -172,29 +174,27 @@ def upsets(alternatives: Sequence[Row]) -> str:
         "method": "{}",
         "edge dropped": "dropping {}",
     }
-    failed = [row for kind in phrases for row in alternatives if row["kind"] == kind and not row["survives"]]
-    return listed((phrases[row["kind"]].format(clipped(row["name"])) for row in failed), 3)
+    failed = [row for kind in phrases for row in alternatives if row.kind == kind and not row.survives]
+    return listed((phrases[row.kind].format(clipped(row.name)) for row in failed), 3)
 
 
-def changed(changes: Row) -> str:
+def changed(changes: Changes) -> str:
     """What differs from the run before, in a few words."""
-    parts = ["data"] * changes["data"]
+    parts = ["data"] if changes.data else []
     states = {"changed": "", "added": " added", "removed": " removed"}
     parts += [
-        f"model {clipped(name)}{states[state]}"
-        for name, state in changes["models"].items()
-        if state in states
+        f"model {clipped(name)}{states[state]}" for name, state in changes.models.items() if state in states
     ]
-    if changes["spec"] != []:
-        parts.append(f"spec ({listed(map(clipped, changes['spec'] or ['unknown']), 4)})")
-    return ", ".join([*parts, *["software"] * bool(changes["software"])]) or "nothing"
+    if changes.spec != []:
+        parts.append(f"spec ({listed(map(clipped, changes.spec or ['unknown']), 4)})")
+    return ", ".join([*parts, "software"] if changes.software else parts) or "nothing"
 
 
-def reversed_directions(report: Row) -> list[str]:
-    """A score that ranks the favourable outcome below the other was most likely declared the wrong way up."""
+def reversed_directions(measures: Sequence[MeasureRow]) -> list[str]:
+    """A warning for each model that ranks worse than chance: its direction is most likely reversed."""
     return [
-        f'The model "{clipped(row["model"])}" ranks people worse than chance (AUC {row["value"]:.2f}), '
+        f'The model "{clipped(row.model)}" ranks people worse than chance (AUC {row.value:.2f}), '
         "so its direction may be reversed. Check higher_is_better and outcome.favourable in the spec."
-        for row in report["measures"]
-        if row["measure"] == "auc" and not row["group"] and row["high"] is not None and row["high"] < 0.5
+        for row in measures
+        if row.measure == "auc" and not row.group and row.high is not None and row.high < 0.5
     ]

@@ -1,21 +1,22 @@
 """A run in the terminal: its progress, then a short table of findings."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from twinaudit.fairness.verdict import worst
+from twinaudit.fairness.records import MeasureRow, worst
+from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import printable
+from twinaudit.runs.schema import ReportData
 
 _SHOWN = ("selection_rate", "impact_ratio", "cdp", "flip_rate")
 _COLOURS = {"breach": "bold red", "inconclusive": "yellow", "pass": "green"}
 
 
 def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Container[int] = ()) -> Table:
-    """Cells stay text: never markup, nor a terminal's control codes. `right` are the columns of numbers."""
+    """A table whose cells are text, never markup or control codes. `right` are the columns of numbers."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for place, heading in enumerate(headings):
         table.add_column(
@@ -26,46 +27,38 @@ def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: C
     return table
 
 
-def finding_rows(report: Mapping[str, Any]) -> list[dict[str, str]]:
+def finding_rows(report: ReportData) -> list[dict[str, str]]:
     """One row per model and group, as text. A small group shows no figure, which could be one person's."""
-    found = {
-        (m["model"], str(m["group"]), m["measure"]): m
-        for m in report["measures"]
-        if m["method"] in (None, "transport")
-    }
-    rows = []
-    for model in report["models"]:
-        for group in (group for group in report["groups"] if group["group"]):
-            own = (
-                c["status"] for c in report["checks"] if (c["model"], c["group"]) == (model, group["group"])
-            )
-            name = ", ".join(map(str, group["group"].values())) + " (reference)" * group["reference"]
-            row = {"model": model, "group": name, "n": f"{group['n']:,}"}
-            for measure in _SHOWN:
-                shown = found.get((model, str(group["group"]), measure)) if group["assessed"] else None
-                row[measure] = _figure(shown)
-            rows.append(row | {"status": (worst(own) or "") if group["assessed"] else "not assessed"})
-    return rows
+    results = Results(report)
+    return [
+        _finding_row(model, group) for model in results.models for group in results.groups if group.levels
+    ]
 
 
-def _figure(measure: Mapping[str, Any] | None) -> str:
-    if measure is None:
-        return ""
-    if measure["value"] is None:
-        return "undefined"
-    form = ",.0f" if abs(measure["value"]) >= 100 else ".2f" if measure["measure"] != "cdp" else ".3f"
-    if measure["method"] is None or measure["low"] is None:
-        return format(measure["value"], form)
-    if measure["measure"] == "flip_rate":  # a share's interval is lopsided
-        return "{value:.2f} ({low:.2f}–{high:.2f})".format_map(measure)
-    return f"{measure['value']:{form}} ± {(measure['high'] - measure['low']) / 2:{form}}"
+def _finding_row(model: ModelResults, group: Group) -> dict[str, str]:
+    name = ", ".join(map(str, group.levels.values())) + (" (reference)" if group.reference else "")
+    figures = {key: _figure(model.measure(group, key)) if group.assessed else "" for key in _SHOWN}
+    status = worst(check.status for check in model.checks[group]) if group.assessed else "not assessed"
+    return {"model": model.name, "group": name, "n": f"{group.n:,}", **figures, "status": status or ""}
 
 
-def print_findings(console: Console, report: Mapping[str, Any], page: str) -> None:
-    rows, counts = finding_rows(report), report["rows"]
-    aside = ", ".join(f"{count:,} {reason}" for reason, count in counts["set_aside"].items())
-    audited = f"{report['name']}: {counts['audited']:,} of {counts['read']:,} rows audited"
-    console.print(Text(f"{audited} on {report['record']['device']}" + f" (set aside: {aside})" * bool(aside)))
+def _figure(row: MeasureRow | None) -> str:
+    if row is None or row.value is None:
+        return "undefined" if row else ""
+    form = ",.0f" if abs(row.value) >= 100 else ".2f" if row.measure != "cdp" else ".3f"
+    if row.method is None or not row.interval:
+        return format(row.value, form)
+    low, high = row.interval
+    if row.measure == "flip_rate":  # a share's interval is lopsided
+        return f"{row.value:.2f} ({low:.2f}–{high:.2f})"
+    return f"{row.value:{form}} ± {(high - low) / 2:{form}}"
+
+
+def print_findings(console: Console, report: ReportData, page: str) -> None:
+    rows, counts = finding_rows(report), report.rows
+    aside = ", ".join(f"{count:,} {reason}" for reason, count in counts.set_aside.items())
+    audited = f"{report.name}: {counts.audited:,} of {counts.read:,} rows audited on {report.record.device}"
+    console.print(Text(printable(f"{audited} (set aside: {aside})" if aside else audited)))
     table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
     for heading in ("group", "n", "selected", "impact", "cdp", "flip rate", ""):
         table.add_column(
@@ -74,9 +67,9 @@ def print_findings(console: Console, report: Mapping[str, Any], page: str) -> No
             no_wrap=heading != "group",
             overflow="fold",
         )
-    for name, model in report["models"].items():
-        estimated = " (twin scores estimated)" * model["twin_scores_are_estimates"]
-        verdict = (model["verdict"] or "") + " (no gate)" * (not model["gate"])
+    for name, model in report.models.items():
+        estimated = " (twin scores estimated)" if model.twin_scores_are_estimates else ""
+        verdict = (model.verdict or "") + ("" if model.gate else " (no gate)")
         table.add_row(
             Text(printable(name) + estimated, "bold"), *[""] * 5, Text(verdict, _COLOURS.get(verdict, ""))
         )
@@ -88,8 +81,8 @@ def print_findings(console: Console, report: Mapping[str, Any], page: str) -> No
                 Text(row["status"], _COLOURS.get(row["status"], "dim")),
             )
     console.print(table)
-    for warning in report["warnings"]:
-        console.print(Text(warning, "yellow"))
-    verdict = report["verdict"] or "none, as no limit applies"
+    for warning in report.warnings:
+        console.print(Text(printable(warning), "yellow"))
+    verdict = report.verdict or "none, as no limit applies"
     console.print(Text.assemble("Verdict: ", (verdict, _COLOURS.get(verdict, ""))))
     console.print(Text(f"Report: {page}"), soft_wrap=True)

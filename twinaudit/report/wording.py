@@ -2,10 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-Row = Mapping[str, Any]
+from twinaudit.fairness.records import Figure, Levels
 
 TITLES = {
     "selection_rate": "Selection rate",
@@ -44,7 +43,7 @@ def printable(text: object) -> str:
 
 
 def clipped(text: object, length: int = 60) -> str:
-    """The middle gives way, since long names often differ only at the end."""
+    """Text cut to `length` in the middle, since long names often differ only at the end."""
     whole, tail = printable(text), length // 3
     return whole if len(whole) <= length else f"{whole[: length - tail - 1]}…{whole[-tail:]}"
 
@@ -61,7 +60,7 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 
 def decimals_for(size: float) -> int:
-    """Enough to show three digits of a score of this size."""
+    """How many decimals show three digits of a score of this size."""
     return min(max(2 - math.floor(math.log10(size)), 0), 12) if size > 0 else 3
 
 
@@ -69,12 +68,12 @@ def number(value: float | None, decimals: int = 2, signed: bool = False) -> str:
     if value is None:
         return "undefined"
     digits = f"{abs(value):,.{decimals}f}" if abs(value) < 1e12 else f"{abs(value):.2e}"
-    sign = "" if not round(value, decimals) else "−" if value < 0 else "+" * signed
+    sign = "" if not round(value, decimals) else "−" if value < 0 else "+" if signed else ""
     return sign + digits
 
 
 def percent(share: float | None, decimals: int = 1) -> str:
-    """Somebody is never rounded to nobody, nor nearly everyone to everyone."""
+    """A share as a percentage, which is 0% or 100% only if the share is."""
     if share is None:
         return "undefined"
     unit = 10.0**-decimals
@@ -92,11 +91,8 @@ def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
     )
 
 
-def interval(row: Row, score_decimals: int = 3) -> str:
-    if row["low"] is None:
-        return ""
-    ends = (figure(row["measure"], row[end], score_decimals).strip("+%") for end in ("low", "high"))
-    return " to ".join(ends)
+def interval(measure: str, row: Figure, score_decimals: int = 3) -> str:
+    return " to ".join(figure(measure, end, score_decimals).strip("+%") for end in row.interval or ())
 
 
 def limit(measure: str, bound: float) -> str:
@@ -109,8 +105,8 @@ def title(measure: str) -> str:
     return TITLES.get(measure, measure)
 
 
-def group_name(levels: Row, with_columns: bool = False) -> str:
-    """A level such as 0 or yes says nothing without its column."""
+def group_name(levels: Levels, with_columns: bool = False) -> str:
+    """A group's levels as text. A level such as 0 or yes comes with its column's name."""
 
     def name(column: str, level: object) -> str:
         bare = re.search(r"[^\W\d]{2}", str(level)) and str(level).lower() not in (

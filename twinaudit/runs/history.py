@@ -1,79 +1,24 @@
 """A series of runs, and what changed from one to the next. Run folders are the only record."""
 
-import datetime
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
-
-from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat
+from typing import Any
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.runs.run_folder import REPORT, SCHEMA_VERSION, SPEC
+from twinaudit.fairness.records import Figure, GroupKey, JudgedModel, MeasureRow, key_of
+from twinaudit.runs.run_folder import REPORT, SPEC
+from twinaudit.runs.schema import Changes, EarlierRun, ModelChange, MovedMeasure, ReportData, read_report
 from twinaudit.spec.plain_yaml import parse_yaml
 
-Levels = dict[str, str | bool | int | FiniteFloat]
-Verdict = Literal["breach", "inconclusive", "pass"] | None
-MeasureKey = tuple[str, frozenset[tuple[str, object]], str]  # model, group and measure
-
-
-class _Measure(BaseModel):
-    model: str
-    group: Levels
-    method: str | None
-    measure: str
-    value: FiniteFloat | None
-    low: FiniteFloat | None
-    high: FiniteFloat | None
-
-
-class _Group(BaseModel):
-    group: Levels
-    n: int
-    assessed: bool
-
-
-class _Model(BaseModel):
-    sha256: str
-    version: str | None
-    twin_scores_are_estimates: bool
-    verdict: Verdict
-
-
-class _Rows(BaseModel):
-    audited: int
-
-
-class _Settings(BaseModel):
-    limits: dict[str, FiniteFloat]
-
-
-class _Record(BaseModel):
-    created: AwareDatetime
-    date: datetime.date
-    data_sha256: str
-    versions: dict[str, str]
-
-
-class Summary(BaseModel):
-    """What a history needs of a report.json. It is checked, as anything may lie in a folder of runs."""
-
-    schema_version: Annotated[int, Field(le=SCHEMA_VERSION)]
-    name: str
-    verdict: Verdict
-    rows: _Rows
-    settings: _Settings
-    groups: list[_Group]
-    models: dict[str, _Model]
-    measures: list[_Measure]
-    record: _Record
+MeasureKey = tuple[str, GroupKey, str]  # model, group and measure
 
 
 @dataclass(frozen=True, eq=False)
 class PastRun:
     folder: str
-    summary: Summary
+    report: ReportData
     spec: bytes | None
 
     @property
@@ -81,23 +26,23 @@ class PastRun:
         return self.folder.rpartition("/")[2].encode(errors="replace").decode()
 
     @cached_property
-    def measures(self) -> dict[MeasureKey, dict[str, Any]]:
-        """Of the assessed groups, by the audit's own method."""
-        assessed = {frozenset(group.group.items()) for group in self.summary.groups if group.assessed}
+    def measures(self) -> dict[MeasureKey, MeasureRow]:
+        """The assessed groups' measures, by the audit's own method."""
+        assessed = {key_of(group.group) for group in self.report.groups if group.assessed}
         return {
-            (row.model, group, row.measure): row.model_dump()
-            for row in self.summary.measures
-            if row.method in (None, "transport") and (group := frozenset(row.group.items())) in assessed
+            (row.model, group, row.measure): row
+            for row in self.report.measures
+            if row.by_own_method and (group := key_of(row.group)) in assessed
         }
 
 
 def _opened(folder: str) -> PastRun | None:
     try:
-        summary = Summary.model_validate_json(storage.read_bytes(f"{folder}/{REPORT}"))
+        report = read_report(folder)
         spec = storage.read_bytes(f"{folder}/{SPEC}") if _is_file(f"{folder}/{SPEC}") else None
-    except (OSError, ValueError):
+    except (OSError, InputError):
         return None
-    return PastRun(folder, summary, spec)
+    return PastRun(folder, report, spec)
 
 
 def _is_file(url: str) -> bool:
@@ -122,8 +67,8 @@ def read_series(folder: str) -> tuple[dict[str, list[PastRun]], list[str]]:
     series: dict[str, list[PastRun]] = {}
     found = {inner: _opened(inner) for inner in _run_folders(folder, depth=2)}
     runs = (run for run in found.values() if run)
-    for run in sorted(runs, key=lambda run: (run.summary.record.date, run.summary.record.created)):
-        series.setdefault(run.summary.name, []).append(run)
+    for run in sorted(runs, key=lambda run: (run.report.record.date, run.report.record.created)):
+        series.setdefault(run.report.name, []).append(run)
     if not series:
         if _is_file(f"{folder}/{REPORT}"):
             raise InputError(
@@ -133,50 +78,47 @@ def read_series(folder: str) -> tuple[dict[str, list[PastRun]], list[str]]:
     return series, [inner for inner, run in found.items() if run is None]
 
 
-def changes_since_last(folder: str, report: Mapping[str, Any], spec: str) -> dict[str, Any] | None:
-    """Against the latest finished run of the same name beside `folder`, if there is one."""
+def changes_since_last(folder: str, report: ReportData, spec: str) -> Changes | None:
+    """The changes since the latest finished run of the same name beside `folder`, if there is one."""
     siblings = (_opened(inner) for inner in _run_folders(storage.parent(folder), depth=1) if inner != folder)
-    same_name = (run for run in siblings if run and run.summary.name == report["name"])
-    before = max(same_name, key=lambda run: run.summary.record.created, default=None)
+    same_name = (run for run in siblings if run and run.report.name == report.name)
+    before = max(same_name, key=lambda run: run.report.record.created, default=None)
     if before is None:
         return None
-    return changes_between(before, PastRun(folder, Summary.model_validate(report), spec.encode()))
+    return changes_between(before, PastRun(folder, report, spec.encode()))
 
 
-def changes_between(before: PastRun, now: PastRun) -> dict[str, Any]:
-    old, new = before.summary, now.summary
+def changes_between(before: PastRun, now: PastRun) -> Changes:
+    old, new = before.report, now.report
     moved = [
-        {**row, "before": {part: earlier[part] for part in ("value", "low", "high")}}
+        MovedMeasure(**vars(row), before=Figure(value=earlier.value, low=earlier.low, high=earlier.high))
         for key, row in now.measures.items()
         if (earlier := before.measures.get(key)) and _apart(earlier, row)
     ]
-    return {
-        "since": {
-            "folder": before.label,
-            "date": old.record.date.isoformat(),
-            "verdict": old.verdict,
-            "audited": old.rows.audited,
-        },
-        "data": old.record.data_sha256 != new.record.data_sha256,
-        "models": {
+    return Changes(
+        since=EarlierRun(
+            folder=before.label, date=old.record.date, verdict=old.verdict, audited=old.rows.audited
+        ),
+        data=old.record.data_sha256 != new.record.data_sha256,
+        models={
             name: _model_change(old.models.get(name), new.models.get(name))
             for name in new.models | old.models
         },
-        "spec": _spec_changes(before.spec, now.spec),
-        "software": list(_differing(old.record.versions, new.record.versions)),
-        "moved": moved,
-    }
+        spec=_spec_changes(before.spec, now.spec),
+        software=list(_differing(old.record.versions, new.record.versions)),
+        moved=moved,
+    )
 
 
-def _apart(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Intervals that do not overlap, by more than rounding: a certain value has an interval of no width."""
-    ends = [row[end] for row in (one, other) for end in ("low", "high")]
-    if None in ends:
+def _apart(one: Figure, other: Figure) -> bool:
+    """Whether two intervals fail to overlap, by more than rounding: a certain value's has no width."""
+    if not one.interval or not other.interval:
         return False
-    return bool(max(ends[0] - ends[3], ends[2] - ends[1]) > 1e-9 * max(1.0, *map(abs, ends)))
+    ends = [*one.interval, *other.interval]
+    return max(ends[0] - ends[3], ends[2] - ends[1]) > 1e-9 * max(1.0, *map(abs, ends))
 
 
-def _model_change(old: _Model | None, new: _Model | None) -> str:
+def _model_change(old: JudgedModel | None, new: JudgedModel | None) -> ModelChange:
     if old is None or new is None:
         return "added" if old is None else "removed"
     if (old.sha256, old.version) != (new.sha256, new.version):

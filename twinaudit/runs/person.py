@@ -16,6 +16,7 @@ from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError
 from twinaudit.fairness.scored_rows import steps_of
 from twinaudit.runs import run_folder
+from twinaudit.runs.schema import ReportData
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,14 @@ class Person:
     extrapolated: bool
 
 
-def read_person(folder: str, report: Mapping[str, Any], typed: str) -> Person:
+def read_person(folder: str, report: ReportData, typed: str) -> Person:
     """`typed` is the person's id or, in a run without ids, their row number."""
     try:
         own, twin = _rows_of(folder, report, typed)
         scm = StructuralModel.from_bytes(storage.read_bytes(f"{folder}/{run_folder.MODEL}"))
     except (FileNotFoundError, pa.ArrowInvalid):
         raise _incomplete(folder) from None
-    person, to = EncodedRows.read(own, scm.columns), scm.setting(report["reference"])
+    person, to = EncodedRows.read(own, scm.columns), scm.setting(report.reference)
     noise_draw, steps = scm.noise_draw(person, None), steps_of(scm, list(to))
     ranks = {
         name: float(torch.special.ndtr(mechanism.to_ranks(person.values[name], person.values, noise_draw)))
@@ -64,7 +65,7 @@ def read_person(folder: str, report: Mapping[str, Any], typed: str) -> Person:
         values={name: stored[name] for name in scm.columns},
         twin={name: twin[name].iloc[0] for name in scm.columns},
         ranks=ranks,
-        models={name: _score_steps(stored, index, steps) for index, name in enumerate(report["models"])},
+        models={name: _score_steps(stored, index, steps) for index, name in enumerate(report.models)},
         is_reference=all(float(person.values[name]) == code for name, code in to.items()),
         random=any(scm.mechanisms[name].random for (name,) in steps[1:]),
         extrapolated=bool(stored["_extrapolated"]),
@@ -81,17 +82,17 @@ def _score_steps(stored: Mapping[str, Any], index: int, steps: list[list[str]]) 
     )
 
 
-def _rows_of(folder: str, report: Mapping[str, Any], typed: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _rows_of(folder: str, report: ReportData, typed: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Only the ids are read until the person turns up. Parts of `steps/` and `twins/` match row for row."""
-    key, seen = report["settings"]["id"] or "_row", 0
+    key, seen = report.settings.id or "_row", 0
     for part in (name for name in storage.names_in(f"{folder}/steps") if name.startswith("part-")):
         ids = _read(f"{folder}/steps/{part}", [key])[key]
         seen += len(ids)
         if (place := _place_of(typed, ids)) >= 0:
-            graph = [column["name"] for column in report["columns"]]
+            graph = [column.name for column in report.columns]
             own, twin = _read(f"{folder}/steps/{part}", None), _read(f"{folder}/twins/{part}", graph)
             return own.slice(place, 1).to_pandas(), twin.slice(place, 1).to_pandas()
-    raise _absent(report, typed) if seen == report["rows"]["audited"] else _incomplete(folder)
+    raise _absent(report, typed) if seen == report.rows.audited else _incomplete(folder)
 
 
 def _read(url: str, columns: list[str] | None) -> pa.Table:
@@ -114,16 +115,16 @@ def _incomplete(folder: str) -> InputError:
     )
 
 
-def _absent(report: Mapping[str, Any], typed: str) -> InputError:
-    rows, key = report["rows"], report["settings"]["id"]
-    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows["set_aside"].items())
+def _absent(report: ReportData, typed: str) -> InputError:
+    rows, key = report.rows, report.settings.id
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rows.set_aside.items())
     if key:
         aside = f" They may be among the rows set aside ({reasons})." if reasons else ""
         return InputError(
             f'No audited person has the {key} "{typed}". Type it as the table spells it.{aside}'
         )
-    if typed.isascii() and typed.isdigit() and int(typed[:30]) < rows["read"]:
+    if typed.isascii() and typed.isdigit() and int(typed[:30]) < rows.read:
         return InputError(f"Row {typed} was set aside, so it has no twin. Rows set aside: {reasons}.")
     return InputError(
-        f'This run has no data.id, so give a row number from 0 to {rows["read"] - 1}, not "{typed}".'
+        f'This run has no data.id, so give a row number from 0 to {rows.read - 1}, not "{typed}".'
     )

@@ -12,13 +12,11 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
-import pandas as pd
 import psutil
 
 from twinaudit import storage
 from twinaudit.errors import InputError
 
-SCHEMA_VERSION = 1
 DEFAULT = "runs/{name}/{timestamp}"
 CACHE = ".twinaudit-cache"
 REPORT, PAGE, SPEC = "report.json", "report.html", "spec.yaml"
@@ -140,39 +138,3 @@ def copy_into(folder: str, files: Mapping[str, Callable[[], bytes]]) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(copy, files))
-
-
-def read_report(folder: str) -> dict[str, Any]:
-    if not storage.exists(f"{folder}/{REPORT}"):
-        raise InputError(f"{folder} is not a finished run: it has no {REPORT}.")
-    try:
-        report: dict[str, Any] = storage.read_json(f"{folder}/{REPORT}")
-        version = int(report["schema_version"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder}/{REPORT} is damaged, or is not an audit's report.") from None
-    if version > SCHEMA_VERSION:
-        raise InputError(f"{folder} has format {version}, from a later twinaudit. Upgrade to open it.")
-    return report
-
-
-class Report:
-    """A finished run."""
-
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = storage.absolute(folder)
-        self._content = read_report(self.folder)
-
-    @property
-    def verdict(self) -> str | None:
-        """One of "breach", "inconclusive" and "pass", or None if the spec sets no limits."""
-        verdict: str | None = self._content["verdict"]
-        return verdict
-
-    @property
-    def measures(self) -> pd.DataFrame:
-        """One row per model, group, method and measure, with its value, low, high and n."""
-        frame = pd.DataFrame(self._content["measures"])
-        return frame.astype(dict.fromkeys(("value", "low", "high"), float))
-
-    def __repr__(self) -> str:
-        return f"Report({self.folder!r}, verdict={self.verdict!r})"

@@ -1,0 +1,241 @@
+"""An audit's findings as plain records. They are the rows of report.json, and need no library.
+
+A field that is added must have a default, so that stored reports still open.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Levels = dict[str, str | bool | int | float]  # a group, by sensitive column; {} is everyone
+GroupKey = frozenset[tuple[str, object]]
+Verdict = Literal["breach", "inconclusive", "pass"]
+Status = Literal["breach", "inconclusive", "pass", "none found", "not assessed"]
+
+_WORST_FIRST: tuple[Verdict, ...] = ("breach", "inconclusive", "pass")
+
+
+def key_of(group: Levels) -> GroupKey:
+    return frozenset(group.items())
+
+
+def worst(statuses: Iterable[str | None]) -> Verdict | None:
+    given = set(statuses)
+    return next((verdict for verdict in _WORST_FIRST if verdict in given), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupRow:
+    """A group and its size. It is assessed if it has at least `min_group` people."""
+
+    group: Levels
+    n: int
+    reference: bool
+    assessed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRow:
+    """A finding about one model and one group."""
+
+    model: str
+    group: Levels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    """A value and its 95% interval. What is undefined is null."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    @property
+    def points(self) -> list[float]:
+        """Those of the value and the two ends that are defined."""
+        return [point for point in (self.value, self.low, self.high) if point is not None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureRow(Figure, ModelRow):
+    """One measure. Model, group, method and measure are unique; `method` is null without twins."""
+
+    method: str | None
+    measure: str
+    n: int
+
+    @property
+    def by_own_method(self) -> bool:
+        return self.method in (None, "transport")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(MeasureRow):
+    """A measure compared with its limit."""
+
+    limit: float
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class HighestRate(ModelRow):
+    """The group whose selection rate is the denominator of the impact ratio."""
+
+    selection_rate: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapSplit(ModelRow):
+    """`direct` and `columns` add up to `cdp`; with the other parts they add up to `gap`."""
+
+    gap: float | None
+    cdp: float
+    direct: float
+    columns: dict[str, float]
+    order: list[str]
+    resolving: float
+    not_caused: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Density(ModelRow):
+    """Shares of people in equal bins between `low` and `high`, in the model's own units."""
+
+    low: float
+    high: float
+    actual: list[float]
+    twin: list[float]
+    reference: list[float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BallSummary(ModelRow):
+    """What the search of `n` people's balls found. The unfair share and its parts need a threshold."""
+
+    n: int
+    lipschitz: dict[str, float]
+    radii: list[float] | None = None
+    any: list[float] | None = None
+    own_group: list[float] | None = None
+    by_twin: float | None = None
+    near_threshold: float | None = None
+    near_twin: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alternative(ModelRow):
+    """The twin gap and the flip rate under another graph or method."""
+
+    kind: str
+    name: str
+    cdp: float | None
+    flip_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Robustness(Alternative):
+    """An alternative, and the measures whose finding it changes."""
+
+    changes: list[str]
+    survives: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseCheck:
+    """How far a column's noise is from normal (`shape`), and from independent of its parents."""
+
+    column: str
+    moved: bool
+    shape: float
+    dependence: float
+    fires: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingEdge:
+    """An edge that the data call for and the graph lacks."""
+
+    cause: str
+    effect: str
+    size: float
+    p_value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierCheck:
+    """How well a classifier tells twins from the reference group, and how well from kept columns alone."""
+
+    group: Levels
+    auc: float
+    baseline: float
+    fires: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverlapCheck:
+    """The members of a group who have no counterpart in the reference group."""
+
+    group: Levels
+    people: int
+    share: float
+    fires: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnostics:
+    """Checks of the twins, on `rows` held-out rows."""
+
+    rows: int
+    noise: list[NoiseCheck]
+    missing_edges: list[MissingEdge]
+    classifier: list[ClassifierCheck]
+    overlap: list[OverlapCheck]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutsideColumn:
+    """A column that a model uses and the graph lacks, with its tie to the attribute (Cohen's w)."""
+
+    column: str
+    association: float
+    associated: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFacts:
+    """What is known of a model before any limit is applied."""
+
+    kind: str
+    sha256: str
+    version: str | None
+    twin_scores_are_estimates: bool
+    threshold: float | None
+    higher_is_better: bool
+    probability: bool
+    outside: list[OutsideColumn]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedModel(ModelFacts):
+    """A model and its verdict, which counts towards the run's if `gate` is true."""
+
+    proxies: list[str]
+    gate: bool
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ruling:
+    """The parts of a report that depend on the limits."""
+
+    verdict: Verdict | None
+    measures: list[MeasureRow]
+    models: dict[str, JudgedModel]
+    checks: list[Check]
+    robustness: list[Robustness]
+    highest_rates: list[HighestRate]

@@ -1,0 +1,269 @@
+"""The typed model of report.json, and the functions that read and write it.
+
+`python -m twinaudit.runs.schema > docs/report.schema.json` publishes it as a JSON Schema.
+A field that is added must have a default, so that stored reports still open. A field that holds its
+default is left out of the file.
+"""
+
+import datetime
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AwareDatetime, ConfigDict, Field, PlainSerializer, TypeAdapter, ValidationError
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.fairness.records import (
+    BallSummary,
+    Density,
+    Diagnostics,
+    Figure,
+    GapSplit,
+    GroupRow,
+    Levels,
+    MeasureRow,
+    ModelRow,
+    Ruling,
+    Verdict,
+)
+from twinaudit.runs.run_folder import REPORT
+
+SCHEMA_VERSION = 1
+
+T = TypeVar("T")
+ModelChange = Literal["same", "changed", "added", "removed", "unknown"]
+Instant = Annotated[AwareDatetime, PlainSerializer(lambda time: time.isoformat(timespec="milliseconds"))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowCounts:
+    """Rows read and audited, and those set aside, by reason."""
+
+    read: int
+    audited: int
+    set_aside: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """The outcome's column, and its favourable values unless it is an amount."""
+
+    column: str
+    favourable: list[str | bool | int | float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the spec chose."""
+
+    resolving: list[str]
+    unaffected: list[str]
+    methods: list[str]
+    radius: float
+    epsilon: float
+    min_group: int
+    seed: int
+    limits: dict[str, float]
+    id: str | None
+    weight: str | None
+    outcome: Outcome | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnRow:
+    """A column of the graph. `values` counts its distinct values, unless it is continuous."""
+
+    name: str
+    kind: str
+    inferred: bool
+    values: int | None
+    parents: list[str]
+    role: Literal["sensitive", "resolving", "moved", "kept"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetAccuracy:
+    """How well the metric net tells near from far on held-out pairs."""
+
+    pairs: int
+    held_out: int
+    radius: float
+    accuracy: float | None
+    mcc: float | None
+    fn: float | None
+    fp: float | None
+    mae: float | None
+    rmse: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeopleCounts:
+    """Cases of a refused person whose twin may be accepted, and how many people.parquet lists."""
+
+    found: int
+    listed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """What identifies a run. `date` is the day that it audits."""
+
+    run: str
+    created: Instant
+    date: datetime.date
+    data_sha256: str
+    spec_sha256: str
+    seed: int
+    device: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EarlierRun:
+    """The run that this one is compared with."""
+
+    folder: str
+    date: datetime.date
+    verdict: Verdict | None
+    audited: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MovedMeasure(MeasureRow):
+    """A measure whose interval does not overlap its interval `before`."""
+
+    n: int = 0  # the earliest reports do not say
+    before: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What differs from the run before. `spec` is null if the earlier spec cannot be read."""
+
+    since: EarlierRun
+    data: bool
+    models: dict[str, ModelChange]
+    spec: list[str] | None
+    software: list[str]
+    moved: list[MovedMeasure]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedModel:
+    """A model that a repair trained. `entry` audits it in another spec."""
+
+    kind: str
+    of: str | None
+    strength: float | None
+    uses_sensitive: bool
+    inputs: list[str]
+    dropped: list[str]
+    entry: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy(Figure):
+    """A model's AUC or RMSE."""
+
+    measure: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TradeOff(Figure, ModelRow):
+    """A model's worst group on one measure. `unbeaten` is null where units forbid a comparison."""
+
+    measure: str
+    accuracy: Accuracy
+    unbeaten: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    """The candidates of `twinaudit repair`. `unseen` counts held-out rows with a new value, by column."""
+
+    training_rows: int
+    unseen: dict[str, int]
+    trained: dict[str, TrainedModel]
+    trade_offs: list[TradeOff]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """The parts of a report that do not depend on the limits."""
+
+    groups: list[GroupRow]
+    columns: list[ColumnRow]
+    splits: list[GapSplit]
+    densities: list[Density]
+    balls: list[BallSummary]
+    diagnostics: Diagnostics
+    metric_net: NetAccuracy | None
+    people: PeopleCounts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading:
+    """What was audited, and how."""
+
+    schema_version: Annotated[int, Field(le=SCHEMA_VERSION)]
+    name: str
+    rows: RowCounts
+    unknown: dict[str, int]
+    reference: Levels
+    notes: list[str]
+    warnings: list[str]
+    settings: Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportData(Measured, Ruling, Heading):
+    """The content of a run's report.json."""
+
+    __pydantic_config__ = ConfigDict(allow_inf_nan=False, revalidate_instances="always")
+
+    record: RunRecord
+    changes: Changes | None
+    repair: Repair | None = None
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def validated(kind: type[T], content: object) -> T:
+    """`content`, of records or plain data, as a `kind`. A key that the model lacks is an error."""
+    return _adapter(kind).validate_python(content, extra="forbid")  # type: ignore[no-any-return]
+
+
+def as_plain(record: object) -> dict[str, Any]:
+    """A record as its JSON holds it."""
+    return dict(_adapter(type(record)).dump_python(record, mode="json", exclude_defaults=True))
+
+
+def read_report(folder: str) -> ReportData:
+    """A finished run's report. Keys that a later release has added are ignored."""
+    if not storage.exists(f"{folder}/{REPORT}"):
+        raise InputError(f"{folder} is not a finished run: it has no {REPORT}.")
+    try:
+        report: ReportData = _adapter(ReportData).validate_json(storage.read_bytes(f"{folder}/{REPORT}"))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if (fault["loc"], fault["type"]) == (("schema_version",), "less_than_equal"):
+            raise InputError(
+                f"{folder} has format {fault['input']}, from a later twinaudit. Upgrade to open it."
+            ) from None
+        where = ".".join(map(str, fault["loc"])) or "the file"
+        raise InputError(
+            f"{folder}/{REPORT} is damaged, or is not an audit's report ({where}: {fault['msg']})."
+        ) from None
+    return report
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_adapter(ReportData).json_schema()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=1))
