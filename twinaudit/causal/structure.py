@@ -33,6 +33,7 @@ def one_hot_sets(
     """A name for each set of 0/1 columns of which no row has two. Its flags have one role in the graph."""
     formulas = formula_columns(stated)
     apart = {*sensitive, *formulas, *(name for names in formulas.values() for name in names)}
+    apart |= {name for name, said in stated.items() if said.get("order")}
     flags = [name for name in table.columns if name in graph.parents and name not in apart]
     flags = [name for name in flags if _is_flag(table[name])]
     moved, found = graph.descendants(sensitive), dict[str, list[str]]()

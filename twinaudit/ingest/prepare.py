@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from twinaudit import storage
 from twinaudit.causal.columns import Column
-from twinaudit.causal.kinds import infer_column
+from twinaudit.causal.graph import formula_columns
+from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level
 from twinaudit.causal.randomness import row_keys
 from twinaudit.errors import InputError, suggestion
@@ -20,7 +21,7 @@ from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.sampling import Sampler
 from twinaudit.ingest.spool import Spool
 from twinaudit.ingest.summary import TableSummary, doubt_error
-from twinaudit.spec.keys import ColumnSpec, Spec
+from twinaudit.spec.keys import Spec
 
 PREFLIGHT_ROWS = 250_000
 BLOCK_CELLS = 10_000_000  # a wide table gets shorter blocks
@@ -67,12 +68,14 @@ def inspect(spec: Spec, quick: bool = False) -> tuple[TableSummary, dict[str, Co
     _check_present(spec, summary.table.columns)
     summary.count()
     _check_values(spec, summary)
-    head, columns = summary.head, {}
-    for name in spec.graph_columns:
-        if head[name].notna().any() or (summary.complete and len(head) == summary.rows["audited"]):
-            stated = spec.columns.get(name, ColumnSpec()).model_dump()
-            columns[name] = infer_column(head[name], sensitive=name in spec.sensitive, **stated)
-    return summary, columns
+    head, stated = summary.head, spec.stated
+    # A column that is empty so far may yet have values, so it is judged when the table is prepared.
+    whole = summary.complete and len(head) == summary.rows["audited"]
+    needs = {name: spec.sources_of(name) for name in spec.modelled_columns}
+    needs |= {name: [name, *inputs] for name, inputs in formula_columns(stated).items()}
+    names = [name for name in needs if whole or head[needs[name]].notna().any().all()]
+    stated = {name: stated[name] for name in names if name in stated}
+    return summary, infer_columns(head, names, list(spec.sensitive), stated)
 
 
 def check_used(spec: Spec, prepared: Prepared) -> None:
@@ -91,6 +94,7 @@ def _write(spec: Spec, summary: TableSummary, folder: str, block_rows: int) -> P
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
     flags = [field.name for field in summary.schema if pa.types.is_boolean(field.type)]
     leveled = [name for name in columns if reader.profiles[name].is_text or name in (*unordered, *flags)]
+    leveled = [name for name in leveled if name != spec.data.id]
     sampler = Sampler(list(summary.sizes.values()), spec.seed, leveled, list(summary.gaps))
     tables = _blocks(_audited(summary), max(min(block_rows, BLOCK_CELLS // len(columns)), 1))
     prepared = Prepared(

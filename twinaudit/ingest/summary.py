@@ -298,14 +298,17 @@ def doubt_error(name: str, doubt: str) -> InputError:
 
 def _structural_columns(spec: Spec) -> list[tuple[str, str]]:
     """Each column that the prepared table depends on, with the key that names it."""
-    main = spec.causal_graph.columns
+    keys = {name: "graph" for column in spec.causal_graph.columns for name in spec.sources_of(column)}
+    if spec.graph is None:
+        listed = {"affected": spec.affected or [], "resolving": spec.resolving, "unaffected": spec.unaffected}
+        keys = dict.fromkeys(keys, "columns") | {name: key for key in listed for name in listed[key]}
     named = [
         *((name, "sensitive") for name in spec.sensitive),
-        *((name, "graph" if name in main else "other_graphs") for name in spec.graph_columns),
+        *((name, keys.get(name, "other_graphs")) for name in spec.graph_columns),
         (spec.outcome.column if spec.outcome else None, "outcome"),
         (spec.data.id, "data.id"),
         (spec.data.weight, "data.weight"),
         *((name, "data.keep") for name in spec.data.keep),
-        *((name, "columns") for name in spec.columns),
+        *((name, "columns") for column in spec.columns for name in spec.sources_of(column)),
     ]
     return [(name, key) for name, key in named if name is not None]

@@ -3,6 +3,7 @@
 import pandas as pd
 import torch
 
+from twinaudit.causal.rows import sources_of
 from twinaudit.fairness.groups import strata_of
 from twinaudit.fairness.individual import search_groups
 from twinaudit.metric.learned import LearnedMetric, train_on_pairs
@@ -48,7 +49,7 @@ def search_balls(out: Writer, model: FittedModel, scorers: Scorers, radius: floa
 @step("find comparable people")
 def find_comparable(out: Writer, model: FittedModel, scorers: Scorers, net: Output, id_: str | None) -> None:
     scm, sample, frames = model.load(), model.table.sample(), []
-    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [id_]), *scm.columns]))]
+    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [id_]), *sources_of(scm.columns)]))]
     saved = net.files().get("net.safetensors")
     for name, scorer in zip(scorers.ready, scorers.load(), strict=True):
         if saved is None or scorer.threshold is None:

@@ -102,7 +102,7 @@ def fit_outcome_mechanism(out: Writer, table: Table, name: str, stated: ColumnSp
     fitted = {}
     if stated is not None:
         people = table.for_fitting(table.sample(), table.sensitive)
-        fitted[name] = fit_outcome(people, name, table.seed, **stated.model_dump())
+        fitted[name] = fit_outcome(people, name, table.seed, **stated.model_dump(include={"kind", "order"}))
     out.bytes(MECHANISMS, archive.pack(fitted))
 
 

@@ -9,7 +9,7 @@ from twinaudit.causal import archive
 from twinaudit.causal.fitting import Variant, fit_variants
 from twinaudit.causal.kinds import infer_column
 from twinaudit.causal.overlap import Overlap
-from twinaudit.causal.rows import EncodedRows
+from twinaudit.causal.rows import EncodedRows, sources_of
 from twinaudit.errors import InputError
 from twinaudit.fairness.comparison import draws_for
 from twinaudit.fairness.groups import BOOKKEEPING, within
@@ -96,7 +96,9 @@ def ready_scorer(
         scorer.score(sample, sample.values), sample.weights, entry.threshold, entry.higher_is_better
     )
     outside = (
-        [] if entry.column else outside_columns(scorer, sample, list(sample.columns), list(spec.sensitive))
+        []
+        if entry.column
+        else outside_columns(scorer, sample, sources_of(sample.columns), list(spec.sensitive))
     )
     out.json("scorer.json", {**stored, "scale": asdict(scale), "outside": outside})
 

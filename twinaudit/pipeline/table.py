@@ -53,9 +53,8 @@ def _describe(out: Writer, spec: Spec, prepared: Prepared) -> None:
     for url in (*prepared.blocks, prepared.sample, f"{out.folder}/prepared.json"):
         out.adopt(url)
     sample = storage.read_frame(prepared.sample)
-    stated = {name: said.model_dump() for name, said in spec.columns.items()}
     weights = sample["_weight"] * sample["_stands_for"]
-    columns = infer_columns(sample, spec.graph_columns, list(spec.sensitive), stated, weights)
+    columns = infer_columns(sample, spec.modelled_columns, list(spec.sensitive), spec.stated, weights)
     out.json("columns.json", {name: column.state() for name, column in columns.items()})
 
 
@@ -137,7 +136,7 @@ class PreparedTable:
         by_url, states = {file.url: file for file in files.values()}, files["columns.json"].json()
         table = Table(
             by_url[summary.sample],
-            {name: json.dumps(states[name]) for name in spec.graph_columns},
+            {name: json.dumps(states[name]) for name in spec.modelled_columns},
             tuple(spec.sensitive),
             spec.outcome.column if spec.outcome else None,
             summary.favourable,

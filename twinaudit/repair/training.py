@@ -45,7 +45,8 @@ class Training:
 
     @cached_property
     def inputs(self) -> list[str]:
-        names = dict.fromkeys([*self.reader.scm.fitted, *self.unaffected])
+        fitted = (source for own in self.reader.scm.fitted.values() for source in own.column.sources)
+        names = dict.fromkeys([*fitted, *self.unaffected])
         return [name for name in names if name != self.outcome and name not in self.scm.sensitive]
 
     def baseline(self, columns: Sequence[str], table: pd.DataFrame | None = None) -> Logistic:

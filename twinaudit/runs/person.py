@@ -57,13 +57,13 @@ def read_person(folder: str, report: ReportData, typed: str) -> Person:
     ranks = {
         name: float(torch.special.ndtr(mechanism.to_ranks(person.values[name], person.values, noise_draw)))
         for name, mechanism in scm.fitted.items()
-        if mechanism.ranked and not person.values[name].isnan()
+        if mechanism.ranked and not mechanism.column.absent(person.values[name])
     }
     stored = {str(name): own[name].iloc[0] for name in own}
     return Person(
         row=int(stored["_row"]),
-        values={name: stored[name] for name in scm.columns},
-        twin={name: twin[name].iloc[0] for name in scm.columns},
+        values={name: column.read(own).iloc[0] for name, column in scm.columns.items()},
+        twin={name: column.read(twin).iloc[0] for name, column in scm.columns.items()},
         ranks=ranks,
         models={name: _score_steps(stored, index, steps) for index, name in enumerate(report.models)},
         is_reference=all(float(person.values[name]) == code for name, code in to.items()),
@@ -89,8 +89,7 @@ def _rows_of(folder: str, report: ReportData, typed: str) -> tuple[pd.DataFrame,
         ids = _read(f"{folder}/steps/{part}", [key])[key]
         seen += len(ids)
         if (place := _place_of(typed, ids)) >= 0:
-            graph = [column.name for column in report.columns]
-            own, twin = _read(f"{folder}/steps/{part}", None), _read(f"{folder}/twins/{part}", graph)
+            own, twin = _read(f"{folder}/steps/{part}", None), _read(f"{folder}/twins/{part}", None)
             return own.slice(place, 1).to_pandas(), twin.slice(place, 1).to_pandas()
     raise _absent(report, typed) if seen == report.rows.audited else _incomplete(folder)
 

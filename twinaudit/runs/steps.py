@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from twinaudit.causal.rows import sources_of
 from twinaudit.fairness.comparison import Quantities
 from twinaudit.fairness.scored_rows import ScoredRows
 from twinaudit.spec.keys import Spec
@@ -32,7 +33,7 @@ def steps_frame(
         if scorer.threshold is not None:
             added[f"_accepted/{index}"] = accepted = scorer.decide(scores)
             added[f"_twin_accepted/{index}"] = (accepted.double() + found["up"] - found["down"]).float()
-    own = scored.people.table[list(dict.fromkeys([*_identity(spec), *scored.people.columns]))]
+    own = scored.people.table[list(dict.fromkeys([*_identity(spec), *sources_of(scored.people.columns)]))]
     return pd.concat([own, pd.DataFrame({name: part.cpu().numpy() for name, part in added.items()})], axis=1)
 
 

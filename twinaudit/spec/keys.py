@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from twinaudit.causal.graph import Graph
+from twinaudit.causal.graph import Graph, Stated, as_sets, formula_columns
 from twinaudit.causal.levels import MAX_LEVELS, Level
 from twinaudit.errors import InputError, suggestion
 
@@ -130,9 +130,21 @@ class ColumnSpec(Section):
     """The levels from low to high."""
     bands: Annotated[list[float], Field(min_length=1, max_length=100)] | None = None
     """Edges that cut a sensitive number into groups. A band includes its upper edge."""
+    special: Annotated[list[float], Field(max_length=20)] | None = None
+    """Numbers that are codes and not amounts. By default, any heap far outside the other values."""
+    formula: str | None = None
+    """How it is computed from other columns, as in "debt / income". Twins have it computed anew."""
+    flags: Annotated[Names, Field(min_length=2)] | None = None
+    """The 0/1 columns that together hold this one category. By default, such sets are found."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.flags and (
+            len(set(self.flags)) < len(self.flags) or len(self.model_dump(exclude_none=True)) > 1
+        ):
+            raise ValueError("a set of flags names each flag once, and takes no other key")
+        if (self.special or self.formula) and (self.order or self.bands or self.kind == "unordered"):
+            raise ValueError("only a column of amounts has special codes or a formula")
         if self.order is not None and self.kind not in (None, "ordered"):
             raise ValueError(f"a column with an order cannot be {self.kind}")
         if self.bands and self.bands != sorted(set(self.bands)):
@@ -210,8 +222,8 @@ class Spec(Section):
     """Each sensitive column, with its reference level."""
     outcome: Outcome | None = None
     """What really happened. Error rates and logistic models need it."""
-    graph: Edges
-    """Which columns cause which, in lines such as "a, b -> c, d" or as pairs of names."""
+    graph: Edges | None = None
+    """Which columns cause which, in lines such as "a, b -> c, d" or as pairs of names. It is optional."""
     other_graphs: Annotated[dict[str, Edges], Field(max_length=MAX_OTHER_GRAPHS)] = {}
     """Named alternatives, to see whether the findings depend on the graph."""
     columns: dict[str, ColumnSpec] = {}
@@ -219,7 +231,9 @@ class Spec(Section):
     resolving: Names = []
     """Columns whose differences are accepted as legitimate. Twins keep their values."""
     unaffected: Names = []
-    """Columns outside the graph that the sensitive attribute is held not to cause."""
+    """Columns that the sensitive attribute is held not to cause. With no graph, twins keep only these."""
+    affected: Names | None = None
+    """With no graph, the columns that it may cause, in order. Any others that a model reads come after."""
     models: Annotated[dict[str, ScorerSpec], Field(min_length=1, max_length=MAX_MODELS)]
     """The scorers to audit, by name."""
     methods: Annotated[list[Method], Field(min_length=1)] = ["transport"]
@@ -237,7 +251,18 @@ class Spec(Section):
 
     @property
     def causal_graph(self) -> Graph:
-        return Graph.parse(self.graph, also=self.sensitive)
+        """Its columns are the causal model's, in which a set of flags is one."""
+        stated = self.stated
+        if self.graph is not None:
+            return Graph.parse(self.graph, also=self.sensitive).given(stated)
+        formulas = formula_columns(stated)
+        implied = (name for column, inputs in formulas.items() for name in (*inputs, column))
+        affected = [*(self.affected or []), *self.resolving, *implied]
+        return Graph.from_order(self.sensitive, self.unaffected, affected).given(stated)
+
+    @property
+    def stated(self) -> Stated:
+        return {name: column.model_dump(exclude_none=True) for name, column in self.columns.items()}
 
     @property
     def alternative_graphs(self) -> dict[str, Graph]:
@@ -246,16 +271,30 @@ class Spec(Section):
         graphs = {}
         for name, edges in self.other_graphs.items():
             try:
-                graphs[name] = Graph.parse(edges, also=columns)
+                graphs[name] = Graph.parse(edges, also=columns).given(self.stated)
             except InputError as error:
                 raise InputError(f"other_graphs.{name}{str(error).removeprefix('graph')}") from None
         return graphs
 
     @property
-    def graph_columns(self) -> list[str]:
+    def modelled_columns(self) -> list[str]:
         """The columns of the graph, then any that only an alternative graph names."""
         graphs = [self.causal_graph, *self.alternative_graphs.values()]
         return list(dict.fromkeys(name for graph in graphs for name in graph.columns))
+
+    @property
+    def graph_columns(self) -> list[str]:
+        """The table's columns that hold the `modelled_columns`."""
+        return [source for name in self.modelled_columns for source in self.sources_of(name)]
+
+    @property
+    def other_roles(self) -> set[str]:
+        """Columns that no model's reading puts in the graph: the id, weight, outcome and logged scores."""
+        roles = [self.data.id, self.data.weight, self.outcome and self.outcome.column]
+        return {name for name in (*roles, *(scorer.column for scorer in self.models.values())) if name}
+
+    def sources_of(self, name: str) -> list[str]:
+        return (name in self.columns and self.columns[name].flags) or [name]
 
     @property
     def coded_columns(self) -> list[str]:
@@ -268,7 +307,12 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        in_graph = self.graph_columns
+        in_graph = list(dict.fromkeys([*self.graph_columns, *self.modelled_columns]))
+        if self.graph is not None and self.affected is not None:
+            raise ValueError("affected: the graph says what the attribute causes. Keep one of the two")
+        flags = [*self.sensitive, *(flag for column in self.columns.values() for flag in column.flags or [])]
+        for name in sorted(name for name in flags if flags.count(name) > 1):
+            raise ValueError(f'columns: the flag "{name}" is sensitive, or is in two sets. Take it out')
         if len(set(self.methods)) < len(self.methods):
             raise ValueError("methods: one is listed twice. Keep one of the two")
         if self.data.id in in_graph:
@@ -279,8 +323,10 @@ class Spec(Section):
                 raise ValueError(
                     f'resolving: "{name}" is not among the columns that can be. {suggestion(name, others)}'
                 )
-        for name in sorted({*self.unaffected} & {*self.causal_graph.descendants(self.sensitive)}):
-            raise ValueError(f'unaffected: the graph says that the sensitive attribute causes "{name}"')
+        caused = self.causal_graph.descendants(self.sensitive)
+        for name in sorted({*as_sets(self.unaffected, self.stated)} & {*caused}):
+            why = "the graph says" if self.graph is not None else "its formula or its other flags say"
+            raise ValueError(f'unaffected: {why} that the sensitive attribute causes "{name}"')
         for name, column in self.columns.items():
             if column.bands and name not in self.sensitive:
                 raise ValueError(f'columns: only a sensitive column can have bands, and "{name}" is not one')
