@@ -1,6 +1,7 @@
 """Numbers that are not amounts: special codes among amounts, and whole columns of codes."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,6 +27,14 @@ def far_heaps(numbers: Floats) -> tuple[float, ...]:
     rest = np.flatnonzero(~np.isin(values, high))[::-1]
     return tuple(
         sorted([*high, *(0.0 - low for low in _high_heaps(-values[rest], counts[rest], heaped[rest]))])
+    )
+
+
+def heaps_warning(name: str, heaps: Sequence[float]) -> str:
+    listed = ", ".join(f"{heap:.15g}" for heap in heaps)
+    return (
+        f'In "{name}", many rows hold {listed}, far from the other values, so twins treat that as a code and '
+        f"not an amount. Under columns, confirm it with special: [{listed}], or undo it with special: []."
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from twinaudit.causal.codes import codes_warning
 from twinaudit.fairness.records import Diagnostics, Levels, MeasureRow, Robustness
 
 EDGES_ADDED = "edges added"
@@ -30,6 +31,11 @@ def diagnostic_doubts(found: Diagnostics) -> list[Doubt]:
         Doubt(f'The mechanism of "{check.column}" fits badly, so the twins cannot be trusted.')
         for check in found.noise
         if check.fires and check.moved
+    ]
+    doubts += [
+        Doubt(codes_warning(name), measure=measure, only_bars_a_pass=True)
+        for name in found.like_codes or []
+        for measure in (None, "adjusted_gap")
     ]
     doubts += [Doubt(told_apart, check.group) for check in found.classifier if check.fires]
     return doubts + [

@@ -195,6 +195,7 @@ class Diagnostics:
     missing_edges: list[MissingEdge]
     classifier: list[ClassifierCheck]
     overlap: list[OverlapCheck]
+    like_codes: list[str] | None = None  # columns taken for amounts, whose numbers look like codes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from twinaudit import storage
+from twinaudit.causal.codes import codes_warning, heaps_warning
 from twinaudit.causal.columns import Column, Ordered, Unordered
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.measures import Measure
@@ -108,6 +109,7 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         "diagnostics": {
             **evidence.diagnostics.file("diagnostics.json").json(),
             "overlap": findings.overlap(),
+            "like_codes": [n for n, own in scm.columns.items() if getattr(own, "like_codes", False)] or None,
         },
         "metric_net": evidence.net.file("accuracy.json").json(),
         "people": {"found": refused, "listed": len(people)},
@@ -145,6 +147,7 @@ def _column(model: FittedModel, spec: Spec, column: Column) -> dict[str, Any]:
         "values": size,
         "parents": model.graph.parents[name],
         "role": role or ("moved" if name in model.moved else "kept"),
+        **{key: getattr(column, key, None) or None for key in ("special", "formula", "flags")},
     }
 
 
@@ -195,6 +198,12 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         unaffected=spec.unaffected,
     )
     warnings = reversed_directions(ruling.measures)
+    warnings += map(codes_warning, found.diagnostics.like_codes or [])
+    warnings += [
+        heaps_warning(column.name, column.special)
+        for column in found.columns
+        if column.special and "special" not in spec.stated.get(column.name, {})
+    ]
     if spec.data.sha256 not in (None, prepared.sha256):
         warnings.insert(0, _OTHER_DATA)
     content = {
@@ -210,6 +219,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
                 include={"methods", "radius", "epsilon", "min_group", "resolving", "unaffected", "seed"}
             ),
             "limits": limits,
+            "conventional_order": spec.graph is None,
             "id": spec.data.id,
             "weight": spec.data.weight,
             "outcome": spec.outcome and {"column": spec.outcome.column, "favourable": prepared.favourable},

@@ -70,6 +70,7 @@ class Settings:
     id: str | None
     weight: str | None
     outcome: Outcome | None
+    conventional_order: bool = False  # the spec has no graph, so the order of the columns is a convention
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +83,9 @@ class ColumnRow:
     values: int | None
     parents: list[str]
     role: Literal["sensitive", "resolving", "moved", "kept"]
+    special: list[float] | None = None  # numbers that are kept as codes
+    formula: str | None = None
+    flags: list[str] | None = None  # the table's one-hot columns that hold it
 
 
 @dataclass(frozen=True, kw_only=True)
