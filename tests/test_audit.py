@@ -165,6 +165,7 @@ def test_a_price_gives_gaps_in_its_own_units_that_add_up(linear):
     assert split["columns"] == pytest.approx({"x1": 30, "x2": 120}, rel=0.08)
     means = price(table).groupby(table.s).mean()
     parts = split["direct"] + sum(split["columns"].values()) + split["resolving"] + split["not_caused"]
+    parts += split["unexplained"]
     assert parts == pytest.approx(means["b"] - means["a"])
     assert not any(m["model"] == "price" and m["measure"] == "flip_rate" for m in run.report["measures"])
     assert checks_of(run, "price")["flip_rate"]["status"] == "inconclusive"

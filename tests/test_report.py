@@ -26,7 +26,7 @@ from twinaudit.runs.schema import ReportData, validated
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
 SECTIONS = [
-    *("summary", "limits", "graph", "densities", "split", "balls", "methods"),
+    *("summary", "limits", "adjusted", "graph", "densities", "split", "balls", "methods"),
     *("diagnostics", "assumptions", "measures", "record"),
 ]
 
@@ -197,7 +197,7 @@ def crowded(report, groups=200, columns=40):
     for split in report["splits"]:
         split["columns"] = dict.fromkeys(names, (split["cdp"] - split["direct"]) / columns)
         split["order"] = names
-    parts = ("groups", "measures", "checks", "splits", "densities", "balls", "robustness")
+    parts = ("groups", "measures", "checks", "splits", "densities", "balls", "robustness", "adjustments")
     for rows in [*(report[part] for part in parts), report["diagnostics"]["overlap"]]:
         for like in (LOW, TINY):
             own = [row for row in rows if row["group"] == like]
@@ -211,7 +211,7 @@ def undefined(report):
     for row in [*report["measures"], *report["checks"]]:
         row |= dict.fromkeys(("value", "low", "high"))
     for split in report["splits"]:
-        split |= {"gap": None, "not_caused": None}
+        split |= {"gap": None, "not_caused": None, "unexplained": None}
     for shares in report["densities"]:
         del shares["reference"]
         shares["high"] = shares["low"]

@@ -57,7 +57,7 @@ def test_checks_and_measures_are_the_stored_rows(tmp_path):
     report = Report.load(RUN)
     for frame, rows in ((report.checks, STORED["checks"]), (report.measures, STORED["measures"])):
         expected = pd.DataFrame(rows)
-        pd.testing.assert_frame_equal(frame.iloc[:, : expected.shape[1]], expected, check_like=True)
+        pd.testing.assert_frame_equal(frame[expected.columns], expected)
     assert set(report.checks.group_name) == {"s=a", "s=b"}
     assert opened(tmp_path, STORED | {"checks": []}).checks.query("status == 'breach'").empty
 

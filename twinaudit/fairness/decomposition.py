@@ -1,8 +1,11 @@
 """Split the gap between a group and the reference into parts that add up exactly."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from twinaudit.fairness.groups import Group, GroupCounts
+from twinaudit.fairness.records import Adjustment, GapSplit, key_of
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, under
 
@@ -12,7 +15,7 @@ def split(
 ) -> dict[str, Any]:
     """The parts of a group's gap in mean score.
 
-    `direct` and `columns` add up to `cdp`; with `resolving` and `not_caused` they add up to `gap`.
+    `direct` and `columns` add up to `cdp`; `with_baseline` splits what they leave of `gap`.
     """
 
     def mean(of: Group, name: str) -> float:
@@ -32,8 +35,30 @@ def split(
         "columns": {names[0]: part for names, part in zip(steps[1:], parts[1:], strict=True)},
         "order": [names[0] for names in steps[1:]],
         "resolving": resolving,
-        "not_caused": None if gap is None else gap - cdp - resolving,
+        "not_caused": None,
     }
+
+
+def at_whole_gap(adjustments: Sequence[Adjustment], splits: Sequence[GapSplit]) -> list[Adjustment]:
+    """With nothing to adjust for, the adjusted gap is the actual gap, which is known from every row."""
+    gaps = {(split.model, key_of(split.group)): split.gap for split in splits}
+    return [
+        row
+        if row.columns or (gap := gaps[row.model, key_of(row.group)]) is None
+        else replace(row, score=replace(row.score, value=gap))
+        for row in adjustments
+    ]
+
+
+def with_baseline(splits: Sequence[GapSplit], adjustments: Sequence[Adjustment]) -> list[GapSplit]:
+    """`not_caused` is what adjusting for the baseline takes off the gap. The rest is `unexplained`."""
+    left = {(row.model, key_of(row.group)): row.score.value for row in at_whole_gap(adjustments, splits)}
+
+    def completed(split: GapSplit, gap: float) -> GapSplit:
+        adjusted = left.get((split.model, key_of(split.group)), gap)
+        return replace(split, not_caused=gap - adjusted, unexplained=adjusted - split.cdp - split.resolving)
+
+    return [split if split.gap is None else completed(split, split.gap) for split in splits]
 
 
 def densities(

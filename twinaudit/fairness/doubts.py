@@ -1,17 +1,27 @@
 """Reasons not to trust a measure. A doubt turns the checks that it concerns into "inconclusive"."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from twinaudit.causal.codes import codes_warning
-from twinaudit.fairness.records import Diagnostics, Levels, MeasureRow, Robustness
+from twinaudit.fairness.records import (
+    Adjustment,
+    Agreement,
+    Diagnostics,
+    Levels,
+    MeasureRow,
+    Robustness,
+    key_of,
+)
 
 EDGES_ADDED = "edges added"
+
+_WHOLLY_UNMATCHED = 0.2  # with this share of a group extrapolated, not even a breach is believed
 
 
 @dataclass(frozen=True)
 class Doubt:
-    """A reason not to trust twin-based measures: all of them, or those of one group or one name."""
+    """A reason not to trust one measure or, with none named, those with twins: in one group, or in all."""
 
     reason: str
     group: Levels | None = None
@@ -61,3 +71,53 @@ def edge_doubts(robustness: Sequence[Robustness]) -> list[Doubt]:
         if row.kind == EDGES_ADDED
         for name in row.changes
     ]
+
+
+def overlap_doubts(adjustments: Sequence[Adjustment]) -> list[Doubt]:
+    """Where the reference group has nobody with a person's baseline, the adjusted gap is an extrapolation."""
+    return [
+        Doubt(
+            f"{row.overlap.share:.0%} of this group have a baseline that the reference group all but lacks, "
+            "so the adjusted gap is an extrapolation. Choose a reference group, or rows, that overlap.",
+            row.group,
+            "adjusted_gap",
+            only_bars_a_pass=row.overlap.share < _WHOLLY_UNMATCHED,
+        )
+        for row in adjustments
+        if row.overlap.fires
+    ]
+
+
+def disagreement_doubts(agreement: Sequence[Agreement], borne_out: Sequence[Levels] = ()) -> list[Doubt]:
+    """A breach stands if the twins understate the gap, or the group's breach is `borne_out` without twins."""
+    reason = (
+        "The twin gap and the adjusted gap should agree and do not, so the twins or the graph are wrong. "
+        "Look for a missing edge or a wrong kind of column, or limit adjusted_gap, which needs no twins."
+    )
+    return [
+        Doubt(reason, row.group, None, row.cdp * (row.adjusted_gap - row.cdp) >= 0 or row.group in borne_out)
+        for row in agreement
+        if row.fires
+    ]
+
+
+def floor_doubts(
+    rows: Sequence[MeasureRow], agreement: Sequence[Agreement], limits: Mapping[str, float]
+) -> list[Doubt]:
+    """A measure with twins cannot pass a limit that its counterpart without twins is surely beyond."""
+    comparable, found = {key_of(row.group) for row in agreement}, []
+    for row in rows:
+        least = max(row.interval[0], -row.interval[1]) if row.interval else 0.0
+        if row.measure == "flip_floor" and least > limits.get("flip_rate", 1):
+            reason = (
+                "The flip floor, which needs no twins, is beyond this limit, so the twins miss some flips."
+            )
+            found.append(Doubt(reason, row.group, "flip_rate", only_bars_a_pass=True))
+        if (
+            row.measure == "adjusted_gap"
+            and key_of(row.group) in comparable
+            and least > limits.get("cdp", least)
+        ):
+            reason = "The adjusted gap, which measures the same without twins, is beyond this limit."
+            found.append(Doubt(reason, row.group, "cdp", only_bars_a_pass=True))
+    return found

@@ -67,6 +67,7 @@ class MeasureRow(Figure, ModelRow):
     method: str | None
     measure: str
     n: int
+    p_value: float | None = None  # of an adjusted gap, against 0
 
     @property
     def by_own_method(self) -> bool:
@@ -100,6 +101,7 @@ class GapSplit(ModelRow):
     order: list[str]
     resolving: float
     not_caused: float | None
+    unexplained: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +189,40 @@ class OverlapCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Difference:
+    """An estimate, its standard error and its degrees of freedom."""
+
+    value: float
+    error: float
+    freedom: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adjustment(ModelRow):
+    """The gaps in score and in decisions that are left, among `n` people, after adjusting for `columns`.
+
+    `spread` is the standard deviation of everyone's scores.
+    """
+
+    n: int
+    columns: list[str]
+    spread: float
+    score: Difference
+    decision: Difference | None
+    overlap: OverlapCheck
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreement(ModelRow):
+    """Two routes to one gap. It fires if they differ by more than is `allowed`."""
+
+    cdp: float
+    adjusted_gap: float
+    allowed: float
+    fires: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Diagnostics:
     """Checks of the twins, on `rows` held-out rows."""
 
@@ -240,3 +276,4 @@ class Ruling:
     checks: list[Check]
     robustness: list[Robustness]
     highest_rates: list[HighestRate]
+    agreement: list[Agreement] | None = None

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from twinaudit.fairness.doubts import diagnostic_doubts, edge_doubts, proxy_doubt
+from twinaudit.fairness import doubts
+from twinaudit.fairness.adjusted_measures import adjusted_measures, agreements
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.records import (
+    Adjustment,
     Alternative,
     Diagnostics,
     GroupRow,
@@ -29,26 +31,45 @@ def rule(
     groups: Sequence[GroupRow],
     alternatives: Sequence[Alternative],
     diagnostics: Diagnostics,
+    adjustments: Sequence[Adjustment],
     *,
     limits: Mapping[str, float],
     min_group: int,
     gated: Collection[str],
     unaffected: Collection[str],
+    resolving: bool,
 ) -> Ruling:
     """The parts of a report that depend on the limits, which are cheap to work out again."""
-    rows, sizes = [row_of(measure) for measure in measures], {str(each.group): each.n for each in groups}
-    judged, checks, robustness = {}, [], []
+    sizes = {str(each.group): each.n for each in groups}
+    judged, rows, checks, robustness, agreement = {}, [], [], [], []
     for name, model in models.items():
-        judgement = Judgement([measure for measure in measures if measure.model == name], limits, min_group)
+        adjusted = [row for row in adjustments if row.model == name]
+        taken = [measure for measure in measures if measure.model == name]
+        taken += adjusted_measures(adjusted, name, model, groups, resolving)
+        judgement, own_rows = Judgement(taken, limits, min_group), [row_of(measure) for measure in taken]
         stressed = _robustness(judgement, [row for row in alternatives if row.model == name])
         proxies = [own.column for own in model.outside if own.associated and own.column not in unaffected]
-        doubts = [*diagnostic_doubts(diagnostics), *map(proxy_doubt, proxies), *edge_doubts(stressed)]
-        own = judgement.checks(doubts, sizes)
+        # Twins keep a proxy, and treat resolving columns otherwise, so then the two gaps need not agree.
+        assessed = [row for row in adjusted if sizes[str(row.group)] >= min_group]
+        compared = [] if resolving or proxies else agreements(taken, assessed)
+        floors = doubts.floor_doubts(own_rows, compared, limits)
+        borne_out = [doubt.group for doubt in floors if doubt.group]
+        found = [
+            *doubts.diagnostic_doubts(diagnostics),
+            *map(doubts.proxy_doubt, proxies),
+            *doubts.edge_doubts(stressed),
+            *doubts.disagreement_doubts(compared, borne_out),
+            *doubts.overlap_doubts(adjusted),
+            *floors,
+        ]
+        own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
             **vars(model), proxies=proxies, gate=name in gated, verdict=verdict_of(own)
         )
         checks += own
         robustness += stressed
+        rows += own_rows
+        agreement += compared
     return Ruling(
         verdict=worst(judged[name].verdict for name in gated),
         measures=rows,
@@ -56,6 +77,7 @@ def rule(
         checks=checks,
         robustness=robustness,
         highest_rates=_highest_rates(rows, groups),
+        agreement=agreement,
     )
 
 

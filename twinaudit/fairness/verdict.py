@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from scipy.special import stdtr
+
 from twinaudit.fairness.doubts import Doubt
 from twinaudit.fairness.intervals import Estimate, Interval
 from twinaudit.fairness.measures import Measure
@@ -13,7 +15,15 @@ _LEVEL = 0.95
 
 
 def row_of(measure: Measure) -> MeasureRow:
-    return MeasureRow(**measure.row())
+    row, found = MeasureRow(**measure.row()), measure.estimate
+    if (
+        row.measure == "adjusted_gap"
+        and isinstance(found, Estimate)
+        and row.value is not None
+        and found.error
+    ):
+        return replace(row, p_value=float(2 * stdtr(found.freedom, -abs(row.value) / found.error)))
+    return row
 
 
 def _standing(name: str, interval: Interval, limit: float) -> Status:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pandas as pd
 
 from twinaudit.ingest.prepare import check_used
-from twinaudit.pipeline import fitting, metric, reporting, robustness, scoring, twins
+from twinaudit.pipeline import adjusting, fitting, metric, reporting, robustness, scoring, twins
 from twinaudit.pipeline.cache import DamagedError, Output
 from twinaudit.pipeline.group_table import group_table
 from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
@@ -101,6 +101,13 @@ def plan_audit(
         ),
         matches=add(robustness.score_matches, model, scorers) if "ot" in spec.methods else None,
         balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
+        adjusted=add(
+            adjusting.adjust_gaps,
+            table,
+            model.graph,
+            scorers,
+            only(spec, "resolving", "unaffected", "columns"),
+        ),
     )
     findings = add(reporting.measure, evidence, only(spec, "methods", "min_group", "columns"))
 

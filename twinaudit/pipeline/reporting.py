@@ -8,9 +8,10 @@ from typing import Any
 from twinaudit import storage
 from twinaudit.causal.codes import codes_warning, heaps_warning
 from twinaudit.causal.columns import Column, Ordered, Unordered
+from twinaudit.fairness.decomposition import at_whole_gap, with_baseline
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.measures import Measure
-from twinaudit.fairness.records import Alternative, ModelFacts
+from twinaudit.fairness.records import Adjustment, Alternative, ModelFacts
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, added
@@ -45,6 +46,7 @@ class Evidence:
     alternatives: Output
     matches: Output | None
     balls: Output
+    adjusted: Output
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class _Unjudged(Measured):
     measures: list[dict[str, Any]]  # each is a Measure's state, which gives an interval at any level
     alternatives: list[Alternative]
     models: dict[str, ModelFacts]
+    baseline_alone: list[Adjustment]  # the adjustments without the resolving columns
+    unusable: list[str]  # the unaffected columns that could not be adjusted for
 
 
 @step("measure", gpu=True)
@@ -113,6 +117,7 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         },
         "metric_net": evidence.net.file("accuracy.json").json(),
         "people": {"found": refused, "listed": len(people)},
+        **evidence.adjusted.file("adjusted.json").json(),
     }
     out.json("findings.json", found)
 
@@ -186,16 +191,20 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         validated(_Unjudged, run.findings.file("findings.json").json()),
     )
     limits = spec.limits.model_dump(exclude_none=True)
+    adjustments = at_whole_gap(found.adjustments or [], found.splits)
+    found = replace(found, adjustments=adjustments, splits=with_baseline(found.splits, found.baseline_alone))
     ruling = rule(
         [Measure.from_state(state) for state in found.measures],
         found.models,
         found.groups,
         found.alternatives,
         found.diagnostics,
+        adjustments,
         limits=limits,
         min_group=spec.min_group,
         gated=[name for name, entry in spec.models.items() if entry.gate],
         unaffected=spec.unaffected,
+        resolving=bool(spec.resolving),
     )
     warnings = reversed_directions(ruling.measures)
     warnings += map(codes_warning, found.diagnostics.like_codes or [])
@@ -203,6 +212,11 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         heaps_warning(column.name, column.special)
         for column in found.columns
         if column.special and "special" not in spec.stated.get(column.name, {})
+    ]
+    warnings += [
+        f'The adjusted gap does not allow for "{name}", which is neither a number nor a set of levels. '
+        "Recode it, or take it out of unaffected."
+        for name in found.unusable
     ]
     if spec.data.sha256 not in (None, prepared.sha256):
         warnings.insert(0, _OTHER_DATA)

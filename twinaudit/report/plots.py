@@ -54,7 +54,10 @@ def waterfall_steps(split: GapSplit) -> list[tuple[str, float, str]]:
     if split.resolving:
         steps.append(("Resolving columns", split.resolving, GREEN))
     if split.gap is not None:
-        steps += [("Not caused", split.not_caused or 0.0, GREY), ("Actual gap", split.gap, NAVY)]
+        steps.append(("Not caused", split.not_caused or 0.0, GREY))
+        if split.unexplained is not None:
+            steps.append(("Unexplained", split.unexplained, drawing.AMBER))
+        steps.append(("Actual gap", split.gap, NAVY))
     return steps
 
 

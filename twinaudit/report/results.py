@@ -45,7 +45,8 @@ class ModelResults:
         self.measures, self.checks = by_group(report.measures), by_group(report.checks)
         self.splits, self.densities = one_each(report.splits), one_each(report.densities)
         self.balls, self.highest_rates = one_each(report.balls), one_each(report.highest_rates)
-        self.robustness = by_group(report.robustness)
+        self.robustness, self.agreement = by_group(report.robustness), one_each(report.agreement or ())
+        self.adjustments = one_each(report.adjustments or ())
 
     def measure(self, group: Group, name: str, method: str = "transport") -> MeasureRow | None:
         rows = self.measures[group]
@@ -156,6 +157,10 @@ class Results:
     def pairs(self, groups: int) -> list[tuple[ModelResults, Group]]:
         """What to plot: each model with its groups of most concern."""
         return [(model, group) for model in self.plotted for group in model.featured[:groups]]
+
+    def baselines(self) -> dict[str, list[str]]:
+        """The columns that were adjusted for, by the sensitive columns that were set."""
+        return {" with ".join(row.group): row.columns for row in self.report.adjustments or ()}
 
     def orders(self, groups: int) -> list[tuple[str, ...]]:
         """The distinct orders of the splits of those pairs."""

@@ -1,9 +1,10 @@
 """The findings in plain sentences."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from twinaudit.fairness.doubts import diagnostic_doubts
+from twinaudit.fairness.doubts import diagnostic_doubts, disagreement_doubts
 from twinaudit.fairness.records import Figure, MeasureRow, Robustness
 from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import clipped, counted, listed, number, percent, title
@@ -47,7 +48,7 @@ def findings(results: Results, model: ModelResults) -> list[str]:
     """What happens to the group of most concern, how rates compare, and how the checks came out."""
     if model.featured:
         group = model.featured[0]
-        twins = [_twins(results, model, group), _route(model, group)]
+        twins = [_twins(results, model, group), _route(model, group), _adjusted(model, group)]
     else:
         twins = ["No group besides the reference is large enough to be compared with its twins."]
     paragraphs = (twins, [_impact(results, model), _checks(results, model), _proxies(model)])
@@ -111,6 +112,21 @@ def _route(model: ModelResults, group: Group) -> str:
     return f"The largest part, {number(part, model.decimals)}, comes {route}."
 
 
+def _adjusted(model: ModelResults, group: Group) -> str:
+    gap, floor = (model.measure(group, name) for name in ("adjusted_gap", "flip_floor"))
+    row = model.adjustments.get(group)
+    if not gap or not row:
+        return ""
+    alike = f"among people alike in {listed(map(clipped, row.columns), 3)}, " if row.columns else ""
+    size = f"{number(gap.value, model.decimals)} ({model.interval(gap)})"
+    said = f"Without twins, {alike}the gap in favour of the reference group is {size}"
+    if row.overlap.fires:
+        return f"{said}, but the two groups barely overlap."
+    if floor and floor.low and floor.low >= 0.001:
+        return f"{said}, and at least {percent(math.floor(1000 * floor.low) / 1000)} of decisions must flip."
+    return f"{said}."
+
+
 def _impact(results: Results, model: ModelResults) -> str:
     if model.value(results.everyone, "selection_rate") == 0:
         return "The model refuses everyone, so its impact ratios are undefined."
@@ -154,7 +170,10 @@ def cautions(results: Results) -> list[str]:
     """Diagnostics that undermine the twins in the findings. They matter with no limits too."""
     spoken_of = [None, *(model.featured[0].levels for model in results.models if model.featured)]
     doubts = (doubt for doubt in diagnostic_doubts(results.report.diagnostics) if doubt.group in spoken_of)
-    return [f"{results.name_of(d.group)}: {d.reason}" if d.group else d.reason for d in doubts]
+    said = [f"{results.name_of(d.group)}: {d.reason}" if d.group else d.reason for d in doubts]
+    apart = [row for row in results.report.agreement or () if row.fires]
+    where = listed((f"{results.name_of(row.group)} under {clipped(row.model)}" for row in apart), 3)
+    return said + [f"{where}: {doubt.reason}" for doubt in disagreement_doubts(apart[:1])]
 
 
 def _proxies(model: ModelResults) -> str:

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from twinaudit.fairness.records import MeasureRow, worst
 from twinaudit.report.results import Group, ModelResults, Results
-from twinaudit.report.wording import printable
+from twinaudit.report.sentences import cautions
+from twinaudit.report.wording import percent, printable
 from twinaudit.runs.schema import ReportData
 
 _SHOWN = ("selection_rate", "impact_ratio", "cdp", "flip_rate")
@@ -45,13 +46,27 @@ def _finding_row(model: ModelResults, group: Group) -> dict[str, str]:
 def _figure(row: MeasureRow | None) -> str:
     if row is None or row.value is None:
         return "undefined" if row else ""
-    form = ",.0f" if abs(row.value) >= 100 else ".2f" if row.measure != "cdp" else ".3f"
-    if row.method is None or not row.interval:
+    form = ",.0f" if abs(row.value) >= 100 else ".2f" if row.measure not in ("cdp", "adjusted_gap") else ".3f"
+    if row.measure in ("selection_rate", "impact_ratio") or not row.interval:
         return format(row.value, form)
     low, high = row.interval
     if row.measure == "flip_rate":  # a share's interval is lopsided
         return f"{row.value:.2f} ({low:.2f}–{high:.2f})"
     return f"{row.value:{form}} ± {(high - low) / 2:{form}}"
+
+
+def _print_adjusted(console: Console, results: Results) -> None:
+    rows = [
+        [
+            *(model.label, group.name, _figure(gap)),
+            percent(floor.low) if (floor := model.measure(group, "flip_floor")) and floor.interval else "",
+        ]
+        for model in results.models
+        for group in results.tabled()
+        if (gap := model.measure(group, "adjusted_gap"))
+    ]
+    if rows:
+        console.print(plain_table(["without twins", "", "adjusted gap", "least flip rate"], rows, [2, 3]))
 
 
 def print_findings(console: Console, report: ReportData, page: str) -> None:
@@ -81,7 +96,9 @@ def print_findings(console: Console, report: ReportData, page: str) -> None:
                 Text(row["status"], _COLOURS.get(row["status"], "dim")),
             )
     console.print(table)
-    for warning in report.warnings:
+    results = Results(report)
+    _print_adjusted(console, results)
+    for warning in [*report.warnings, *cautions(results)[:3]]:
         console.print(Text(printable(warning), "yellow"))
     verdict = report.verdict or "none, as no limit applies"
     console.print(Text.assemble("Verdict: ", (verdict, _COLOURS.get(verdict, ""))))

@@ -17,6 +17,8 @@ TITLES = {
     "calibration": "Calibration gap",
     "auc": "AUC",
     "rmse": "RMSE",
+    "adjusted_gap": "Adjusted gap",
+    "flip_floor": "Flip floor",
     "cdp": "Twin gap",
     "flip_rate": "Flip rate",
     "flip_up": "Refused, twin accepted",
@@ -29,9 +31,9 @@ TITLES = {
 }
 SHARES = frozenset(
     {"selection_rate", "above_median", "tpr", "fpr", "precision"}
-    | {"flip_rate", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
+    | {"flip_rate", "flip_floor", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
 )
-_SIGNED = frozenset({"cdp", "calibration", "equal_opportunity", "equal_treatment"})
+_SIGNED = frozenset({"cdp", "adjusted_gap", "calibration", "equal_opportunity", "equal_treatment"})
 _RATIOS = frozenset({"impact_ratio", "class_balance", "equal_treatment", "auc"})
 
 # Control codes, and the marks that reverse the direction of the text after them.
@@ -85,7 +87,7 @@ def percent(share: float | None, decimals: int = 1) -> str:
 def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
     if measure in SHARES:
         return percent(value)
-    in_score_units = measure in ("cdp", "mean_score", "rmse")
+    in_score_units = measure in ("cdp", "adjusted_gap", "mean_score", "rmse")
     return number(
         value, score_decimals if in_score_units else 2 if measure in _RATIOS else 3, measure in _SIGNED
     )

@@ -17,6 +17,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, PlainSerializer, TypeAdap
 from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.fairness.records import (
+    Adjustment,
     BallSummary,
     Density,
     Diagnostics,
@@ -206,6 +207,7 @@ class Measured:
     diagnostics: Diagnostics
     metric_net: NetAccuracy | None
     people: PeopleCounts
+    adjustments: list[Adjustment] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -205,6 +205,8 @@ class Limits(Section):
     """The lowest ratio of a group's selection rate to the highest."""
     unfair_share: Share | None = None
     """The largest share of a group whose decision changes somewhere in their ball."""
+    adjusted_gap: Annotated[float, Field(ge=0)] | None = None
+    """The largest gap in score, either way, between a group and the reference at the same baseline."""
 
 
 class Spec(Section):

@@ -1,0 +1,162 @@
+"""The adjusted gap: how much better the reference group scores than a group, at the group's own baseline.
+
+It is the effect on the treated, by augmented inverse-propensity weighting with cross-fitting. With m the
+reference group's mean score given the baseline, and ω the odds of the group given the baseline,
+
+    gap = Σ ω (score − m) / Σ ω over the reference group  −  mean of (score − m) over the group
+
+so it is right if either m or ω is. It needs no twins.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.randomness import uniform
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.adjusted_regression import Design, Regression, regress
+from twinaudit.fairness.groups import GroupCounts, strata_of, within
+from twinaudit.fairness.records import Adjustment, Difference, Levels, OverlapCheck
+from twinaudit.fairness.scoring import Scorer
+
+_FOLDS = 5
+_FEWEST = 2 * _FOLDS  # people on either side, below which nothing can be cross-fitted
+_FIT_ROWS, _PROPENSITY_ROWS = 20_000, (2000, 10_000)  # caps on one side's rows in a fit, for speed
+_COUNTERPARTS = 3  # members of the reference group whose odds must be as high as a person's
+_UNMATCHED_LIMIT = 0.05  # the share of a group that may lack them, beyond chance
+
+
+def baseline_of(
+    graph: Graph, sensitive: Sequence[str], to: Levels, resolving: Sequence[str] = ()
+) -> list[str]:
+    """The graph's columns that stay as they are when the sensitive columns in `to` are set."""
+    moved = graph.descendants(to, held=[*resolving, *sensitive])
+    return [name for name in graph.columns if name not in to and name not in moved]
+
+
+def _effective(weights: Tensor) -> Tensor:
+    """The weights, scaled to add up to Kish's effective number of rows."""
+    return weights * weights.sum() / weights.square().sum()
+
+
+def fit_propensity(design: Design, weights: Tensor, members: Tensor, reference: Tensor) -> Regression:
+    """The log of a group's density over the reference group's. The rows are in random order."""
+    fewest, most = _PROPENSITY_ROWS
+    sides = members[:most], reference[: min(max(2 * len(members), fewest), most)]
+    own, other = (_effective(weights[side]) for side in sides)
+    target = torch.cat([torch.ones_like(own), torch.zeros_like(other)])
+    fitted = regress(design, torch.cat(sides), target, torch.cat([own, other]), logistic=True)
+    fitted.coefficients[0] -= (own.sum() / other.sum()).log()
+    return fitted
+
+
+@dataclass(frozen=True, eq=False)
+class _CrossFit:
+    """Fits on the baseline, each row's by the folds that do not hold it."""
+
+    design: Design
+    weights: Tensor
+    fold: Tensor
+    reference: Tensor  # rows
+
+    @property
+    def is_empty(self) -> bool:
+        return self.design.main.shape[1] == 1
+
+    def residuals(self, outcome: Tensor) -> Tensor:
+        """The outcome less its mean in the reference group at the same baseline."""
+        centre, spread = outcome[self.reference].mean(), outcome[self.reference].std()
+        residuals = outcome - centre
+        for fold in range(0 if self.is_empty or not spread > 1e-12 * centre.abs() else _FOLDS):
+            seen, held = (
+                self.reference[self.fold[self.reference] != fold][:_FIT_ROWS],
+                (self.fold == fold).nonzero()[:, 0],
+            )
+            target, weights = (outcome[seen] - centre) / spread, _effective(self.weights[seen])
+            mean = centre + spread * regress(self.design, seen, target, weights, logistic=False).at(held)
+            residuals[held] = outcome[held] - mean.clamp(outcome.min(), outcome.max())
+        return residuals
+
+    def log_odds(self, members: Tensor) -> Tensor:
+        """Filled in for the members and the reference group."""
+        found, rows = torch.zeros_like(self.weights), torch.cat([members, self.reference])
+        for fold in range(0 if self.is_empty else _FOLDS):
+            seen = (side[self.fold[side] != fold] for side in (members, self.reference))
+            held = rows[self.fold[rows] == fold]
+            found[held] = fit_propensity(self.design, self.weights, *seen).at(held)
+        return found
+
+    def difference(self, residuals: Tensor, members: Tensor, log_odds: Tensor, floor: float) -> Difference:
+        """With the influence function's variance, plus what one person who differs by `floor` adds."""
+        ceiling = max(len(self.reference) / 10, 20)  # so that one person cannot carry the reference group
+        odds = log_odds[self.reference].exp().clamp(1e-30, ceiling)
+        means, variances, counts = [], [], []
+        for rows, weights in (
+            (self.reference, self.weights[self.reference] * odds),
+            (members, self.weights[members]),
+        ):
+            shares = weights / weights.sum()
+            means.append(float(shares @ residuals[rows]))
+            counts.append(max(1 / float(shares @ shares) - 1, 1.0))
+            variance = float((shares * (residuals[rows] - means[-1])).square().sum())
+            variances.append(variance * (1 + 1 / counts[-1]) + (floor / counts[-1]) ** 2 + 1e-100)
+        welch = sum(variances) ** 2 / sum(v**2 / count for v, count in zip(variances, counts, strict=True))
+        return Difference(value=means[0] - means[1], error=sum(variances) ** 0.5, freedom=welch)
+
+    def overlap(self, group: Levels, members: Tensor, log_odds: Tensor) -> OverlapCheck:
+        """Who lies beyond the common support of the odds."""
+        unmatched = log_odds[members] > log_odds[self.reference].topk(_COUNTERPARTS).values[-1] + 1e-9
+        share = float(self.weights[members] @ unmatched.double() / self.weights[members].sum())
+        chance = 5 * _COUNTERPARTS / len(self.reference)
+        fires = share > _UNMATCHED_LIMIT + min(chance, 0.25)
+        return OverlapCheck(group=group, people=int(unmatched.sum()), share=share, fires=fires)
+
+
+def adjust(
+    people: EncodedRows,
+    group_counts: GroupCounts,
+    scorers: Mapping[str, Scorer],
+    baselines: Sequence[Sequence[str]],
+    seed: int,
+) -> list[Adjustment]:
+    """Each model's gaps in score and in decisions, for each group. `baselines` has one for each contrast."""
+    weights, strata, found = people.weights.cpu(), strata_of(people).cpu(), []
+    scores = {name: scorer.score(people, people.values).cpu() for name, scorer in scorers.items()}
+    # Folds are dealt within each stratum, so that every fold has its share of a small group.
+    order = (strata + uniform(people.keys, seed, "adjusted gap").cpu()).argsort(stable=True)
+    fold = order.argsort() % _FOLDS
+    for contrast, names in enumerate(baselines):
+        if (reference := group_counts.reference_of(contrast)) is None or reference.n < _FEWEST:
+            continue
+        real = within(people, reference.strata).cpu().nonzero()[:, 0]
+        fit = _CrossFit(Design.of(people, names, strata), weights, fold, real)
+        residuals = {name: fit.residuals(own) for name, own in scores.items()}
+        decided = {
+            name: fit.residuals(scorer.decide(scores[name]).double())
+            for name, scorer in scorers.items()
+            if scorer.threshold is not None
+        }
+        for group in (g for g in group_counts.compared if g.contrast == contrast and g.n >= _FEWEST):
+            members = within(people, group.strata).cpu().nonzero()[:, 0]
+            log_odds = fit.log_odds(members)
+            for name, own in scores.items():
+                spread = float(own.std())
+                found.append(
+                    Adjustment(
+                        model=name,
+                        group=group.levels,
+                        n=len(members),
+                        columns=list(names),
+                        spread=spread,
+                        # Residuals that are all equal do not make a gap certain: one more person may differ.
+                        score=fit.difference(residuals[name], members, log_odds, spread / 10),
+                        decision=fit.difference(decided[name], members, log_odds, 1)
+                        if name in decided
+                        else None,
+                        overlap=fit.overlap(group.levels, members, log_odds),
+                    )
+                )
+    return found

@@ -1,0 +1,46 @@
+"""The step that measures the adjusted gaps. It reads no twins."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from twinaudit.causal.graph import Graph
+from twinaudit.causal.kinds import infer_columns
+from twinaudit.causal.rows import EncodedRows, sources_of
+from twinaudit.errors import InputError
+from twinaudit.fairness.adjusted import adjust, baseline_of
+from twinaudit.pipeline.cache import Writer
+from twinaudit.pipeline.plan import step
+from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.table import Table
+from twinaudit.spec.keys import Spec
+
+
+@step("adjust the gaps")
+def adjust_gaps(out: Writer, table: Table, graph: Graph, scorers: Scorers, spec: Spec) -> None:
+    """With resolving columns it adjusts twice, since the split needs the baseline's part alone."""
+    sample = table.of(graph.columns).sample()
+    people, unusable = _with_unaffected(sample, spec)
+    outside = [name for name in people.columns if name not in graph.columns]
+    models, contrasts = dict(zip(scorers.ready, scorers.load(), strict=True)), table.group_counts.contrasts
+
+    def adjusted(resolving: Sequence[str]) -> list[object]:
+        baselines = [[*baseline_of(graph, table.sensitive, to, resolving), *outside] for to in contrasts]
+        return [asdict(row) for row in adjust(people, table.group_counts, models, baselines, table.seed)]
+
+    own = adjusted(spec.resolving)
+    total = adjusted(()) if spec.resolving else own
+    out.json("adjusted.json", {"adjustments": own, "baseline_alone": total, "unusable": unusable})
+
+
+def _with_unaffected(sample: EncodedRows, spec: Spec) -> tuple[EncodedRows, list[str]]:
+    """The sample with the unaffected columns that a drawn graph leaves out, and those it cannot code."""
+    columns, values = dict(sample.columns), dict(sample.values)
+    stated = {name: said.model_dump() for name, said in spec.columns.items()}
+    wanted = [name for name in spec.unaffected if name not in {*columns, *sources_of(sample.columns)}]
+    for name in wanted:
+        with suppress(InputError):  # dates, or an id
+            column = infer_columns(sample.table, [name], [], {name: stated.get(name, {})}, None)[name]
+            values[name] = sample.weights.new_tensor(column.encode(column.read(sample.table)))
+            columns[name] = column
+    return replace(sample, columns=columns, values=values), [name for name in wanted if name not in columns]
