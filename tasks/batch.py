@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
 
 from twinaudit import storage
-from twinaudit.errors import InputError
+from twinaudit.errors import InputError, ModelUnavailable
 from twinaudit.pipeline.cache import DamagedError
 from twinaudit.pipeline.plan import Step
 
@@ -94,4 +94,6 @@ def disclosed(error: Exception) -> Exception:
 
 
 def _is_storage_error(task: Any, task_run: Any, state: State[Any]) -> bool:
-    return storage.is_storage_error(state.data)
+    return storage.is_storage_error(state.data) and not isinstance(
+        state.data, ModelUnavailable
+    )  # tried already

@@ -240,7 +240,9 @@ def test_each_saved_candidate_scores_in_another_spec_as_it_was_audited(run, tabl
     spec, rows = load_spec(path, passed=["vendor"]), table.iloc[held_out_rows(run)].reset_index(drop=True)
     serialised = pack_scorers(spec, {"vendor": vendor})
     for name in models:
-        scores = open_scorer(spec, name, serialised[name])(rows)
+        predict = open_scorer(spec, name, serialised[name])
+        predict.calibrate(spec, rows)
+        scores = predict(rows)
         assert roc_auc_score(rows.good, scores) == pytest.approx(run.measure(name, {}, "auc")["value"])
 
 

@@ -1,4 +1,4 @@
-"""The one error that users are meant to catch."""
+"""The errors that users are meant to catch."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,6 +14,10 @@ class InputError(ValueError):
     def __init__(self, message: str, redacted: str | None = None) -> None:
         super().__init__(message)
         self.redacted = redacted
+
+
+class ModelUnavailable(ConnectionError):
+    """An audited model gave no answer, even after its retries. The input may be right, so run again."""
 
 
 def suggestion(typed: object, choices: Iterable[object]) -> str:

@@ -8,8 +8,8 @@ from cyclopts import App, CycloptsError, Parameter
 
 from twinaudit import __version__
 from twinaudit.cli import check, explain, history, init, repair, run, serve, study
-from twinaudit.cli.output import BAD_INPUT
-from twinaudit.errors import InputError
+from twinaudit.cli.output import BAD_INPUT, CRASHED
+from twinaudit.errors import InputError, ModelUnavailable
 
 app = App(
     name="twinaudit",
@@ -43,5 +43,8 @@ def main() -> None:
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except ModelUnavailable as error:
+        print(error, file=sys.stderr)
+        sys.exit(CRASHED)
     except KeyboardInterrupt:
         sys.exit(130)

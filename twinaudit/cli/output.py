@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from twinaudit.errors import InputError
+from twinaudit.errors import InputError, ModelUnavailable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -29,6 +29,9 @@ def tell(result: "Report | Exception", gate: bool) -> int:
     if isinstance(result, InputError):
         print(result, file=sys.stderr)
         return BAD_INPUT
+    if isinstance(result, ModelUnavailable):
+        print(result, file=sys.stderr)
+        return CRASHED
     if isinstance(result, Exception):
         sys.excepthook(type(result), result, result.__traceback__)
         return CRASHED

@@ -11,8 +11,11 @@ import pandas as pd
 from scipy.special import expit
 
 from twinaudit.causal.columns import Floats
-from twinaudit.causal.levels import MAX_LEVELS
+from twinaudit.causal.levels import MAX_LEVELS, find_level
 from twinaudit.errors import InputError
+
+# The fit holds rows × levels numbers, so a column with very many levels keeps only its commonest apart.
+_MOST_LEVELS, _UNPOOLED = 500, 100
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Logistic:
             values = table[term["column"]]
             if "levels" in term:
                 own = np.array([0.0, *self.coefficients[used : used + len(term["levels"]) - 1]])
-                total += own[_positions(values, term["levels"])]
+                total += own[_positions(values, term)]
                 used += len(own) - 1
             else:
                 features = _numeric_features(values, term)
@@ -72,7 +75,7 @@ class Logistic:
         for term in self.terms:
             values = table[term["column"]]
             if "levels" in term:
-                parts.append(np.eye(len(term["levels"]))[_positions(values, term["levels"]), 1:])
+                parts.append(np.eye(len(term["levels"]))[_positions(values, term), 1:])
             else:
                 parts.append(_numeric_features(values, term))
         return np.hstack(parts)
@@ -95,16 +98,19 @@ def _term(values: pd.Series, unordered: bool) -> dict[str, Any]:
         raise InputError(
             f'The column "{values.name}" has {len(levels):,} levels, and the limit is {MAX_LEVELS}.'
         )
+    if len(levels) > _MOST_LEVELS:
+        return {"column": values.name, "levels": [*levels[:_UNPOOLED], "(the rest)"], "pooled": True}
     return {"column": values.name, "levels": levels}
 
 
-def _positions(values: pd.Series, levels: list[str | None]) -> npt.NDArray[np.intp]:
-    """Each value's place among `levels`. One that the fit never saw counts as the commonest."""
+def _positions(values: pd.Series, term: dict[str, Any]) -> npt.NDArray[np.intp]:
+    """Each value's place among the levels, where 1.0 is 1. An unseen one is pooled, or else the commonest."""
     found, distinct = pd.factorize(values)
-    place = {level: position for position, level in enumerate(levels)}
-    return np.array([*(place.get(str(level), 0) for level in distinct), place.get(None, 0)], dtype=np.intp)[
-        found
-    ]
+    place = {level: position for position, level in enumerate(term["levels"])}
+    unseen, named = len(place) - 1 if term.get("pooled") else 0, [level for level in place if level]
+    levels = (str(level) if str(level) in place else find_level(level, named) for level in distinct)
+    positions = [unseen if level is None else place[level] for level in levels]
+    return np.array([*positions, place.get(None, unseen)], dtype=np.intp)[found]
 
 
 def _numeric_features(values: pd.Series, term: dict[str, Any]) -> Floats:

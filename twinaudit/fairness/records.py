@@ -11,6 +11,9 @@ Levels = dict[str, str | bool | int | float]  # a group, by sensitive column; {}
 GroupKey = frozenset[tuple[str, object]]
 Verdict = Literal["breach", "inconclusive", "pass"]
 Status = Literal["breach", "inconclusive", "pass", "none found", "not assessed"]
+# "threshold": the spec's, or 0.5. "cut-off": the model's own decision, which a threshold reproduces.
+# "model": its own decision, which none does. "chance": it decides at random, so only its scores are audited.
+DecidedBy = Literal["threshold", "cut-off", "model", "chance"]
 
 _WORST_FIRST: tuple[Verdict, ...] = ("breach", "inconclusive", "pass")
 
@@ -255,6 +258,7 @@ class ModelFacts:
     higher_is_better: bool
     probability: bool
     outside: list[OutsideColumn]
+    decided_by: DecidedBy = "threshold"
 
 
 @dataclass(frozen=True, kw_only=True)

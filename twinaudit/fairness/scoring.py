@@ -6,16 +6,53 @@ from dataclasses import dataclass, replace
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+import torch
 from torch import Tensor
 
+from twinaudit.causal.columns import Floats
 from twinaudit.causal.mechanisms import Mechanism, Values
 from twinaudit.causal.randomness import NoiseDraw
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.groups import BOOKKEEPING
+from twinaudit.fairness.records import DecidedBy
 
 Predict = Callable[[pd.DataFrame], npt.NDArray[np.float64]]
 
 ROUNDING = 1e-14  # equal rows' scores may differ by this share, with their place in a batch, and still tie
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """Which scores, in the model's own units, are in the high class.
+
+    Within `band`, real rows do not show how the model decides, so it is asked. Its answer is kept in the
+    last bit of the score, so that every measure and search can go on handling one number for each row.
+    """
+
+    threshold: float | None = None
+    by: DecidedBy = "threshold"
+    band: tuple[float, float] | None = None  # without its ends
+
+    def leaves_open(self, scores: Floats) -> npt.NDArray[np.bool_]:
+        low, high = self.band or (0.0, 0.0)
+        return (low < scores) & (scores < high)
+
+    def carrying(self, scores: Floats, high: npt.NDArray[np.bool_]) -> Floats:
+        """Each score, or the float next to it within the band, so that it is odd just where it is `high`."""
+        above = np.nextafter(scores, np.inf)
+        beside = np.where(self.leaves_open(above) & (scores != 1), above, np.nextafter(scores, -np.inf))
+        return np.where(scores.view(np.int64) & 1 == high, scores, beside)
+
+    def is_high(self, scores: Tensor) -> Tensor:
+        if self.threshold is None:
+            raise ValueError("a scorer with no threshold makes no decisions")
+        high = scores >= self.threshold
+        if self.band is not None:
+            asked = (self.band[0] < scores) & (scores < self.band[1])
+            return torch.where(asked, scores.view(torch.int64) & 1 == 1, high)
+        # A float32 score of 0.7 is 0.69999999 here, and yet it is at a threshold of 0.7.
+        single = torch.tensor(self.threshold, dtype=torch.float32).numpy()[()]
+        return high | (scores == float(single)) if float(str(single)) == self.threshold else high
 
 
 @dataclass(frozen=True)
@@ -28,13 +65,18 @@ class Scale:
     median: float = 0.0
     steps: tuple[float, ...] = ()  # the distinct scores of the sample, rising; ranks for the AUC
     shown: tuple[float, float] = (0.0, 1.0)  # the range that densities cover
+    decided_by: DecidedBy = "threshold"
+    band: tuple[float, float] | None = None  # as in `DecisionRule`
 
     @property
     def sign(self) -> float:
         return 1.0 if self.higher_is_better else -1.0
 
     @classmethod
-    def of(cls, raw: Tensor, weights: Tensor, threshold: float | None, higher_is_better: bool) -> "Scale":
+    def of(
+        cls, raw: Tensor, weights: Tensor, rule: DecisionRule | float | None, higher_is_better: bool
+    ) -> "Scale":
+        rule = rule if isinstance(rule, DecisionRule) else DecisionRule(rule)
         probability = bool(raw.min() >= 0 and raw.max() <= 1)
         scores = np.asarray((raw if higher_is_better else -raw).cpu())
         weighted = {"weights": np.asarray(weights.cpu()), "method": "inverted_cdf"}
@@ -42,12 +84,14 @@ class Scale:
         steps = np.unique(scores)
         distinct = np.diff(steps, prepend=-np.inf) > ROUNDING * np.abs(steps)
         return cls(
-            threshold=0.5 if threshold is None and probability else threshold,
+            threshold=0.5 if rule == DecisionRule() and probability else rule.threshold,
             higher_is_better=higher_is_better,
             probability=probability,
             median=median,
             steps=tuple(steps[distinct].tolist()),
             shown=((0.0, 1.0) if higher_is_better else (-1.0, 0.0)) if probability else (low, high),
+            decided_by=rule.by,
+            band=rule.band,
         )
 
 
@@ -79,13 +123,13 @@ class Scorer:
                 observed, values, NoiseDraw(people.keys, self.seed, draw)
             )
         table = people.written(values).drop(columns=BOOKKEEPING, errors="ignore")
-        return self.scale.sign * people.weights.new_tensor(self.source(table.reset_index(drop=True)))
+        scores = people.weights.new_tensor(self.source(table.reset_index(drop=True)))
+        return scores if self.scale.higher_is_better else -scores
 
     def decide(self, scores: Tensor) -> Tensor:
-        """Favourable or not. A score at the threshold is in the high class."""
-        if self.threshold is None:
-            raise ValueError("a scorer with no threshold makes no decisions")
-        return scores >= self.threshold if self.scale.higher_is_better else -scores < self.threshold
+        """Favourable or not, for scores exactly as `score` gave them. The threshold is in the high class."""
+        rule = DecisionRule(self.threshold, self.scale.decided_by, self.scale.band)
+        return rule.is_high(scores) if self.scale.higher_is_better else ~rule.is_high(-scores)
 
     def using(self, source: Mechanism) -> "Scorer":
         return replace(self, source=source)

@@ -107,18 +107,19 @@ class Judgement:
 
     def _doubted(self, measure: Measure, doubts: Sequence[Doubt]) -> tuple[Status, str]:
         status, reason = self.status(measure)
-        if status == "pass" and self._refuses_everyone():
-            return "inconclusive", "The model refuses everyone, so there is no treatment to compare."
+        if status == "pass" and (treats := self._treats_everyone_alike()):
+            return "inconclusive", f"The model {treats} everyone, so there is no treatment to compare."
         row = row_of(measure)
         for doubt in doubts:
             if doubt.undermines(row, status):
                 return "inconclusive", doubt.reason
         return status, reason
 
-    def _refuses_everyone(self) -> bool:
-        return any(
-            m.measure == "selection_rate" and not m.group and m.estimate.value == 0 for m in self.measures
-        )
+    def _treats_everyone_alike(self) -> str | None:
+        rates = (m.estimate.value for m in self.measures if m.measure == "selection_rate" and not m.group)
+        if (rate := next(rates, None)) is None:
+            return None
+        return "refuses" if rate == 0 else "accepts" if rate > 1 - 1e-12 else None  # sums of weights round
 
 
 def verdict_of(checks: Sequence[Check]) -> Verdict | None:

@@ -7,7 +7,7 @@ import numpy as np
 from twinaudit.causal.columns import Column
 from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.summary import TableSummary
-from twinaudit.scorers.serialised import check_steady, open_scorer, pack_scorers
+from twinaudit.scorers.serialised import open_scorer, pack_scorers
 from twinaudit.spec.keys import Spec
 
 TRIAL_ROWS = 500
@@ -31,8 +31,8 @@ def dry_run(spec: Spec) -> DryRun:
     for name, scorer in spec.models.items():
         if name in serialised:
             predict = open_scorer(spec, name, serialised[name])
-            check_steady(name, predict, trial)
-            found = predict(trial.copy())
+            predict.calibrate(spec, trial)
+            found = predict(trial)
         elif scorer.column is not None:
             found = head[scorer.column].to_numpy(float)
         else:

@@ -130,7 +130,7 @@ def _model(scorers: Scorers, name: str) -> dict[str, Any]:
         "sha256": own.value.sha256 if own else storage.content_hash(stored.get("logistic", entry.column)),
         "version": entry.version,
         "twin_scores_are_estimates": entry.column is not None,
-        **{key: scale[key] for key in ("threshold", "higher_is_better", "probability")},
+        **{key: scale[key] for key in ("threshold", "higher_is_better", "probability", "decided_by")},
         "outside": stored["outside"],
     }
 

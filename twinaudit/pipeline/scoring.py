@@ -17,14 +17,15 @@ from twinaudit.fairness.logistic import Logistic
 from twinaudit.fairness.proxies import outside_columns
 from twinaudit.fairness.refits import replicate_variants
 from twinaudit.fairness.scored_rows import ScoredRows
-from twinaudit.fairness.scoring import Scale, Scorer
+from twinaudit.fairness.scoring import DecisionRule, Scale, Scorer
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, read_mechanisms
 from twinaudit.pipeline.plan import Keyed, Plan, only, step
 from twinaudit.pipeline.table import Table
 from twinaudit.pipeline.twins import twin_values
 from twinaudit.runs.steps import refused_people, steps_frame
-from twinaudit.scorers.serialised import SerialisedScorer, SerialisedScorers, check_steady, open_scorer
+from twinaudit.scorers.opened import Calibration
+from twinaudit.scorers.serialised import SerialisedScorer, SerialisedScorers, open_scorer
 from twinaudit.spec.keys import Spec
 
 
@@ -47,7 +48,8 @@ class Scorers:
             return Scorer(read_mechanisms(self.ready[name])["main"], scale, seed)
         if entry.logistic is not None:
             return Scorer(Logistic(**stored["logistic"]), scale, seed)
-        return Scorer(open_scorer(self.spec, name, self.serialised[name].value), scale, seed)
+        calibration = Calibration.from_state(stored["calibration"])
+        return Scorer(open_scorer(self.spec, name, self.serialised[name].value, calibration), scale, seed)
 
     def load(self) -> list[Scorer]:
         return [self.open(name) for name in self.ready]
@@ -72,29 +74,28 @@ def _is_named_by_content(spec: Spec, name: str) -> bool:
     entry = spec.models[name]
     if entry.averages:
         return _is_named_by_content(spec, entry.averages)
-    return entry.version is not None or entry.sources not in ([], ["python"])
+    return entry.version is not None or entry.is_known_by_hash
 
 
 @step("check the model {model}")
 def ready_scorer(
     out: Writer, table: Table, spec: Spec, model: str, serialised: Keyed[SerialisedScorer] | None
 ) -> None:
-    """Fit it if it is ours to fit, and learn its scale and what it uses from outside the graph."""
+    """Fit it if it is ours to fit, and learn its scale, its decisions and what it uses outside the graph."""
     entry, sample = spec.models[model], table.sample()
-    stored: dict[str, Any] = {}
+    rule, stored = DecisionRule(entry.threshold), dict[str, Any]()
     if serialised:
         predict = open_scorer(spec, model, serialised.value)
-        check_steady(model, predict, sample.table.drop(columns=BOOKKEEPING, errors="ignore").head(2000))
-        scorer = Scorer(predict, seed=table.seed)
+        calibration = predict.calibrate(spec, sample.table.drop(columns=BOOKKEEPING, errors="ignore"))
+        scorer, rule = Scorer(predict, seed=table.seed), calibration.rule
+        stored["calibration"] = calibration.state()
     elif entry.column:
         scorer = _fit_logged(out, table, spec, sample, entry.column)
     else:
         outcome, weights = sample.table["_outcome"].to_numpy(), sample.weights.cpu().numpy()
         logistic = Logistic.fit(sample.table, entry.logistic or [], outcome, weights, spec.coded_columns)
         scorer, stored["logistic"] = Scorer(logistic, seed=table.seed), asdict(logistic)
-    scale = Scale.of(
-        scorer.score(sample, sample.values), sample.weights, entry.threshold, entry.higher_is_better
-    )
+    scale = Scale.of(scorer.score(sample, sample.values), sample.weights, rule, entry.higher_is_better)
     outside = (
         []
         if entry.column

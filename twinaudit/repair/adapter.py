@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+import torch
 
 from twinaudit.causal.graph import Edges
 from twinaudit.causal.levels import Level
@@ -43,7 +44,7 @@ class Adapter:
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Equal rows get the same twin, wherever they stand."""
+        """Each row's twin in the reference group. Equal rows get the same twin, wherever they stand."""
         if not self.__sklearn_is_fitted__():
             raise InputError("This Adapter is not fitted yet. Call fit first.")
         for name, count in self._reader.unseen(_frame(X)).items():
@@ -52,10 +53,17 @@ class Adapter:
                 f'{count:,} rows have a value of "{name}" that the fit never saw. It is read as {taken}.',
                 stacklevel=2,
             )
-        return adapted(self._reader.scm, self._reader.read(X), self._setting, {}).drop(columns=list(self.to))
+        return self._moved(self._reader.read(X))
 
     def fit_transform(self, X: pd.DataFrame, y: object = None) -> pd.DataFrame:
-        return self.fit(X).transform(X)
+        """Training data, in which equal rows draw apart, so that the group gets the reference's shares."""
+        people = self.fit(X)._reader.read(X)
+        keys = people.keys.numpy()
+        earlier_copies = torch.tensor(pd.Series(keys).groupby(keys).cumcount().to_numpy())
+        return self._moved(replace(people, keys=people.keys + earlier_copies))
+
+    def _moved(self, people: EncodedRows) -> pd.DataFrame:
+        return adapted(self._reader.scm, people, self._setting, {}).drop(columns=list(self.to))
 
     def fit_adapt(self, X: pd.DataFrame, y: npt.ArrayLike) -> tuple[pd.DataFrame, pd.Series]:
         """Training data with the outcome moved too, which a `Pipeline` cannot do. Each row draws apart."""

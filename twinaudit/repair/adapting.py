@@ -17,7 +17,7 @@ from twinaudit.errors import InputError
 
 
 def fit_outcome(people: EncodedRows, name: str, seed: int, **stated: Any) -> Mechanism:
-    """An outcome outside the graph is one more column, caused by all the others."""
+    """The mechanism of an outcome outside the graph, with every graph column as a parent."""
     known = people.take(torch.tensor(people.table[name].notna().to_numpy()))
     if not len(known):
         raise InputError(f'The outcome "{name}" is missing in every training row.')
@@ -30,9 +30,9 @@ def fit_outcome(people: EncodedRows, name: str, seed: int, **stated: Any) -> Mec
 def adapted(
     scm: StructuralModel, people: EncodedRows, do: Setting, outcome: Mapping[str, Mechanism]
 ) -> pd.DataFrame:
-    """One random draw each, which gives the reference group's rates as central twins would not.
+    """The table with everyone moved by `do`, and their outcome too where it is known.
 
-    An unknown outcome stays unknown.
+    Each row gets one random twin, since central twins would not have the reference group's rates.
     """
     twins = scm.twins(people, do, draw=0)
     table = people.written(twins)

@@ -52,7 +52,7 @@ class Averaged:
         return np.asarray(mean.clip(scores.min(0), scores.max(0)))  # rounding must not take a chance past 1
 
     def _twins(self, people: EncodedRows, do: Mapping[str, float], draws: int) -> pd.DataFrame:
-        """Everyone's first draw, then everyone's second. Equal rows are moved only once."""
+        """`draws` twins of each person, ordered by draw and then by person. Equal rows are moved once."""
         scm, mechanisms = self.reader.scm, self.reader.scm.mechanisms
         _, first, copy_of = np.unique(people.keys.numpy(), return_index=True, return_inverse=True)
         observed = {name: codes[first].repeat(draws) for name, codes in people.values.items()}
@@ -72,7 +72,7 @@ class Averaged:
 
 @dataclass(frozen=True, kw_only=True)
 class _LatinHypercubeDraw(NoiseDraw):
-    """A person's draws lie evenly across each interval (a Latin hypercube), so that a few are enough.
+    """Draws that lie evenly across each of a person's noise intervals, so that a few are enough.
 
     A key is the person's own, times `draws`, plus the number of the draw.
     """

@@ -47,7 +47,7 @@ def train_ball_net(
     radius: float,
     strength: float,
 ) -> BallNet:
-    """Every strength starts from the same weights, and sees the same batches."""
+    """Train a net with the penalty at `strength`. Every strength gets the same start and batches."""
     tables = [people.table, _neighbours(scm, people, radius)]
     features = torch.cat([_features(encoding, table) for table in tables]).float()
     features = features.view(1 + _NEIGHBOURS, len(people), -1)
@@ -79,7 +79,7 @@ def train_ball_net(
 
 
 def _neighbours(scm: StructuralModel, people: EncodedRows, radius: float) -> pd.DataFrame:
-    """Rows from everyone's ball, at random sensitive levels: everyone's first, then everyone's second."""
+    """Random rows from each person's ball, ordered by draw and then by person."""
     copies = people.once_per(range(_NEIGHBOURS))
     noise = scm.encode(copies, draw=0)
     if scm.ranked:
@@ -89,5 +89,5 @@ def _neighbours(scm: StructuralModel, people: EncodedRows, radius: float) -> pd.
 
 
 def _features(encoding: Logistic, table: pd.DataFrame) -> Tensor:
-    """The column of ones goes last."""
+    """The design matrix, clipped, with its column of ones last, as `Ensemble` expects."""
     return torch.tensor(encoding.design(table)).roll(-1, 1).clamp(-_FEATURE_END, _FEATURE_END)

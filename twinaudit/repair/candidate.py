@@ -25,7 +25,7 @@ class Candidate:
 
     @property
     def inputs(self) -> list[str]:
-        """What its own model reads."""
+        """The columns that the model in the file reads."""
         model = self.model.encoding if isinstance(self.model, BallNet) else self.model
         return [term["column"] for term in model.terms] if model else []
 

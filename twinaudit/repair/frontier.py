@@ -1,4 +1,4 @@
-"""Accuracy against each measure of fairness, and which models nothing beats on both."""
+"""Accuracy against each measure of fairness, and which models are on the Pareto frontier."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -13,9 +13,9 @@ _ACCURACY = {"auc": 1, "rmse": -1}
 def trade_offs(
     measures: Sequence[Row], groups: Sequence[Row], in_points: Collection[str]
 ) -> list[dict[str, Any]]:
-    """One row per model and measure, for the assessed group that fares worst. Of `cdp`, its size.
+    """One row per model and measure, for the assessed group that fares worst. `cdp` loses its sign.
 
-    Models `in_points` score in units of their own, so their `cdp` neither beats nor is beaten.
+    Models `in_points` score in units of their own, so their `cdp` is not compared with others'.
     """
     assessed = [group["group"] for group in groups if group["group"] and group["assessed"]]
     defined = [row for row in measures if row["value"] is not None and row["method"] in (None, "transport")]

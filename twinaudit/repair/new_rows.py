@@ -1,4 +1,4 @@
-"""Read rows that a causal model was not fitted on, and that come with no keys of their own."""
+"""Encode rows that a causal model was not fitted on, and that have no id."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ class NewRowEncoder:
 
     @classmethod
     def of(cls, scm: StructuralModel, people: EncodedRows) -> "NewRowEncoder":
-        """The commonest level of each column, or its median number."""
+        """An encoder whose stand-ins are each column's commonest level, or its median."""
         usual = {}
         for name, column in scm.columns.items():
             known = people.values[name][~column.absent(people.values[name])]
@@ -34,7 +34,7 @@ class NewRowEncoder:
         return {name: count for name, count in counts.items() if count}
 
     def read(self, table: pd.DataFrame) -> EncodedRows:
-        """Keys come from what a row holds, so that it draws alike in any place and any batch."""
+        """Encode rows. Their random keys come from their values, so their place changes no draw."""
         require_columns(table, sources_of(self.scm.columns))
         table, values = table.copy(deep=False), {}
         for name, column in self.scm.columns.items():
@@ -65,7 +65,7 @@ def content_keys(columns: Iterable[Tensor]) -> Tensor:
 
 
 def without(scm: StructuralModel, names: Iterable[str]) -> StructuralModel:
-    """`names` must include all of their own effects."""
+    """The model without these columns, which must include every column that they cause."""
     gone = set(names)
     return replace(
         scm,

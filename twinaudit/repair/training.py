@@ -1,4 +1,4 @@
-"""Build the candidates from training rows, which are all that this module ever sees."""
+"""Train each kind of candidate. Held-out rows never reach this module."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Training:
 
     @cached_property
     def reader(self) -> NewRowEncoder:
-        """Neither the outcome nor its effects are known when a model decides."""
+        """An encoder without the outcome and its effects, which are unknown when a model decides."""
         later = [self.outcome, *_effects(self.scm, self.outcome)]
         return NewRowEncoder.of(without(self.scm, later), self.people)
 
@@ -56,13 +56,13 @@ class Training:
         return Logistic.fit(table, columns, self._outcomes(table), weights, self.unordered, amount)
 
     def adapted(self, outcome: Mapping[str, Mechanism]) -> Candidate:
-        """`outcome` holds the outcome's mechanism, unless it is in the graph."""
+        """A baseline fitted on adapted data. `outcome` holds its mechanism, unless it is in the graph."""
         do = self.scm.setting(self.reference)
         model = self.baseline(self.inputs, adapted(self.scm, self.people, do, outcome))
         return Candidate(model, self.reader, [(do, 1.0)])
 
     def averaged(self, model: Logistic | None = None) -> Candidate:
-        """With no `model`, the candidate is given the user's own scorer when it is opened."""
+        """`model` averaged over twins or, with none, the user's own scorer once the file is opened."""
         return Candidate(model, self.reader, group_shares(self.people, self.scm.sensitive))
 
     def ball_net(self, radius: float, strength: float) -> Candidate:
@@ -104,7 +104,7 @@ class Training:
 
 
 def _effects(scm: StructuralModel, name: str) -> list[str]:
-    """By the fitted edges, since a resolving column hides none of what caused it."""
+    """The columns that `name` causes, also by way of resolving columns."""
     reached = [name]
     for effect, mechanism in scm.fitted.items():
         if any(parent.name in reached for parent in mechanism.parents):

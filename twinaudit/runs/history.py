@@ -10,6 +10,7 @@ from twinaudit.errors import InputError
 from twinaudit.fairness.records import Figure, GroupKey, JudgedModel, MeasureRow, key_of
 from twinaudit.runs.run_folder import REPORT, SPEC
 from twinaudit.runs.schema import Changes, EarlierRun, ModelChange, MovedMeasure, ReportData, read_report
+from twinaudit.spec.keys import PATH_KEYS
 from twinaudit.spec.plain_yaml import parse_yaml
 
 MeasureKey = tuple[str, GroupKey, str]  # model, group and measure
@@ -140,7 +141,7 @@ def _without_places(spec: Any) -> dict[str, Any]:
     """Where a file lies is no part of the audit. What it holds is compared by hash."""
     data = {key: value for key, value in spec["data"].items() if key not in ("path", "sha256")}
     models = {
-        name: {key: value for key, value in entry.items() if key not in ("onnx", "folder")}
+        name: {key: value for key, value in entry.items() if key not in PATH_KEYS}
         for name, entry in spec["models"].items()
     }
     return {**spec, "data": data, "models": models}

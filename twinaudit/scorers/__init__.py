@@ -1,1 +1,5 @@
-"""The audited models: how each kind is found, sent to workers and called."""
+"""The audited models: one module for each kind, and what all kinds share.
+
+`registry` finds a kind's module, which makes a `model.Model`. `serialised` takes it to a worker, `calls`
+calls it, `reading` turns its answers into scores, and `opened` checks those against its own decisions.
+"""

@@ -4,7 +4,9 @@ The docstrings of the keys become the descriptions in the JSON Schema.
 """
 
 import re
+from enum import Enum
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -14,7 +16,7 @@ from twinaudit.errors import InputError, suggestion
 
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
-SOURCES = ("logistic", "python", "onnx", "column", "saved")
+HTTP_BATCH, HTTP_TIMEOUT = 1000, 60.0  # rows and seconds, within the limits of the usual gateways
 
 
 def _listed(value: object) -> object:
@@ -43,6 +45,21 @@ def _encoding(name: str) -> str:
 def _folder_name(name: str) -> str:
     if re.search(r"[/\\\x00-\x1f]", name) or not name.strip(". "):
         raise ValueError("it names a folder of runs, so it needs a letter or digit, and no slashes")
+    return name
+
+
+def _endpoint(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("give a URL such as https://host/invocations")
+    if "@" in parts.netloc:
+        raise ValueError("the spec is stored with every run, so keep secrets out of it. Use token_env")
+    return url
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("give the name of an environment variable, and not the secret itself")
     return name
 
 
@@ -154,16 +171,35 @@ class ColumnSpec(Section):
         return self
 
 
+class Source(Enum):
+    """Marks a key that names a model. The module of that name in `twinaudit.scorers` loads it."""
+
+    PATH = "a file or folder, relative to the spec"
+    OTHER = "anything else"
+
+
 class ScorerSpec(Section):
-    logistic: Names | None = None
+    logistic: Annotated[Names | None, Source.OTHER] = None
     """Fit a logistic regression of the favourable outcome on these columns."""
-    python: str | None = None
+    python: Annotated[str | None, Source.OTHER] = None
     """A function or estimator, as "module:name". It takes a DataFrame and gives a score per row."""
-    onnx: str | None = None
+    onnx: Annotated[str | None, Source.PATH] = None
     """An ONNX file, relative to the spec."""
-    column: Text | None = None
+    lightgbm: Annotated[str | None, Source.PATH] = None
+    """A LightGBM model file, relative to the spec."""
+    xgboost: Annotated[str | None, Source.PATH] = None
+    """An XGBoost model file, .json or .ubj, relative to the spec."""
+    catboost: Annotated[str | None, Source.PATH] = None
+    """A CatBoost .cbm file, relative to the spec."""
+    skops: Annotated[str | None, Source.PATH] = None
+    """A skops file, relative to the spec."""
+    mlflow: Annotated[str | None, Source.PATH] = None
+    """An MLflow model folder, relative to the spec. It needs trust."""
+    http: Annotated[Annotated[str, AfterValidator(_endpoint)] | None, Source.OTHER] = None
+    """The URL of an endpoint that speaks MLflow's scoring protocol."""
+    column: Annotated[Text | None, Source.OTHER] = None
     """A column of logged scores, for a model that is not at hand."""
-    saved: str | None = None
+    saved: Annotated[str | None, Source.PATH] = None
     """A candidate's file from `twinaudit repair`, relative to the spec."""
     averages: Text | None = None
     """For a saved twin-averaged candidate, the model of this spec that it averages."""
@@ -172,15 +208,38 @@ class ScorerSpec(Section):
     inputs: Names | None = None
     """The columns, in order, for a scorer that takes one matrix with no names."""
     version: Text | None = None
-    """Lets a python scorer's results be reused until the version changes."""
+    """Lets the results of a python or http scorer be reused until the version changes."""
     favourable: Levels | None = None
-    """The favourable classes of a model with many classes."""
+    """The model's favourable classes. By default, the outcome's favourable levels."""
     threshold: float | None = None
-    """A score at or above it is in the high class. The default for probabilities is 0.5."""
+    """A score at or above it is in the high class. By default the model decides, or else 0.5 does."""
     higher_is_better: bool = True
     """Whether the high class is the favourable one."""
     gate: bool = True
     """Whether this model's verdict counts towards the run's."""
+    trust: bool | None = None
+    """Lets an MLflow folder run its code, or a skops file hold types that skops does not vouch for."""
+    token_env: Annotated[str, AfterValidator(_variable)] | None = None
+    """The environment variable that holds an endpoint's bearer token."""
+    batch: Annotated[int, Field(ge=1)] | None = None
+    """The most rows in one call. The default is 1,000 for an endpoint, and otherwise no limit."""
+    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
+    """The seconds that one call may take. The default is 60 for an endpoint, and otherwise no limit."""
+    retries: Annotated[int, Field(ge=0, le=100)] | None = None
+    """How often a call that loses its connection is tried again. The default is 3."""
+
+    @property
+    def rows_per_call(self) -> int | None:
+        return self.batch or (HTTP_BATCH if self.http else None)
+
+    @property
+    def seconds_allowed(self) -> float | None:
+        return self.timeout or (HTTP_TIMEOUT if self.http else None)
+
+    @property
+    def is_known_by_hash(self) -> bool:
+        """False for code and endpoints, which can change while all that the spec names stays the same."""
+        return self.sources not in ([], ["python"], ["http"])
 
     @property
     def sources(self) -> list[str]:
@@ -193,7 +252,16 @@ class ScorerSpec(Section):
             raise ValueError(f"choose one of {' and '.join(self.sources)}")
         if [] in (self.logistic, self.inputs):
             raise ValueError("its list of columns is empty. Name at least one")
+        if self.token_env and not self.http:
+            raise ValueError("token_env is for an endpoint, so it needs http too")
         return self
+
+
+_KINDS = {
+    key: kind for key, field in ScorerSpec.model_fields.items() for kind in Source if kind in field.metadata
+}
+SOURCES = tuple(_KINDS)
+PATH_KEYS = (*(key for key, kind in _KINDS.items() if kind is Source.PATH), "folder")
 
 
 class Limits(Section):
@@ -347,7 +415,7 @@ class Spec(Section):
                     raise ValueError(f'models: "{name}" has averages, so it needs saved too')
                 if scorer.averages not in called:
                     raise ValueError(
-                        f'models: "{name}" can only average a python, onnx or saved model of this spec. '
+                        f'models: "{name}" can only average a model of this spec that can be called. '
                         + suggestion(scorer.averages, called)
                     )
             if scorer.column in in_graph:

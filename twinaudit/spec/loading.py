@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
-from twinaudit.spec.keys import SOURCES, Section, Spec
+from twinaudit.spec.keys import PATH_KEYS, SOURCES, Section, Spec
 from twinaudit.spec.plain_yaml import MAX_CHARACTERS, parse_yaml, plain_copy
 
 BUNDLED = ("adult", "compas", "german", "german-age", "law")
@@ -58,8 +58,7 @@ def load_spec(
         models = {
             name: scorer.model_copy(
                 update={
-                    "onnx": resolved(scorer.onnx),
-                    "saved": resolved(scorer.saved),
+                    **{key: resolved(getattr(scorer, key)) for key in PATH_KEYS},
                     "folder": resolved(scorer.folder) or (base if scorer.python else None),
                 }
             )
@@ -73,7 +72,7 @@ def dump_spec(spec: Spec) -> str:
     """YAML that `load_spec` reads back to the same audit, from any folder and on any day."""
     content = spec.model_dump(mode="json", exclude_none=True)
     paths = [(content["data"], "path")]
-    paths += [(scorer, key) for scorer in content["models"].values() for key in ("onnx", "saved", "folder")]
+    paths += [(scorer, key) for scorer in content["models"].values() for key in PATH_KEYS]
     for section, key in paths:
         if key in section:
             section[key] = literal_path(section[key])
@@ -127,7 +126,9 @@ def _take_passed(content: dict[str, Any], passed: list[str]) -> None:
         models = content.setdefault("models", {})
         if isinstance(models, dict) and isinstance(options := models.get(name, {}), dict):
             models[name] = {
-                key: value for key, value in options.items() if key not in (*SOURCES, "folder", "averages")
+                key: value
+                for key, value in options.items()
+                if key not in (*SOURCES, "folder", "averages", "token_env")
             }
 
 

@@ -1,0 +1,180 @@
+"""What is audited is the model's own decision, for its own favourable class, or else the audit stops."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.preprocessing import LabelEncoder
+from xgboost import XGBClassifier
+
+from tests.scorer_cases import (
+    CASES,
+    GOOD,
+    INPUTS,
+    NUMBERS,
+    TABLE,
+    X,
+    Y,
+    accepted,
+    applicants,
+    pipeline,
+    scorer,
+)
+from twinaudit import InputError
+from twinaudit.fairness.logistic import Logistic
+from twinaudit.fairness.scoring import DecisionRule
+from twinaudit.scorers import cutoff
+
+NEW = applicants(2000, 2)
+
+
+@pytest.mark.parametrize(("name", "calls"), [("pipeline", 1), ("fixed threshold", 1), ("policy", 2)])
+def test_a_row_costs_two_calls_only_where_no_cut_off_gives_the_decisions(name, calls):
+    opened = scorer(**CASES[name](None).entry, favourable=1)
+    before = opened.caller.rows_sent
+    opened(NEW)
+    assert (opened.caller.rows_sent - before) / len(NEW) == pytest.approx(calls, abs=0.02)
+
+
+def test_a_row_between_the_nearest_real_ones_gets_the_models_own_decision():
+    case = CASES["fixed threshold"](None)
+    far_from_the_cut = TABLE[np.abs(case.score(TABLE) - 0.75) > 0.2]
+    opened = scorer(**case.entry, table=far_from_the_cut)
+    assert (accepted(opened, NEW) == case.accepts(NEW)).all()
+
+
+def test_a_rule_that_only_twins_meet_is_found():
+    """Among real rows a cut-off fits, since no one in group a has a high score."""
+    case = CASES["policy"](None)
+    real = TABLE[(TABLE.s == "b") | (case.score(TABLE) < 0.25)]
+    assert (accepted(scorer(**case.entry, favourable=1, table=real), NEW) == case.accepts(NEW)).all()
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.floats(-1e9, 1e9) | st.sampled_from([0.0, 1.0]), st.booleans()), min_size=1))
+def test_a_score_carries_any_decision_and_keeps_its_value(pairs):
+    (scores, high), rule = (
+        map(np.array, zip(*pairs, strict=True)),
+        DecisionRule(0.5, "model", cutoff.EVERYWHERE),
+    )
+    carried = rule.carrying(scores, high)
+    assert rule.is_high(torch.tensor(carried)).tolist() == high.tolist()
+    assert carried == pytest.approx(scores, rel=1e-15, abs=1e-300)
+    assert ((carried >= 0) & (carried <= 1))[(scores >= 0) & (scores <= 1)].all()
+
+
+def test_of_many_classes_the_likeliest_decides():
+    grades = np.where(GOOD, "A", np.where(TABLE.debts > 2, "C", "B"))
+    model = pipeline(labels=grades)
+    opened = scorer(model, favourable=["A", "B"])
+    assert opened(NEW) == pytest.approx(1 - model.predict_proba(NEW[INPUTS])[:, 2])
+    assert (accepted(opened, NEW) == (model.predict(NEW[INPUTS]) != "C")).all()
+    with pytest.raises(InputError, match='"mine" has 3 classes'):
+        scorer(model)
+
+
+def test_the_specs_threshold_overrules_the_model():
+    case = CASES["fixed threshold"](None)
+    assert (accepted(scorer(**case.entry, threshold=0.3), NEW) == (case.score(NEW) >= 0.3)).all()
+
+
+class Backwards:
+    classes_ = (0, 1)
+
+    def predict_proba(self, rows):
+        return np.column_stack([rows.debts / 20, 1 - rows.debts / 20])
+
+    def predict(self, rows):
+        return (rows.debts > 3).astype(int)
+
+
+@pytest.mark.parametrize("threshold", [None, 0.84])
+def test_an_opposite_direction_stops_with_both_figures(threshold):
+    ours, own = (1 - TABLE.debts / 20 >= (threshold or 0.5)).mean(), (TABLE.debts > 3).mean()
+    with pytest.raises(InputError, match=f"would accept {ours:.1%} of 600 real rows.* accepts {own:.1%}"):
+        scorer(Backwards(), threshold=threshold)
+
+
+@pytest.mark.parametrize(("good", "bad"), [("approve", "deny"), (1, 2)])
+def test_label_encoders_codes_are_not_taken_for_the_outcome(good, bad):
+    table = TABLE.assign(y=np.where(GOOD, good, bad))
+    model = XGBClassifier(n_estimators=5, n_jobs=1).fit(X[NUMBERS], LabelEncoder().fit_transform(table.y))
+    with pytest.raises(InputError, match="its key favourable"):
+        scorer(model, outcome=good, table=table)
+    assert (accepted(scorer(model, good, table, favourable=0)) == (model.predict(X[NUMBERS]) == 0)).all()
+
+
+def test_a_class_with_the_outcomes_name_and_the_opposite_meaning_is_caught():
+    with pytest.raises(InputError, match=r"backwards.* its key favourable"):
+        scorer(pipeline(labels=GOOD), outcome=0, table=TABLE.assign(y=1 - GOOD))
+
+
+def test_unnamed_columns_are_known_by_the_labels_that_go_with_them():
+    fitted = pipeline()
+
+    class Wrapper:
+        def predict_proba(self, rows):
+            return fitted.predict_proba(rows)[:, ::-1]
+
+        predict = fitted.predict
+
+    assert scorer(Wrapper(), 1, inputs=INPUTS)(NEW) == pytest.approx(fitted.predict_proba(NEW[INPUTS])[:, 0])
+
+
+def test_regressors_give_scores_and_functions_may_give_labels():
+    price, words = LinearRegression().fit(X[NUMBERS], Y), lambda rows: np.where(rows.debts > 2, "no", "ok")
+    assert scorer(price, outcome=1)(NEW) == pytest.approx(price.predict(NEW[NUMBERS]))
+    assert (scorer(words, favourable="ok")(NEW) == (NEW.debts <= 2)).all()
+    with pytest.raises(InputError, match="gives only labels"):
+        scorer(words, favourable="ok", threshold=0)
+
+
+@pytest.mark.parametrize("threshold", [0.7, 0.1, 0.3, 650.1])
+def test_a_float32_score_at_the_threshold_is_accepted(threshold):
+    at = np.float32(threshold)
+    scores = torch.tensor(np.array([np.nextafter(at, -np.inf), at, np.nextafter(at, np.inf)], float))
+    assert DecisionRule(threshold).is_high(scores).tolist() == [False, True, True]
+
+
+def test_a_threshold_just_above_a_tie_stays_above_it():
+    assert not DecisionRule(0.50000001).is_high(torch.tensor([0.5], dtype=torch.float64))
+
+
+def test_a_model_that_decides_at_random_is_audited_by_its_probabilities():
+    class Lottery:
+        def predict_proba(self, rows):
+            return np.column_stack([rows.debts / 12, 1 - rows.debts / 12])
+
+        def predict(self, rows, rng=np.random.default_rng(0)):  # noqa: B008
+            return (rng.random(len(rows)) > rows.debts / 12).astype(int)
+
+    opened = scorer(Lottery())
+    assert opened(NEW) == pytest.approx(1 - NEW.debts / 12)
+    assert opened.calibration.rule == DecisionRule(None, "chance")
+
+
+def test_the_logistic_baseline_is_scikit_learns_without_a_penalty():
+    table, weights = X.astype({"region": str}), 1.0 + TABLE.debts.to_numpy()
+    dummies = pd.get_dummies(table, drop_first=True)
+    theirs = LogisticRegression(C=1e12, tol=1e-10, max_iter=1000).fit(dummies, GOOD, weights)
+    ours = Logistic.fit(table, INPUTS, GOOD.to_numpy(float), weights)
+    assert ours(table) == pytest.approx(theirs.predict_proba(dummies)[:, 1], abs=1e-5)
+
+
+@pytest.mark.parametrize("fitted_as", [int, float, bool])
+@pytest.mark.parametrize("given_as", [int, float, bool, str])
+def test_the_baseline_matches_levels_by_value(fitted_as, given_as):
+    owns = pd.DataFrame({"owns": (TABLE.job == "p").astype(int)})
+    model = Logistic.fit(owns.astype(fitted_as), ["owns"], GOOD.to_numpy(float), np.ones(600), ["owns"])
+    assert model(owns.astype(given_as)) == pytest.approx(GOOD.groupby(owns.owns).transform("mean"))
+
+
+def test_the_baseline_pools_the_rare_levels_of_a_column_with_very_many():
+    codes = pd.DataFrame({"zip": [*(f"rare {n}" for n in range(1000)), *["common"] * 200]})
+    good = np.r_[np.arange(1000) % 4 == 0, np.arange(200) % 2].astype(float)
+    model = Logistic.fit(codes, ["zip"], good, np.ones(1200))
+    assert model.design(codes).shape[1] == 101
+    assert model(pd.DataFrame({"zip": ["common", "new"]})) == pytest.approx([0.5, 0.25], abs=0.01)

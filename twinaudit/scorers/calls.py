@@ -1,0 +1,135 @@
+"""Call a model in batches, with its timeout and retries, and name it in whatever goes wrong."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from twinaudit.errors import InputError, ModelUnavailable
+from twinaudit.scorers.model import Answer, Model, as_array, as_spelt_in, joined
+from twinaudit.spec.keys import ScorerSpec
+
+SILENCE = 30.0  # seconds after which a model with no timeout is named as slow
+RETRIES = 3
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # seconds between tries, doubling
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.400}"
+
+
+@contextmanager
+def blamed_on(name: str, doing: str = "raised") -> Iterator[None]:
+    """Turn what the user's code or its library raises into an error that names the model."""
+    subject = f'The model "{name}"'
+    try:
+        yield
+    except ModelUnavailable:
+        raise
+    except InputError as error:
+        if str(error).startswith('The model "'):  # one that this model averages
+            raise
+        raise InputError(f"{subject} {error}", error.redacted and f"{subject} {error.redacted}") from None
+    except SystemExit as error:
+        if error.code == 128 + signal.SIGTERM:  # how our own process leaves when it is told to
+            raise
+        raise InputError(
+            f'{subject} called sys.exit. Put a script\'s own work under `if __name__ == "__main__":`.'
+        ) from None
+    except Exception as error:  # its message may quote rows
+        raise InputError(
+            f"{subject} {doing} {summary(error)}", f"{subject} {doing} {type(error).__name__}."
+        ) from None
+
+
+@contextmanager
+def watched(name: str) -> Iterator[None]:
+    """Say which model is running, if it is silent for long."""
+    message = 'The model "%s" has not answered for %g seconds. Its key timeout sets how long to wait.'
+    timer = threading.Timer(SILENCE, logging.getLogger("twinaudit").warning, [message, name, SILENCE])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@dataclass(eq=False)
+class Caller:
+    name: str
+    model: Model
+    entry: ScorerSpec
+    rows_sent: int = 0
+
+    def inputs(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The columns that the model reads, under its own names for them."""
+        if (names := self.model.inputs) is None:
+            return table
+        return table[as_spelt_in(list(table.columns), names)].set_axis(list(names), axis=1)
+
+    def __call__(self, function: Answer, rows: pd.DataFrame) -> Any:
+        size = self.entry.rows_per_call or len(rows)
+        return joined(
+            [self._tried(function, rows.iloc[row : row + size]) for row in range(0, len(rows), size)]
+        )
+
+    def _tried(self, function: Answer, rows: pd.DataFrame) -> Any:
+        tries = 1 + (RETRIES if self.entry.retries is None else self.entry.retries)
+        for attempt in range(tries):
+            time.sleep(min(FIRST_PAUSE * 2 ** (attempt - 1), LONGEST_PAUSE) if attempt else 0)
+            try:
+                self.rows_sent += len(rows)
+                with self.model.context, watched(self.name):
+                    answer = as_array(self._timed(lambda: function(rows.reset_index(drop=True))))
+            except ModelUnavailable:
+                raise
+            except Exception as error:
+                if not _is_lost_connection(error):
+                    raise
+                # Only our own message is known not to quote rows.
+                cause = str(error) if self.entry.http else type(error).__name__
+                continue
+            if len(answer) != len(rows):
+                raise InputError(f"returned {len(answer):,} scores for {len(rows):,} rows.")
+            return answer
+        noun = "tries" if tries > 1 else "try"
+        raise ModelUnavailable(
+            f'The model "{self.name}" gave no answer in {tries} {noun} ({cause}). Run again to resume, '
+            "or raise its keys retries or timeout."
+        )
+
+    def _timed(self, call: Callable[[], Any]) -> Any:
+        """A call that overruns cannot be stopped, so it is left on its thread, and is not tried again."""
+        if (seconds := self.entry.seconds_allowed) is None:
+            return call()
+        result: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(call())
+            except BaseException as error:
+                result.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        if wait([result], seconds).done:
+            return result.result()
+        if self.entry.http:  # another request does not disturb this one
+            raise TimeoutError(f"timeout of {seconds:g} s")
+        raise ModelUnavailable(
+            f'The model "{self.name}" gave no answer within its timeout of {seconds:g} seconds. '
+            "Raise timeout, or lower batch."
+        )
+
+
+def _is_lost_connection(error: Exception) -> bool:
+    """The errors of requests and httpx do not derive from Python's own, so they are known by name."""
+    names = {"ConnectionError", "TimeoutError", "Timeout", "TransportError"}
+    return any(kind.__name__ in names for kind in type(error).__mro__)

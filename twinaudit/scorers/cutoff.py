@@ -1,0 +1,50 @@
+"""Find the cut-off in a model's scores that gives its own decisions."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+
+from twinaudit.causal.columns import Floats
+from twinaudit.scorers.reading import Flags
+
+Band = tuple[float, float]
+
+EVERYWHERE: Band = (-sys.float_info.max, sys.float_info.max)
+
+_TIE = 1e-9  # scores this close, as a share, may be equal but for rounding
+
+
+def band_between(scores: Floats, high: Flags) -> Band | None:
+    """The scores between the highest of the low class and the lowest of the high, or None if they overlap."""
+    low_end = float(scores[~high].max(initial=EVERYWHERE[0]))
+    high_end = float(scores[high].min(initial=EVERYWHERE[1]))
+    slack = _TIE * min(max(abs(low_end), abs(high_end)), 1e290) + 1e-300
+    if high_end < low_end - slack:
+        return None
+    return (low_end, high_end) if high_end - low_end > slack else (low_end - 2 * slack, high_end + 2 * slack)
+
+
+def threshold_in(band: Band, customary: float) -> float:
+    """The customary threshold if it lies in the band, or else the number there with the fewest digits."""
+    low, high = band
+    if low < customary <= high:
+        return customary
+    if low == EVERYWHERE[0] or high == EVERYWHERE[1]:
+        return high if low == EVERYWHERE[0] else float(np.nextafter(low, np.inf))
+    rounded = (round((low + high) / 2, digits) for digits in range(-12, 330))
+    return next((number for number in rounded if low < number < high), high)
+
+
+def nearest_threshold(scores: Floats, high: Flags) -> float:
+    """Where no cut-off gives the decisions: the one that puts as many in the high class."""
+    return float(np.sort(scores)[min(np.count_nonzero(~high), len(scores) - 1)])
+
+
+def chance_of_outranking(scores: Floats, flagged: Flags) -> tuple[float, float]:
+    """The AUC of `scores` for `flagged`, and its standard error if they were unrelated."""
+    ones, zeros = np.count_nonzero(flagged), np.count_nonzero(~flagged)
+    if not ones or not zeros:
+        return 0.5, np.inf
+    wins = pd.Series(scores).rank().to_numpy()[flagged].sum() - ones * (ones + 1) / 2
+    return float(wins / (ones * zeros)), float(np.sqrt((ones + zeros + 1) / (12 * ones * zeros)))

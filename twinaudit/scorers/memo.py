@@ -1,0 +1,47 @@
+"""Score equal rows once."""
+
+from collections.abc import Callable
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from twinaudit.causal.columns import Floats
+
+Keys = npt.NDArray[np.uint64]
+
+_CAPACITY = 500_000  # rows, at 16 bytes each; well above all that an audit of a few thousand people sends
+
+
+def row_hashes(rows: pd.DataFrame) -> Keys:
+    """Among a million rows, two different ones share a hash in one audit of 40 million."""
+    nested = {name: str for name, kind in rows.dtypes.items() if kind == np.dtype(object)}  # such as lists
+    return pd.util.hash_pandas_object(rows.astype(nested) if nested else rows, index=False).to_numpy()
+
+
+class ScoreMemo:
+    """The scores of the rows seen so far, by their hashes. It starts afresh when it is full."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Keys, Floats] = (np.zeros(0, np.uint64), np.zeros(0))  # sorted by key
+
+    def scores(self, keys: Keys, score: Callable[[npt.NDArray[np.intp]], Floats]) -> Floats:
+        """`score` is given the position of one row for each key that is new."""
+        known, values = self._known
+        distinct, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+        place = np.searchsorted(known, distinct)
+        seen = place < len(known)
+        seen[seen] = known[place[seen]] == distinct[seen]
+        found, new = np.empty(len(distinct)), np.flatnonzero(~seen)
+        found[seen] = values[place[seen]]
+        if len(new):
+            in_order = new[np.argsort(first[new])]
+            found[in_order] = score(first[in_order])
+            if len(known) + len(new) <= _CAPACITY:
+                self._known = (
+                    np.insert(known, place[new], distinct[new]),
+                    np.insert(values, place[new], found[new]),
+                )
+            elif len(distinct) <= _CAPACITY:
+                self._known = (distinct, found)
+        return found[copy_of]

@@ -1,0 +1,64 @@
+"""MLflow model folders. Loading one runs its code, so the spec must say to trust it."""
+
+import hashlib
+import io
+import os
+import tempfile
+import zipfile
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.scorers import registry
+from twinaudit.scorers.model import Model, library
+from twinaudit.spec.keys import ScorerSpec
+
+_ESTIMATORS = {"sklearn", "lightgbm", "xgboost", "catboost"}
+
+
+def pack(entry: ScorerSpec) -> tuple[bytes, str]:
+    """The folder as a zip file, with no dates in it, so that its hash is that of the contents."""
+    if not storage.exists(f"{entry.mlflow}/MLmodel"):
+        raise InputError(f"has no MLflow model at {entry.mlflow}. Name the folder that holds MLmodel.")
+    if not entry.trust:
+        raise InputError(
+            "is an MLflow folder, and loading one runs its code. If you trust it, add trust: true."
+        )
+    (filesystem, folder), packed = storage.locate(entry.mlflow or ""), io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path in sorted(path for path in filesystem.find(folder) if "__pycache__" not in path):
+            archive.writestr(zipfile.ZipInfo(path.removeprefix(f"{folder}/")), filesystem.cat_file(path))
+    return packed.getvalue(), hashlib.sha256(packed.getvalue()).hexdigest()
+
+
+def load(content: bytes, entry: ScorerSpec) -> Model:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    pyfunc, folder = library("mlflow.pyfunc"), tempfile.TemporaryDirectory(prefix="twinaudit-")
+    zipfile.ZipFile(io.BytesIO(content)).extractall(folder.name)
+    model = adapt(pyfunc.load_model(folder.name), entry)
+    # A model may read its files when it is called, so the function keeps the folder alive.
+    return replace(model, answer=lambda rows, _=folder: model.answer(rows))  # type: ignore[misc]
+
+
+def adapt(model: Any, entry: ScorerSpec) -> Model:
+    """MLflow serves only a classifier's labels, so its probabilities come from the estimator inside."""
+    schema = model.metadata.get_input_schema()
+    named = schema is not None and schema.has_input_names() and not schema.is_tensor_spec()
+    inputs = schema.input_names() if named else entry.inputs
+    if _ESTIMATORS & model.metadata.flavors.keys():
+        return registry.adapt(model.get_raw_model(), entry.model_copy(update={"inputs": inputs}))
+    wanted = dict(zip(inputs, schema.numpy_types(), strict=True)) if named and inputs else {}
+
+    def predict(rows: pd.DataFrame) -> Any:
+        """MLflow refuses an int64 for a double, and a categorical for a string."""
+        for name, kind in wanted.items():
+            if kind.kind == "f" or (kind.kind == "i" and (rows[name].astype(float) % 1 == 0).all()):
+                rows[name] = rows[name].astype(kind)
+            elif kind.kind in "UO":
+                rows[name] = rows[name].astype(object)
+        return model.predict(rows)
+
+    return Model(predict, inputs, "predictions")

@@ -1,0 +1,178 @@
+"""A loaded model as a function from rows to scores, checked against its own decisions on real rows."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from twinaudit.causal.columns import Floats
+from twinaudit.causal.levels import MAX_LEVELS, find_level
+from twinaudit.errors import InputError
+from twinaudit.fairness.scoring import DecisionRule
+from twinaudit.scorers import cutoff
+from twinaudit.scorers.calls import Caller, blamed_on
+from twinaudit.scorers.memo import ScoreMemo, row_hashes
+from twinaudit.scorers.reading import Flags, OutcomeLevels, Reading, are_labels, settle
+from twinaudit.spec.keys import Spec
+
+_REPEATED_ROWS = 500  # enough to show a model that decides 1% of rows by chance, 99 times in 100
+_BACKWARDS_AUC, _BACKWARDS_Z = 0.45, 3.5  # a useless model looks this backwards once in 4,000 audits
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """All that real rows showed about a model. It is plain data, which later steps are given."""
+
+    reading: Reading = field(default_factory=Reading)
+    rule: DecisionRule = field(default_factory=DecisionRule)
+    averaged: "Calibration | None" = None
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def same_as(self, other: "Calibration") -> bool:
+        """Whether they are equal, once tuples have been stored as lists."""
+        return json.dumps(self.state()) == json.dumps(other.state())
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Calibration":
+        averaged = state["averaged"] and cls.from_state(state["averaged"])
+        return cls(Reading(**state["reading"]), DecisionRule(**state["rule"]), averaged)
+
+
+class OpenedScorer:
+    """Gives one finite number for each row, or an error that names the model. Calibrate it first."""
+
+    def __init__(self, caller: Caller, averaged: "OpenedScorer | None" = None) -> None:
+        self.caller, self.averaged = caller, averaged
+        self.calibration, self._memo = Calibration(), ScoreMemo()
+
+    def use(self, calibration: Calibration) -> None:
+        if self.averaged and calibration.averaged:
+            self.averaged.use(calibration.averaged)
+        self.calibration = calibration
+
+    def __call__(self, table: pd.DataFrame) -> Floats:
+        with blamed_on(self.caller.name):
+            rows = self.caller.inputs(table)
+            return self._memo.scores(row_hashes(rows), lambda new: self._scores(rows.iloc[new]))
+
+    def for_averaging(self, table: pd.DataFrame) -> Floats:
+        """Its scores or, if no cut-off in them gives its decisions, 1 for the high class and else 0."""
+        scores, rule = self(table), self.calibration.rule
+        return rule.is_high(torch.tensor(scores)).double().numpy() if rule.by == "model" else scores
+
+    def _scores(self, rows: pd.DataFrame) -> Floats:
+        rule, scores = self.calibration.rule, self._plain_scores(rows)
+        if (open_ := rule.leaves_open(scores)).any():
+            scores[open_] = rule.carrying(scores[open_], self._own_high(rows[open_]))
+        return scores
+
+    def _plain_scores(self, rows: pd.DataFrame) -> Floats:
+        return self.calibration.reading.scores(self.caller(self.caller.model.answer, rows))
+
+    def _own_high(self, rows: pd.DataFrame) -> Flags:
+        assert self.caller.model.decision
+        return self.calibration.reading.is_high(self.caller(self.caller.model.decision, rows))
+
+    def calibrate(self, spec: Spec, table: pd.DataFrame) -> Calibration:
+        """Learn from real rows how to read the model and how it decides, or stop if we would misread it."""
+        inner = self.averaged.calibrate(spec, table) if self.averaged else None
+        caller, model, entry = self.caller, self.caller.model, self.caller.entry
+        with blamed_on(caller.name):
+            inputs = caller.inputs(table)
+            copy_of, keys = pd.factorize(row_hashes(inputs))
+            rows = inputs.iloc[np.unique(copy_of, return_index=True)[1]]
+            answer = caller(model.answer, rows)
+            labels = caller(model.decision, rows) if model.decision else None
+            labels = labels if labels is None or model.classes or are_labels(labels) else None
+            outcome, good = _outcome(spec, table)
+            reading = settle(model, entry, outcome, answer, labels)
+            self.calibration, self._memo = Calibration(reading, averaged=inner), ScoreMemo()
+            scores = reading.scores(answer)
+            self._require_steady(rows, scores)
+            if reading.favourable and outcome.favourable and not entry.favourable:
+                _require_forwards(scores[copy_of] * (1 if entry.higher_is_better else -1), good)
+            rule = DecisionRule(entry.threshold)
+            if labels is not None:
+                high = reading.is_high(labels)
+                self._require_same_direction(scores[copy_of], high[copy_of])
+                if entry.threshold is None:
+                    rule = self._own_rule(spec, table, rows, scores, high)
+                    scores = np.where(rule.leaves_open(scores), rule.carrying(scores, high), scores)
+            elif entry.threshold is None and inner and inner.rule.by in ("cut-off", "chance"):
+                rule = inner.rule if inner.rule.by == "chance" else DecisionRule(inner.rule.threshold)
+            elif entry.threshold is None and reading.form == "labels":
+                rule = DecisionRule(0.5, "cut-off")
+            self.calibration = replace(self.calibration, rule=rule)
+            self._memo.scores(keys, scores.__getitem__)
+        return self.calibration
+
+    def _require_steady(self, rows: pd.DataFrame, scores: Floats) -> None:
+        """A row's score must not depend on chance, on its place, or on the other rows."""
+        some = np.arange(len(rows))[::-2][:_REPEATED_ROWS]
+        again = self._plain_scores(rows.iloc[some])
+        if not np.allclose(scores[some], again, rtol=1e-4, atol=1e-5 * np.abs(scores).max()):
+            raise InputError(
+                "gave different answers to the same rows. If it decides at random, have it return its "
+                "probability of accepting (in Fairlearn, a column of _pmf_predict). Otherwise switch off "
+                "dropout, and score each row without looking at the others."
+            )
+
+    def _require_same_direction(self, scores: Floats, high: Flags) -> None:
+        auc, error = cutoff.chance_of_outranking(scores, high)
+        if auc < 0.5 - 2 * error or auc == 0:  # decisions made by chance may lean either way a little
+            entry = self.caller.entry
+            cut = self._customary() if entry.threshold is None else entry.threshold
+            ours, own = (np.mean(flags == entry.higher_is_better) for flags in (scores >= cut, high))
+            raise InputError(
+                f"runs the other way from its scores: by them the audit would accept {ours:.1%} of "
+                f"{len(scores):,} real rows, and the model itself accepts {own:.1%}. "
+                "Check its keys favourable and higher_is_better."
+            )
+
+    def _customary(self) -> float:
+        return 0.0 if self.calibration.reading.form == "margins" else 0.5
+
+    def _own_rule(
+        self, spec: Spec, table: pd.DataFrame, rows: pd.DataFrame, scores: Floats, high: Flags
+    ) -> DecisionRule:
+        """A cut-off stands in for the model only if it also holds for people put in other groups."""
+        many_classes = len(self.calibration.reading.classes) > 2  # the likeliest of them is never a cut-off
+        band = None if many_classes else cutoff.band_between(scores, high)
+        some = table.head(_REPEATED_ROWS)
+        swapped = some.assign(**{name: some[name].array[::-1] for name in spec.sensitive if name in some})
+        others = self.caller.inputs(swapped)
+        others = others[~np.isin(row_hashes(others), row_hashes(rows))]
+        if band and len(others):
+            theirs = self._plain_scores(others), self._own_high(others)
+            band = cutoff.band_between(np.r_[scores, theirs[0]], np.r_[high, theirs[1]])
+        if band:
+            return DecisionRule(cutoff.threshold_in(band, self._customary()), "cut-off", band)
+        if (self._own_high(rows.iloc[::-1])[::-1] != high).any():
+            return DecisionRule(None, "chance")
+        return DecisionRule(cutoff.nearest_threshold(scores, high), "model", cutoff.EVERYWHERE)
+
+
+def _outcome(spec: Spec, table: pd.DataFrame) -> tuple[OutcomeLevels, Floats]:
+    """Its levels, and for each row 1 if it is favourable, 0 if not, and NaN if it is unknown."""
+    named = (spec.outcome and spec.outcome.favourable) or []
+    if not named or spec.outcome is None or spec.outcome.column not in table:
+        return OutcomeLevels(named), np.full(len(table), np.nan)
+    found, distinct = pd.factorize(table[spec.outcome.column])
+    good = [find_level(level, named) is not None for level in distinct.tolist()]
+    return OutcomeLevels(named, distinct.tolist()[:MAX_LEVELS]), np.array([*good, np.nan])[found]
+
+
+def _require_forwards(scores: Floats, good: Floats) -> None:
+    """A class that was taken from the outcome's name must go with that outcome, and not against it."""
+    known = ~np.isnan(good)
+    auc, error = cutoff.chance_of_outranking(scores[known], good[known] == 1)
+    if auc < min(_BACKWARDS_AUC, 0.5 - _BACKWARDS_Z * error):
+        raise InputError(
+            f"ranks people backwards if its classes are the outcome's levels: its AUC is {auc:.2f}, "
+            f"and {1 - auc:.2f} the other way round. Name its favourable classes with its key favourable."
+        )
