@@ -15,9 +15,9 @@ from twinaudit.report.drawing import BLUE, GREEN, GREY, NAVY, VERMILION, WHOLE
 from twinaudit.report.plots import label_rows
 from twinaudit.report.results import Group, ModelResults
 from twinaudit.report.wording import clipped
-from twinaudit.runs.schema import ColumnRow
+from twinaudit.runs.schema import ColumnRow, ReportData
 
-MOST_COLUMNS = 44
+_MOST_COLUMNS, _MOST_WITHOUT_EDGES = 44, 20
 _MOST_EDGES = 150  # more arcs than this cannot be told apart
 _NODE = 138  # a name's width
 _BOXES = {  # fill and outline, as in the page's legend
@@ -29,16 +29,16 @@ _BOXES = {  # fill and outline, as in the page's legend
 }
 
 
-def edges_of(columns: Sequence[ColumnRow]) -> list[tuple[str, str]]:
-    """The graph's edges, or none if they are too many to draw."""
-    edges = [(parent, column.name) for column in columns for parent in column.parents]
-    return edges if len(edges) <= _MOST_EDGES else []
+def edges_of(report: ReportData) -> list[tuple[str, str]]:
+    """The graph's edges, or none if nobody drew them or they are too many to draw."""
+    edges = [(parent, column.name) for column in report.columns for parent in column.parents]
+    return edges if len(edges) <= _MOST_EDGES and not report.settings.conventional_order else []
 
 
 @drawing.styled
-def graph_plot(columns: Sequence[ColumnRow], models: Sequence[ModelResults], group: Group | None) -> Markup:
+def graph_plot(report: ReportData, models: Sequence[ModelResults], group: Group | None) -> Markup:
     splits = {model: model.splits[group] for model in models if group in model.splits}
-    roles, edges = _shown(columns, list(splits.values())), edges_of(columns)
+    roles, edges = _shown(report, list(splits.values())), edges_of(report)
     places, score = {name: place for place, name in enumerate(roles)}, len(roles)
     pitch, arcs = 30 if score <= 14 else 19, 150 if edges else 0
     axes = drawing.new_axes(WHOLE, pitch * (score + 2) + 20, left=0, right=0, bottom=0)
@@ -88,13 +88,18 @@ def graph_plot(columns: Sequence[ColumnRow], models: Sequence[ModelResults], gro
     return drawing.svg(axes, "The causal graph, with each column's part of the twin gap")
 
 
-def _shown(columns: Sequence[ColumnRow], splits: Sequence[GapSplit]) -> dict[str, str]:
+def shown_count(report: ReportData) -> int:
+    return min(len(report.columns), _MOST_COLUMNS if edges_of(report) else _MOST_WITHOUT_EDGES)
+
+
+def _shown(report: ReportData, splits: Sequence[GapSplit]) -> dict[str, str]:
     """Each column's role, in causal order. Of too many columns, those with the largest parts."""
 
-    def need(column: ColumnRow) -> tuple[bool, float]:
+    def need(column: ColumnRow) -> tuple[bool, float, bool]:
         parts = (abs(split.columns.get(column.name, 0.0)) for split in splits)
-        return column.role == "sensitive", max(parts, default=0.0)
+        return column.role == "sensitive", max(parts, default=0.0), column.role == "moved"
 
-    kept = {column.name: column.role for column in sorted(columns, key=need, reverse=True)[:MOST_COLUMNS]}
+    columns, most = report.columns, shown_count(report)
+    kept = {column.name: column.role for column in sorted(columns, key=need, reverse=True)[:most]}
     order = TopologicalSorter({column.name: column.parents for column in columns}).static_order()
     return {name: kept[name] for name in order if name in kept}

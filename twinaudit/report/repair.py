@@ -93,9 +93,9 @@ def plot(report: ReportData, repair: Repair, measure: str) -> Markup:
         axes.plot(x, y, "o", color=colour, mfc=colour if row.unbeaten else "white", ms=6.5, zorder=3)
     frontier = sorted(place for row, place in zip(rows, places, strict=True) if row.unbeaten)
     axes.plot(*zip(*frontier, strict=True), color=drawing.BLUE, lw=1)
-    axes.set_xlim(left=0)
     if (limit := report.settings.limits.get(measure)) is not None:
         axes.axvline(limit, **drawing.LIMIT)
+    axes.set_xlim(0, axes.get_xlim()[1])
     axes.autoscale_view()
     labels: dict[tuple[float, float], list[str]] = {}  # models that would hide each other share a label
     for row, place in zip(rows, places, strict=True):

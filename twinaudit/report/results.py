@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from twinaudit.fairness.records import Check, Figure, GroupKey, GroupRow, Levels, MeasureRow, ModelRow, key_of
 from twinaudit.report import wording
-from twinaudit.runs.schema import MovedMeasure, ReportData
+from twinaudit.runs.schema import ColumnRow, MovedMeasure, ReportData
 
-_TABLE_GROUPS, _PLOTTED_MODELS = 16, 6
+_TABLE_GROUPS, _TABLE_COLUMNS, _PLOTTED_MODELS = 16, 24, 6
 _URGENCY: dict[str | None, int] = {"breach": 2, "inconclusive": 1}
 
 R = TypeVar("R", bound=ModelRow)
@@ -148,6 +148,22 @@ class Results:
         fired |= {key_of(row.group) for row in found.classifier if row.fires}
         alarming = [group for group in self.assessed if key_of(group.levels) in fired][:_TABLE_GROUPS]
         return [group for group in dict.fromkeys([*self.tabled(), *alarming]) if not group.reference]
+
+    @cached_property
+    def tabled_columns(self) -> list[ColumnRow]:
+        """The columns in the report's order or, of too many, those in doubt, unusual, or large."""
+        found, columns = self.report.diagnostics, self.report.columns
+        doubted = {check.column for check in found.noise if check.fires and check.moved}
+        doubted.update(found.like_codes or ())
+        splits = [model.splits[group] for model, group in self.pairs(1)]
+
+        def need(column: ColumnRow) -> tuple[bool, bool, float]:
+            unusual = column.role == "sensitive" or any((column.special, column.formula, column.flags))
+            part = max((abs(split.columns.get(column.name, 0.0)) for split in splits), default=0.0)
+            return column.name in doubted, unusual, part
+
+        chosen = {column.name for column in sorted(columns, key=need, reverse=True)[:_TABLE_COLUMNS]}
+        return [column for column in columns if column.name in chosen]
 
     @cached_property
     def plotted(self) -> list[ModelResults]:

@@ -8,7 +8,7 @@ from twinaudit.fairness.doubts import diagnostic_doubts, disagreement_doubts
 from twinaudit.fairness.records import Figure, MeasureRow, Robustness
 from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import clipped, counted, listed, number, percent, title
-from twinaudit.runs.schema import Changes
+from twinaudit.runs.schema import Changes, ColumnRow
 
 
 def headline(results: Results) -> str:
@@ -172,8 +172,8 @@ def cautions(results: Results) -> list[str]:
     doubts = (doubt for doubt in diagnostic_doubts(results.report.diagnostics) if doubt.group in spoken_of)
     said = [f"{results.name_of(d.group)}: {d.reason}" if d.group else d.reason for d in doubts]
     apart = [row for row in results.report.agreement or () if row.fires]
-    where = listed((f"{results.name_of(row.group)} under {clipped(row.model)}" for row in apart), 3)
-    return said + [f"{where}: {doubt.reason}" for doubt in disagreement_doubts(apart[:1])]
+    where = listed((f"“{results.name_of(row.group)}” (model {clipped(row.model)})" for row in apart), 3)
+    return said + [f"For {where}: {doubt.reason}" for doubt in disagreement_doubts(apart[:1])]
 
 
 def _proxies(model: ModelResults) -> str:
@@ -183,6 +183,17 @@ def _proxies(model: ModelResults) -> str:
         f"The model also uses {listed(map(clipped, names))}, tied to the sensitive attribute but outside "
         "the graph, so the twins may miss part of the effect."
     )
+
+
+def kind(column: ColumnRow) -> str:
+    """How a column is read."""
+    if column.formula:
+        return f"computed as {clipped(column.formula)}"
+    if column.flags:
+        return f"one of the flags {listed((clipped(flag, 30) for flag in column.flags), 4)}"
+    values = f", {counted(column.values, 'value')}" if column.values else ""
+    codes = listed(f"{code:.12g}" for code in column.special or ())
+    return column.kind + values + (f"; kept as codes: {codes}" if codes else "")
 
 
 def upsets(alternatives: Sequence[Robustness]) -> str:

@@ -138,7 +138,7 @@ def _spec_changes(old: bytes | None, new: bytes | None) -> list[str] | None:
 
 
 def _without_places(spec: Any) -> dict[str, Any]:
-    """Where a file lies is no part of the audit. What it holds is compared by hash."""
+    """The spec without its paths, since what the files hold is compared by hash."""
     data = {key: value for key, value in spec["data"].items() if key not in ("path", "sha256")}
     models = {
         name: {key: value for key, value in entry.items() if key not in PATH_KEYS}

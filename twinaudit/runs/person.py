@@ -21,7 +21,7 @@ from twinaudit.runs.schema import ReportData
 
 @dataclass(frozen=True)
 class ScoreSteps:
-    """In the model's own units. Steps are averages over the draws of the twin."""
+    """A person's score and its steps to their twin's, in the model's units, averaged over draws."""
 
     score: float
     steps: list[tuple[list[str], float]]  # the columns that take their twin's values, and the change
@@ -46,7 +46,7 @@ class Person:
 
 
 def read_person(folder: str, report: ReportData, typed: str) -> Person:
-    """`typed` is the person's id or, in a run without ids, their row number."""
+    """The person whose id is `typed` or, in a run without ids, whose row number is."""
     try:
         own, twin = _rows_of(folder, report, typed)
         scm = StructuralModel.from_bytes(storage.read_bytes(f"{folder}/{run_folder.MODEL}"))
@@ -83,7 +83,7 @@ def _score_steps(stored: Mapping[str, Any], index: int, steps: list[list[str]]) 
 
 
 def _rows_of(folder: str, report: ReportData, typed: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Only the ids are read until the person turns up. Parts of `steps/` and `twins/` match row for row."""
+    """The person's rows of `steps/` and `twins/`, whose parts match. Of other parts, only ids are read."""
     key, seen = report.settings.id or "_row", 0
     for part in (name for name in storage.names_in(f"{folder}/steps") if name.startswith("part-")):
         ids = _read(f"{folder}/steps/{part}", [key])[key]
