@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
+from tests.applications import PURPOSES, applications
 from tests.inline import audit_inline
 from tests.table_cases import loans, saved, spec_for
 from twinaudit.cli import main
@@ -16,7 +17,10 @@ from twinaudit.ingest.prepare import prepare
 from twinaudit.pipeline.dry_run import dry_run
 from twinaudit.report.checklist import print_check
 from twinaudit.spec.loading import load_spec
-from twinaudit.starter.draft import InitOptions, write_starter
+from twinaudit.starter.draft import write_starter
+from twinaudit.starter.formulas import exact_formulas
+from twinaudit.starter.leaks import leaks
+from twinaudit.starter.table_head import InitOptions
 
 
 def started(path, sensitive=("sex",), **options):
@@ -44,11 +48,12 @@ def test_the_starter_puts_the_attribute_first_and_leaves_out_what_causes_nothing
         risk=np.linspace(0, 1, 200),
     )
     spec = started(saved(table, tmp_path, name), outcome="repaid", score="risk")
-    order = ["sex", "age", "income", "job", "amount"]
+    order = ["sex", "job", "age", "income", "amount"]
+    assert spec.graph is None
     assert spec.causal_graph.parents == {name: tuple(sorted(order[:n])) for n, name in enumerate(order)}
     assert (spec.sensitive, spec.data.id, spec.outcome.favourable) == ({"sex": "Male"}, "applicant", ["yes"])
     assert (spec.columns["income"].kind, spec.columns["job"].kind) == ("continuous", "unordered")
-    assert spec.models["baseline"].logistic == order
+    assert spec.models["baseline"].logistic == ["sex", "age", "income", "job", "amount"]
     assert (spec.models["logged"].column, spec.models["logged"].higher_is_better) == ("risk", False)
     assert f"path: {name}\n" in (tmp_path / "audit.yaml").read_text()
     assert prepare(spec, str(tmp_path / "prepared")).rows["audited"] == 200
@@ -76,7 +81,7 @@ def test_odd_names_and_levels_survive_the_yaml(tmp_path):
     names = {"sex": "no", "age": "a: b, #c -> d", "income": 'say "x"', "job": "two\nlines"}
     table = loans().assign(sex=["01"] * 40 + ["1"] * 20, **{"null": [1.5, 2.5] * 30, "x\ny": 1})
     spec = started(saved(table.rename(columns=names), tmp_path, "{date}.csv"), ["no"])
-    assert spec.graph_columns == [*names.values(), "null"]
+    assert set(dry_run(spec).columns) == {*names.values(), "null"}
     assert prepare(spec, str(tmp_path / "prepared")).reference == {"no": "01"}
 
 
@@ -109,7 +114,92 @@ def test_a_misread_column_is_left_out_only_on_request(tmp_path):
     path = saved(loans().assign(debt=[*range(59), "?"]), tmp_path)
     with pytest.raises(InputError, match=r'"debt" has "\?" in row 61'):
         started(path)
-    assert "debt" not in started(path, leave_out=["debt"]).graph_columns
+    assert "debt" not in dry_run(started(path, leave_out=["debt"])).columns
+
+
+def mortgages():
+    table, rng = applications(1500), np.random.default_rng(0)
+    approved = rng.random(1500) < 1 / (1 + np.exp(3 * (table["burden"] - 1.4)))
+    return table.assign(
+        sex=rng.choice(["f", "m"], 1500),
+        zip=[f"0{code}" for code in rng.integers(2100, 2140, 1500)],
+        approved=approved.astype(int),
+        reason=np.where(approved, 10, rng.integers(1, 5, 1500)),
+    )
+
+
+def test_the_starter_finds_formulas_codes_and_leaks_and_no_attribute_causes_another(tmp_path):
+    options = InitOptions(str(saved(mortgages(), tmp_path)), ["group", "sex"], "approved", unaffected=["age"])
+    guesses = write_starter(options, str(tmp_path / "audit.yaml"))
+    spec = dry_run(load_spec(tmp_path / "audit.yaml")).spec
+    assert any('"reason" gives "approved" away: by itself it has an AUC of 1.000' in each for each in guesses)
+    assert "reason" not in [*spec.graph_columns, *spec.models["baseline"].logistic]
+    assert {name: spec.stated[name] for name in ("burden", "months", "area", "zip", "purpose")} == {
+        "burden": {"formula": "loan / income"},
+        "months": {"kind": "continuous", "special": [8888]},
+        "area": {"kind": "unordered"},
+        "zip": {"kind": "unordered"},
+        "purpose": {"flags": PURPOSES},
+    }
+    assert [spec.causal_graph.parents[name] for name in ("group", "sex", "age")] == [(), (), ()]
+
+
+def test_with_a_model_the_starter_covers_what_it_reads_and_finds_its_direction(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "risk.py").write_text("def predict(rows):\n    return rows.burden + rows.purpose_buy / 9\n")
+    spec = started(saved(mortgages(), tmp_path), ["group"], outcome="approved", model="risk:predict")
+    assert (list(spec.models), spec.models["model"].higher_is_better) == (["model"], False)
+    assert dry_run(spec).spec.affected == [*PURPOSES, "income", "loan", "burden"]
+
+
+def test_check_offers_the_lines_that_a_spec_lacks(tmp_path):
+    keys = {"sensitive": {"group": "a"}, "outcome": {"column": "approved", "favourable": 1}}
+    models = {"m": {"logistic": ["burden", "months", "area", "reason"]}}
+    data = {"path": str(saved(mortgages(), tmp_path))}
+    text = printed(load_spec({"version": 1, "name": "a", "data": data, "models": models, **keys}))
+    for line in (
+        "burden: {formula: loan / income}",
+        "special: [8888]",
+        '"area" look like codes',
+        '"reason" gives',
+    ):
+        assert line in text
+
+
+def test_exact_ratios_sums_and_differences_are_spotted_and_near_ones_are_not():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {name: rng.lognormal(7, 0.5, 800).round() for name in ("pay", "rent", "car", "debt")}
+    )
+    table.insert(0, "dti", np.floor(100 * table["debt"] / table["pay"]) + 0.0)
+    table["net pay"], table["costs"] = (
+        table["pay"] - table["rent"],
+        table[["rent", "car", "debt"]].sum(axis=1),
+    )
+    table["share"] = (table["car"] / table["net pay"]).astype("float32").mask(table["net pay"] <= 0)
+    table["near"] = table["pay"] + table["car"] + rng.integers(-3, 4, 800)
+    assert exact_formulas(table, list(table)) == {
+        "dti": "100 * debt / pay",
+        "net pay": "pay - rent",
+        "costs": "rent + car + debt",
+        "share": "car / `net pay`",
+    }
+
+
+def test_a_leak_is_told_from_a_good_predictor():
+    rng = np.random.default_rng(0)
+    merit = rng.standard_normal(3000)
+    approved = rng.random(3000) < 1 / (1 + np.exp(-2.5 * merit - 2))
+    columns = {
+        "merit": merit,
+        "name": np.arange(3000).astype(str),
+        "rate": np.where(approved, rng.random(3000), np.nan),
+        "note": np.where(approved | (rng.random(3000) < 0.3), None, np.arange(3000).astype(str)),
+    }
+    assert list(leaks(pd.DataFrame({**columns, "ok": approved}), "ok", [True], list(columns))) == [
+        "rate",
+        "note",
+    ]
 
 
 def test_a_spec_is_never_overwritten(tmp_path):

@@ -10,7 +10,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from twinaudit.causal.graph import Graph, edge_lines
+from twinaudit.causal.graph import Graph
 from twinaudit.errors import InputError
 from twinaudit.spec import keys
 from twinaudit.spec.keys import Spec
@@ -207,9 +207,9 @@ def test_any_edges_give_an_ordered_graph_or_an_input_error(edges):
 
 
 @FUZZ
-@given(st.lists(st.text('aé ,->→"', min_size=1, max_size=5), min_size=3, max_size=3, unique=True))
+@given(st.lists(st.text("aé ,->→", min_size=1, max_size=5), min_size=3, max_size=3, unique=True))
 def test_any_names_can_be_written_as_edges(names):
-    assert set(Graph.parse(edge_lines(names[:2], names[2:])).edges) == {
+    assert set(Graph.parse(['"{}", "{}" -> "{}"'.format(*names)]).edges) == {
         (cause, names[2]) for cause in names[:2]
     }
 

@@ -120,17 +120,6 @@ def as_sets(names: Iterable[str], stated: Stated) -> list[str]:
     return list(dict.fromkeys(sets.get(name, name) for name in names))
 
 
-def edge_lines(causes: Sequence[str], effects: Sequence[str]) -> list[str | list[str]]:
-    """Entries that `Graph.parse` reads as every edge from `causes` to `effects`."""
-    if any('"' in name for name in (*causes, *effects)):
-        return [list(edge) for edge in product(causes, effects)]
-
-    def side(names: Sequence[str]) -> str:
-        return ", ".join(f'"{name}"' if re.search(r",|->|→|^\s|\s$", name) else name for name in names)
-
-    return [f"{side(causes)} -> {side(effects)}"]
-
-
 def _check_size(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(f"graph: more than {MAX_COLUMNS} columns, which is the limit. Leave some out.")

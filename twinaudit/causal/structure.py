@@ -35,11 +35,10 @@ def one_hot_sets(
     apart = {*sensitive, *formulas, *(name for names in formulas.values() for name in names)}
     apart |= {name for name, said in stated.items() if said.get("order")}
     flags = [name for name in table.columns if name in graph.parents and name not in apart]
-    flags = [name for name in flags if _is_flag(table[name])]
     moved, found = graph.descendants(sensitive), dict[str, list[str]]()
     roles = {name: (name in moved, name in resolving) for name in flags}
     for role in dict.fromkeys(roles.values()):
-        for members in _exclusive(table[[name for name in flags if roles[name] == role]]):
+        for members in exclusive_flags(table[[name for name in flags if roles[name] == role]]):
             name = _shared_stem(members)
             taken = not name or name in table.columns or name in found or name in stated
             found[" | ".join(members) if taken else name] = members
@@ -58,9 +57,9 @@ def _is_flag(values: pd.Series) -> bool:
     return bool(((values == 0) | (values == 1)).all() and not values.all())
 
 
-def _exclusive(table: pd.DataFrame) -> list[list[str]]:
-    """Commonest first, since a rare flag can miss another by chance."""
-    names: Sequence[str] = list(table.columns)
+def exclusive_flags(table: pd.DataFrame) -> list[list[str]]:
+    """Sets of 0/1 columns that no row has two of. Common flags go first, as rare ones miss by chance."""
+    table = table[names := [name for name in table.columns if _is_flag(table[name])]]
     both = np.zeros((len(names), len(names)))
     for first in range(0, len(table), _ROWS):
         flags = table.iloc[first : first + _ROWS].to_numpy(np.float32)

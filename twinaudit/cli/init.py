@@ -15,6 +15,9 @@ def init(
     outcome: str | None = None,
     favourable: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     score: str | None = None,
+    model: str | None = None,
+    unaffected: list[str] | None = None,
+    trust: Annotated[bool, Parameter(negative=())] = False,
     out: str = "audit.yaml",
     bands: str | None = None,
     leave_out: list[str] | None = None,
@@ -35,17 +38,23 @@ def init(
     sensitive
         The sensitive column. Repeat the flag for several.
     outcome
-        The column of what really happened. A logistic model is fitted to it and audited.
+        The column of what really happened. With no --model, a logistic one is fitted to it and audited.
     favourable
         The outcome that is good for the person. By default it is guessed.
     score
         A column of your model's scores, to audit.
+    model
+        Your model: its file, its MLflow folder, its URL or module:function. The spec covers what it reads.
+    unaffected
+        A column that the sensitive ones do not cause, such as age. Repeat the flag for several.
+    trust
+        Let an MLflow or skops model run its own code.
     out
         The spec to write.
     bands
         Edges that cut a sensitive number into groups, as 25,60.
     leave_out
-        A column to keep out of the graph. Repeat the flag for several.
+        A column to keep out of the audit. Repeat the flag for several.
     names
         Every column's name, as age,sex,income, for a file with no header.
     header_row
@@ -62,7 +71,8 @@ def init(
         The sheet of a workbook.
     """
     from twinaudit.report.checklist import print_starter
-    from twinaudit.starter.draft import InitOptions, write_starter
+    from twinaudit.starter.draft import write_starter
+    from twinaudit.starter.table_head import InitOptions
 
     csv = {
         "names": names and [name.strip() for name in names.split(",")],
@@ -75,5 +85,17 @@ def init(
     }
     given: dict[str, object] = {key: value for key, value in csv.items() if value is not None}
     edges = bands.split(",") if bands else []
-    wishes = InitOptions(table, sensitive, outcome, favourable, score, edges, leave_out or [], given)
-    print_starter(out, write_starter(wishes, out), console())
+    options = InitOptions(
+        table,
+        sensitive,
+        outcome,
+        favourable,
+        score,
+        edges,
+        leave_out or [],
+        given,
+        model,
+        unaffected or [],
+        trust,
+    )
+    print_starter(out, write_starter(options, out), console())

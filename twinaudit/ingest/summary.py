@@ -79,6 +79,15 @@ class TableSummary:
         selection = Selection(self.spec, self._counts.selection.matches)
         return (selection.take(chunk) for chunk in self.reader.replay())
 
+    def first_rows(self, count: int) -> pd.DataFrame:
+        """Up to `count` audited rows, with every column, from those that have been counted."""
+        tables: list[pa.Table] = []
+        for selected in self.selected():
+            tables.append(selected.chunk.table.select(self.reader.columns))
+            if sum(map(len, tables)) >= min(count, self._counts.sizes.total()):
+                break
+        return self.reader.frame(pa.concat_tables(tables).slice(0, count), self.gaps)
+
     @property
     def rows(self) -> dict[str, Any]:
         selection = self._counts.selection

@@ -15,11 +15,11 @@ import yaml
 from twinaudit import storage
 from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
-from twinaudit.ingest.prepare import preflight
 from twinaudit.runs import run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
 from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import BUNDLED, dump_spec, literal_path, load_spec
+from twinaudit.starter.settling import settled
 
 Location = str | os.PathLike[str]
 
@@ -75,8 +75,9 @@ class Request:
             if isinstance(data, pd.DataFrame):
                 with _usable(folder):
                     source, loaded = _store_table(scratch, data), _with_path(loaded, IN_MEMORY)
-            preflight(_with_path(loaded, source))
-            serialised, data_hash = pack_scorers(loaded, models), storage.file_hash(source)
+            serialised = pack_scorers(loaded, models)
+            loaded = _with_path(settled(_with_path(loaded, source), serialised, models), loaded.data.path)
+            data_hash = storage.file_hash(source)
             with _usable(folder):
                 storage.write_bytes(f"{scratch}/marker", b"")
                 run_folder.sweep_scratch(folder)

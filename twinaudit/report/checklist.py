@@ -11,9 +11,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from twinaudit.causal.columns import Column
+from twinaudit.causal.codes import codes_warning, heaps_warning
+from twinaudit.causal.columns import Column, Derived, RankedColumn
+from twinaudit.causal.formula import parse_formula
 from twinaudit.report.wording import printable
+from twinaudit.starter.draft import as_yaml
+from twinaudit.starter.formulas import exact_formulas
 from twinaudit.starter.guesses import could_be_codes
+from twinaudit.starter.leaks import leaks
 
 if TYPE_CHECKING:
     from twinaudit.pipeline.dry_run import DryRun
@@ -38,7 +43,7 @@ def print_check(found: "DryRun", console: Console) -> None:
         "Columns": _columns(found),
         "Graph": _graph(found),
         "Scorers": _scorers(found),
-        "Worth a look": _cautions(found),
+        "Worth a look": [*_column_cautions(found), *_cautions(found)],
     }
     for title, rows in sections.items():
         if listed := list(rows):
@@ -60,9 +65,8 @@ def _groups(found: "DryRun") -> Iterator[list[str]]:
     reference = found.intake.reference
     for stratum in found.intake.strata:
         notes = ["reference"] if stratum["levels"] == reference else []
-        notes += [f"under min_group ({found.spec.min_group}), not assessed"] * (
-            stratum["n"] < found.spec.min_group
-        )
+        if stratum["n"] < found.spec.min_group:
+            notes.append(f"under min_group ({found.spec.min_group}), not assessed")
         name = ", ".join(f"{column} = {level}" for column, level in stratum["levels"].items())
         yield [name, f"{stratum['n']:,}", "; ".join(notes)]
 
@@ -70,10 +74,10 @@ def _groups(found: "DryRun") -> Iterator[list[str]]:
 def _columns(found: "DryRun") -> Iterator[list[str]]:
     spec, head, gaps = found.spec, found.intake.head, found.intake.gaps
     for name, column in found.columns.items():
-        values, stated = head[name].dropna(), spec.columns.get(name)
+        values, stated = column.read(head).dropna(), spec.columns.get(name)
         if name in spec.sensitive:
             source = "sensitive"
-        elif stated and (stated.kind or stated.order):
+        elif stated and (stated.kind or stated.order or stated.formula):
             source = "as stated"
         else:
             source = "inferred"
@@ -88,9 +92,12 @@ def _columns(found: "DryRun") -> Iterator[list[str]]:
 
 
 def _held(column: Column, values: pd.Series) -> str:
-    if column.levels is None:
-        return f"{values.min():.8g} to {values.max():.8g}"
-    levels = [str(level) for level in column.levels]
+    if isinstance(column, RankedColumn) and column.levels is None:
+        amounts, codes = values[~values.isin(column.special)], (f"{code:.15g}" for code in column.special)
+        held = f"{amounts.min():.8g} to {amounts.max():.8g}"
+        held += f"; special codes {', '.join(codes)}" if column.special else ""
+        return held + (f"; computed as {column.formula}" if isinstance(column, Derived) else "")
+    levels = [str(level) for level in column.levels or []]
     more = f" and {len(levels) - _SHOWN_LEVELS} more" if len(levels) > _SHOWN_LEVELS else ""
     return (" < " if column.kind == "ordered" and len(levels) > 2 else ", ").join(
         levels[:_SHOWN_LEVELS]
@@ -101,6 +108,11 @@ def _graph(found: "DryRun") -> Iterator[list[str]]:
     spec = found.spec
     graph = spec.causal_graph
     moved = graph.descendants(spec.sensitive, held=spec.resolving)
+    if graph.conventional:
+        kept = [name for name in graph.columns if name not in (*moved, *spec.sensitive)]
+        yield ["twins keep", ", ".join(kept) or "no column"]
+        yield ["they move, in this order", ", ".join(moved) or "no column"]
+        return
     for name, parents in graph.parents.items():
         if parents:
             state = "moves" if name in moved else "resolving" if name in spec.resolving else "stays"
@@ -119,6 +131,26 @@ def _scorers(found: "DryRun") -> Iterator[list[str]]:
         yield [name, scorer.sources[0], f"scores {low:.3g} to {high:.3g}; {better} is better; {decision}"]
 
 
+def _column_cautions(found: "DryRun") -> Iterator[list[str]]:
+    spec, rows, stated = found.spec, found.rows, found.spec.stated
+    for name, column in found.columns.items():
+        if isinstance(column, RankedColumn) and column.like_codes:
+            yield [f"{codes_warning(name)} Until then, no limit on twins can pass."]
+        if isinstance(column, RankedColumn) and column.special and "special" not in stated.get(name, {}):
+            yield [heaps_warning(name, column.special)]
+    amounts = [name for name in rows if name not in (*spec.other_roles, *spec.coded_columns, *spec.sensitive)]
+    known = [{name, *parse_formula(own.formula).columns} for name, own in spec.columns.items() if own.formula]
+    for name, formula in exact_formulas(rows, amounts).items():
+        if name in spec.graph_columns and {name, *parse_formula(formula).columns} not in known:
+            line = f"{as_yaml(name)}: {as_yaml({'formula': formula})}"
+            yield [f'"{name}" is exactly {formula}. For twins to keep that true, add under columns: {line}']
+    if spec.outcome and spec.outcome.favourable:
+        names = [name for name in spec.graph_columns if name != spec.outcome.column]
+        yield from (
+            [each] for each in leaks(rows, spec.outcome.column, spec.outcome.favourable, names).values()
+        )
+
+
 def _cautions(found: "DryRun") -> Iterator[list[str]]:
     spec, intake = found.spec, found.intake
     if not spec.causal_graph.descendants(spec.sensitive, held=spec.resolving):
@@ -126,12 +158,10 @@ def _cautions(found: "DryRun") -> Iterator[list[str]]:
     for name in spec.graph_columns:
         for mark in intake.reader.profiles[name].gap_marks:
             yield [f'"{mark}" is a level of "{name}". If it means missing, list it under data.csv.na.']
-    placed = {*spec.graph_columns, *spec.unaffected, spec.data.id, spec.data.weight}
-    placed |= {scorer.column for scorer in spec.models.values()}
-    placed |= {spec.outcome.column} if spec.outcome else set()
+    placed = {*spec.graph_columns, *spec.unaffected, *spec.other_roles}
     outside = [name for name in intake.reader.columns if name not in placed]
     if outside:
-        yield [f"Outside the graph, so the same for a person and their twin: {', '.join(outside)}."]
+        yield [f"Outside the audit, so the same for a person and their twin: {', '.join(outside)}."]
     for name in outside:
         if intake.reader.profiles[name].misread_numbers and (doubt := intake.reader.profiles[name].doubt()):
             yield [f"{doubt} Until then, scorers get it as text."]

@@ -3,291 +3,323 @@
 import math
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import yaml
 
 from twinaudit import storage
-from twinaudit.causal.graph import MAX_COLUMNS, edge_lines
-from twinaudit.causal.kinds import infer_column
-from twinaudit.causal.levels import Level, band_index, band_names
+from twinaudit.causal.columns import RankedColumn
+from twinaudit.causal.formula import parse_formula
+from twinaudit.causal.graph import MAX_COLUMNS
+from twinaudit.causal.kinds import infer_columns
+from twinaudit.causal.levels import MAX_LEVELS, Level, band_index, band_names
+from twinaudit.causal.structure import default_order, exclusive_flags
 from twinaudit.errors import InputError
-from twinaudit.ingest.prepare import preflight
-from twinaudit.ingest.selection import gaps, holds_levels
 from twinaudit.ingest.source import UNNAMED
-from twinaudit.ingest.tables import Table
-from twinaudit.ingest.typed_table import TypedTable
-from twinaudit.spec.keys import ColumnSpec, Data
+from twinaudit.scorers.registry import entry_for_file
+from twinaudit.scorers.serialised import open_scorer, pack_scorers
+from twinaudit.spec.keys import PATH_KEYS, ColumnSpec
 from twinaudit.spec.loading import literal_path, load_spec, validated
 from twinaudit.spec.plain_yaml import parse_yaml
-from twinaudit.starter.guesses import (
-    could_be_codes,
-    higher_is_likely_better,
-    likely_favourable,
-    looks_like_id,
-)
+from twinaudit.starter import guesses
+from twinaudit.starter.formulas import exact_formulas
+from twinaudit.starter.leaks import favourable_rows, leaks
+from twinaudit.starter.settling import inputs_of, settled, spread_sample
+from twinaudit.starter.table_head import InitOptions, TableHead
 
-HEAD_ROWS = 250_000
-HEAD_CELLS = 10_000_000
 MAX_STARTER_GROUPS = 20
-MAX_STARTER_LEVELS = 100
 
-_PLAIN = re.compile(r"\w[\w ,.>-]*")
-
-
-@dataclass(frozen=True)
-class InitOptions:
-    table: str
-    sensitive: Sequence[str]
-    outcome: str | None = None
-    favourable: str | None = None
-    score: str | None = None
-    bands: Sequence[float | str] = ()
-    leave_out: Sequence[str] = ()
-    csv: dict[str, object] = field(default_factory=dict)
+_UNREAD = "the model does not read it"
+_LEAK = "it gives the outcome away"
 
 
-def write_starter(wishes: InitOptions, out: str) -> list[str]:
+def write_starter(options: InitOptions, out: str) -> list[str]:
     """Write a spec that has passed the checks of a run, and return the guesses in it."""
     out = storage.absolute(out)
     if storage.exists(out):
         raise InputError(f"{out} already exists. Delete it, or choose another file with --out.")
-    if not wishes.outcome and not wishes.score:
+    if not (options.outcome or options.score or options.model):
         raise InputError(
-            "Name what to audit: --score for a column of scores, or --outcome for what happened."
+            "Name what to audit: --model for your model, --score for a column of its scores, "
+            "or --outcome for what happened."
         )
     try:
-        draft = _Draft(wishes)
-        text = draft.text(_relative(draft.path, storage.parent(out)))
-        preflight(load_spec(parse_yaml(text.encode()), data=literal_path(draft.path)))
+        draft = _Draft(options)
+        spec = load_spec(parse_yaml(draft.text(None).encode()))
+        settled(spec, pack_scorers(spec))
     except InputError as error:
         raise InputError(_with_flags(str(error))) from None
     try:
-        storage.write_bytes(out, text.encode())
+        storage.write_bytes(out, draft.text(storage.parent(out)).encode())
     except OSError as error:
         raise InputError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from None
     return draft.guesses
 
 
 class _Draft:
-    def __init__(self, wishes: InitOptions) -> None:
-        self.wishes, self.path = wishes, storage.absolute(wishes.table)
-        self.guesses: list[str] = []
-        self.left_out: dict[str, str] = {}
-        self.id: str | None = None
-        roles = [
-            *((name, "--sensitive") for name in wishes.sensitive),
-            *([(wishes.outcome, "--outcome")] if wishes.outcome else []),
-            *([(wishes.score, "--score")] if wishes.score else []),
-        ]
-        named = [name for name, _ in roles]
-        if len(set(named)) < len(named):
-            raise InputError("--sensitive, --outcome and --score must name different columns.")
-        data = validated(Data, {"path": self.path, "csv": wishes.csv})
-        table = Table(data, named)
-        for name, flag in [*roles, *((name, "--leave-out") for name in wishes.leave_out)]:
-            table.require(name, flag)
-        self.reader = TypedTable(table, data, {}, wishes.sensitive)
-        for _ in self.reader.learn():
-            pass
-        for name in named:
-            profile = self.reader.profiles[name]
-            if doubt := profile.doubt() or profile.doubt_as_label(wishes.favourable):
-                raise InputError(f"{table.name}: {doubt}")
-        self.head, self.gappy = self._read()
-        self.nodes: list[str] = []
-        for name in self.reader.columns:
-            if name not in named:
-                if reason := self._reason_to_leave_out(name):
-                    self.left_out[name] = reason
-                    self.guesses.append(f'"{name}" is left out: {reason}.')
-                else:
-                    self.nodes.append(name)
-        if not self.nodes:
+    """Makes every choice when it is created. `text` only writes them down."""
+
+    def __init__(self, options: InitOptions) -> None:
+        self.options, self.table, self.guesses = options, TableHead(options), list[str]()
+        rows, others = self.table.rows, self.table.others
+        self.groups = {name: self._groups(name) for name in options.sensitive}
+        self.favourable = self._favourable(options.outcome) if options.outcome else None
+        self.id = next((name for name in others if self._is_id(name)), None)
+        self.model: dict[str, Any] = {}
+        self.inputs = self._try_model(options.model) if options.model else []
+        self.leaks = (
+            leaks(rows, options.outcome, [self.favourable], others)
+            if options.outcome and self.favourable is not None
+            else {}
+        )
+        self.guesses += self.leaks.values()
+        self.left_out = {name: why for name in others if (why := self._why_left_out(name))}
+        # A ratio that the model reads must stay true to its parts, even if it reads only the ratio.
+        usable = [name for name in others if self.left_out.get(name, _UNREAD) == _UNREAD]
+        formulas = exact_formulas(rows, [*usable, *options.unaffected])
+        self.formulas = {n: f for n, f in formulas.items() if n in others and n not in self.left_out}
+        for formula in self.formulas.values():
+            self.left_out = {
+                n: why for n, why in self.left_out.items() if n not in parse_formula(formula).columns
+            }
+        for flags in exclusive_flags(rows[usable]):
+            if not self.left_out.keys() >= set(flags):
+                self.left_out = {name: why for name, why in self.left_out.items() if name not in flags}
+                self.guesses.append(f"{as_yaml(flags)} are the flags of one category, and move together.")
+        self.affected = [name for name in others if name not in self.left_out]
+        for name in self.affected[MAX_COLUMNS - len(options.sensitive) - len(options.unaffected) :]:
+            self.affected.remove(name)
+            self.left_out[name] = f"an audit takes {MAX_COLUMNS} columns at most"
+        if not (self.affected or options.unaffected or options.model):
             raise InputError(
-                f"{table.name} has no other column that could go in a graph. Export more columns."
+                f"{self.table.reader.table.name} has no other column to audit. Export more columns."
             )
+        self.guesses += [f'"{n}" is left out: {why}.' for n, why in self.left_out.items() if why != _UNREAD]
+        self.columns = dict(self._columns())
+        self.missing = self._missing()
+        if score := options.score:
+            better = guesses.higher_is_likely_better(score)
+            self.guesses.append(f'A higher "{score}" is {"better" if better else "worse"} for the person.')
+            self.guesses += [f'Rows with no "{score}" are set aside.'] if score in self.table.gappy else []
+        self.guesses.append(
+            "The attribute is taken to cause every column that a model reads, except those under unaffected. "
+            "List there what it cannot cause, such as age."
+        )
 
-    def _read(self) -> tuple[pd.DataFrame, set[str]]:
-        """The first rows, the columns with gaps, and the size of every group."""
-        tables: list[pa.Table] = []
-        gappy: set[str] = set()
-        self.sizes = {name: pd.Series(dtype=float) for name in self.wishes.sensitive}
-        for chunk in self.reader.replay():
-            if sum(map(len, tables)) < min(HEAD_ROWS, HEAD_CELLS // chunk.table.num_columns):
-                tables.append(chunk.table)
-            gappy |= {name for name in chunk.table.column_names if gaps(chunk.table[name]).any()}
-            for name, sizes in self.sizes.items():
-                if len(sizes) < HEAD_ROWS:
-                    known = chunk.table[name].filter(~gaps(chunk.table[name])).to_pandas()
-                    counts = known.value_counts().sort_index()
-                    self.sizes[name] = sizes.add(counts, fill_value=0) if len(sizes) else counts
-        return self.reader.frame(pa.concat_tables(tables), gappy), gappy
-
-    def _reason_to_leave_out(self, name: str) -> str | None:
-        profile, values = self.reader.profiles[name], self.head[name].dropna()
-        if name in self.wishes.leave_out:
-            return "you said so"
-        if profile.holds_dates:
-            return "it holds dates"
-        if profile.stored is not None and not (profile.is_text or holds_levels(profile.stored)):
-            return "it holds neither text nor numbers"
-        if 2 * len(values) < len(self.head):
-            return "most of it is missing"
-        if (levels := values.nunique()) == 1:
-            return "it is constant"
-        if looks_like_id(name, values, profile):
-            if not self.id and levels == self.reader.rows and not name.startswith(UNNAMED):
-                self.id = name
-            return "it looks like an id"
-        if (doubt := profile.doubt()) and (profile.misread_numbers or levels <= MAX_STARTER_LEVELS):
-            if profile.misread_numbers or not profile.cells["code"]:
-                raise InputError(f"{self.reader.table.name}: {doubt} Or pass --leave-out {name!r}.")
-            return "it holds codes or padded numbers, and needs a kind"
-        if profile.is_text and levels > min(MAX_STARTER_LEVELS, max(len(values) // 2, 10)):
-            return f"it has {levels:,} levels"
-        if len(self.nodes) + len(self.wishes.sensitive) >= MAX_COLUMNS:
-            return f"a graph takes {MAX_COLUMNS} columns at most"
-        return None
-
-    def text(self, path: str) -> str:
-        wishes = self.wishes
-        stem = re.sub(r"[\\\x00-\x1f]", "", self.reader.table.name.partition(".")[0]).strip() or "audit"
-        groups = {name: self._groups(name) for name in wishes.sensitive}
-        order = [*wishes.sensitive, *self.nodes]
-        edges = [line for name in self.nodes for line in edge_lines(order[: order.index(name)], [name])]
+    def text(self, folder: str | None) -> str:
+        """With paths relative to `folder`, if there is one."""
+        options, score = self.options, self.options.score
+        stem = re.sub(r"[\\\x00-\x1f]", "", self.table.reader.table.name.partition(".")[0]).strip() or "audit"
+        outcome = as_yaml({"column": options.outcome, "favourable": self.favourable})
+        guessed = (
+            "  # GUESS: this level is the good one for the person." if options.favourable is None else ""
+        )
+        kinds = {name: keys for name, (keys, _) in self.columns.items()}
         lines = [
             "# Written by `twinaudit init`. It runs as it stands, but review each line marked GUESS.",
             "version: 1",
-            f"name: {_typed(stem[:200])}",
+            f"name: {as_yaml(stem[:200])}",
             "",
             "data:",
-            f"  path: {_typed(literal_path(path))}",
-            *([f"  id: {_typed(self.id)}"] if self.id else []),
-            *self._scored(),
-            *([f"  csv: {_typed(wishes.csv)}"] if wishes.csv else []),
-            *self._missing(),
+            f"  path: {as_yaml(_relative(self.table.path, folder))}",
+            self.id and f"  id: {as_yaml(self.id)}",
+            f"  keep: {as_yaml({score: {}})}  # only rows that have a score"
+            if score in self.table.gappy
+            else None,
+            f"  csv: {as_yaml(options.csv)}" if options.csv else None,
+            self.missing,
             "  # keep: {column: [level, level], other: {min: 18}}  # to audit only some rows",
             "",
             "# Each twin is the same person at this reference level. GUESS: the largest group.",
-            f"sensitive: {_typed({name: reference for name, (reference, _) in groups.items()})}",
-            *self._outcome(),
+            f"sensitive: {as_yaml({name: reference for name, (reference, _) in self.groups.items()})}",
+            f"outcome: {outcome}{guessed}" if options.outcome else None,
             "",
-            "# GUESS, and an assumption that every finding rests on: each column is caused by all before it.",
-            "# Edit it. Put causes first, and take out arrows into what the attribute cannot cause.",
-            "graph:",
-            *(
-                f"  - {edge if isinstance(edge, str) and _PLAIN.fullmatch(edge) else _typed(edge)}"
-                for edge in edges
-            ),
-            *(f"# Left out: {_typed(name)}, since {reason}." for name, reason in self.left_out.items()),
+            "# GUESS, on which every finding rests: the attribute does not cause these columns, such as age.",
+            "# It may cause every other column that a model reads.",
+            f"unaffected: {as_yaml(list(options.unaffected))}",
+            score and "# GUESS: the columns behind the logged score, with causes first.",
+            score and f"affected: {as_yaml(default_order(self.table.rows, self.affected, kinds))}",
+            *(f"# Left out: {as_yaml(name)}, since {why}." for name, why in self.left_out.items()),
             "",
             "# Inferred kinds: continuous, ordered or unordered. Text can have an order: [low, high].",
             "columns:",
             *(
-                f"  {_typed(name)}: {_typed({'bands': bands})}"
-                for name, (_, bands) in groups.items()
+                f"  {as_yaml(name)}: {as_yaml({'bands': bands})}"
+                for name, (_, bands) in self.groups.items()
                 if bands
             ),
-            *map(self._kind, self.nodes),
+            *(
+                f"  {as_yaml(n)}: {as_yaml(keys)}{why and f'  # GUESS: {why}'}"
+                for n, (keys, why) in self.columns.items()
+            ),
             "",
             "models:",
-            *self._models(order),
-            '  # mine: {python: "scoring:predict"}  # a function in scoring.py, beside this file',
-            "  # exported: {onnx: model.onnx}",
+            *self._models(folder),
             "",
             "# With limits, the audit gives a verdict.",
             "# limits: {cdp: 0.05, flip_rate: 0.1, impact_ratio: 0.8}",
         ]
-        self.guesses.append("The graph takes each column to be caused by all before it. Edit it.")
-        return "\n".join(lines) + "\n"
+        return "".join(f"{line}\n" for line in lines if line is not None)
 
     def _groups(self, name: str) -> tuple[Level, list[float]]:
-        sizes, bands = self.sizes[name], []
+        sizes, bands = self.table.sizes[name], []
         if sizes.empty:
             raise InputError(f'--sensitive: the column "{name}" has no values. Choose another.')
         many = len(sizes) > MAX_STARTER_GROUPS
-        only = len(self.sizes) == 1
-        if pd.api.types.is_numeric_dtype(sizes.index) and (many or (only and self.wishes.bands)):
+        only = len(self.table.sizes) == 1
+        if pd.api.types.is_numeric_dtype(sizes.index) and (many or (only and self.options.bands)):
             median = sizes.index[int(np.searchsorted(sizes.cumsum(), sizes.sum() / 2))]
-            edges = list(self.wishes.bands) or [float(min(median, sizes.index[-2]))]
+            edges = list(self.options.bands) or [float(min(median, sizes.index[-2]))]
             bands = validated(ColumnSpec, {"bands": edges}).bands or []
-            if not self.wishes.bands:
+            if not self.options.bands:
                 self.guesses.append(f'"{name}" is cut into two groups at its median, {bands[0]:g}.')
             sizes = sizes.groupby(np.array(band_names(bands))[band_index(sizes.index, bands)]).sum()
-        elif only and self.wishes.bands:
+        elif only and self.options.bands:
             raise InputError(f'--bands: the column "{name}" does not hold numbers. Leave the bands out.')
         reference: Level = sizes.index.tolist()[int(sizes.argmax())]
         self.guesses.append(f'The reference level of "{name}" is its largest group, "{reference}".')
         return reference, [int(edge) if edge == int(edge) else edge for edge in bands]
 
-    def _scored(self) -> list[str]:
-        if (score := self.wishes.score) not in self.gappy:
-            return []
-        self.guesses.append(f'Rows with no "{score}" are set aside.')
-        return [f"  keep: {_typed({score: {}})}  # only rows that have a score"]
-
-    def _missing(self) -> list[str]:
-        if not (gappy := [name for name in self.nodes if name in self.gappy]):
-            return []
-        share = self.head[gappy].isna().any(axis=1).mean()
-        choice, meaning = (
-            ("set_aside", "rows with a missing value are set aside")
-            if share <= 0.25
-            else ("own_value", "a missing value counts as a value of its own")
-        )
-        self.guesses.append(f"{share:.1%} of rows have gaps in the graph's columns, and {meaning}.")
-        return [f"  missing: {choice}  # GUESS: {meaning}. Choose stop, set_aside or own_value."]
-
-    def _outcome(self) -> list[str]:
-        if not (name := self.wishes.outcome):
-            return []
-        if self.wishes.favourable is not None:
-            return [f"outcome: {_typed({'column': name, 'favourable': self.wishes.favourable})}"]
-        counts = self.head[name].value_counts()
+    def _favourable(self, name: str) -> Level:
+        if self.options.favourable is not None:
+            return self.options.favourable
+        counts = self.table.rows[name].value_counts()
         levels = counts.index[counts > 0].tolist()
         if len(levels) != 2:
             raise InputError(
                 f'--outcome: the column "{name}" has {len(levels):,} levels and not two. Name the good one '
                 "with --favourable, or audit a --score with no outcome."
             )
-        favourable = likely_favourable(name, *levels)
+        favourable = guesses.likely_favourable(name, *levels)
         self.guesses.append(f'The favourable "{name}" is "{favourable}". If not, every finding is reversed.')
-        outcome = _typed({"column": name, "favourable": favourable})
-        return [f"outcome: {outcome}  # GUESS: this level is the good one for the person."]
+        return favourable
 
-    def _kind(self, name: str) -> str:
-        values = self.head[name]
-        column = infer_column(values)
-        line = f"  {_typed(name)}: {{kind: {column.kind}}}"
-        if marks := self.reader.profiles[name].gap_marks:
-            self.guesses.append(f'"{marks[0]}" is a level of "{name}". If it means missing, pass --na.')
-        return line + "  # GUESS: counts or grades. For codes, say unordered." * could_be_codes(
-            column, values
+    def _is_id(self, name: str) -> bool:
+        values, reader = self.table.rows[name], self.table.reader
+        unique = values.nunique() == reader.rows and not name.startswith(UNNAMED)
+        profile = reader.profiles[name]
+        return (
+            unique
+            and name not in self.options.leave_out
+            and not profile.holds_dates
+            and guesses.looks_like_id(name, values, profile)
         )
 
-    def _models(self, columns: list[str]) -> list[str]:
-        lines = []
-        if score := self.wishes.score:
-            better = higher_is_likely_better(score)
-            self.guesses.append(f'A higher "{score}" is {"better" if better else "worse"} for the person.')
-            lines += [
-                "  logged:",
-                f"    column: {_typed(score)}",
-                f"    higher_is_better: {_typed(better)}  # GUESS",
-                "    # threshold: 0.5  # where the decision changes; needed unless scores are probabilities",
-            ]
-        if self.wishes.outcome:
-            lines += ["  baseline:  # fitted here, as a stand-in", f"    logistic: {_typed(columns)}"]
-            lines += ["    gate: false"] if score else []
-        return lines
+    def _try_model(self, location: str) -> list[str]:
+        """Its inputs. Its scores on real rows also show which way they run, and whether it takes gaps."""
+        options, rows = self.options, self.table.rows
+        entry = entry_for_file(location) | ({"trust": True} if options.trust else {})
+        outcome = options.outcome and {"column": options.outcome, "favourable": self.favourable}
+        sensitive = {name: reference for name, (reference, _) in self.groups.items()}
+        content = {"version": 1, "name": "init", "sensitive": sensitive, "outcome": outcome}
+        spec = load_spec(content | {"models": {"model": entry}}, data=literal_path(self.table.path))
+        serialised = pack_scorers(spec)
+        inputs = inputs_of(spec, "model", serialised, rows, [n for n in rows if n != options.outcome])
+        for name in {*inputs} & {*options.leave_out}:
+            raise InputError(
+                f'--leave-out: the model reads "{name}". If twins keep it, pass it as --unaffected.'
+            )
+        scorer, some = open_scorer(spec, "model", serialised["model"]), spread_sample(rows)
+        scorer.calibrate(spec, some)
+        self.model = spec.models["model"].model_dump(exclude_defaults=True)
+        if options.outcome and self.favourable is not None:
+            known = some[some[options.outcome].notna()]
+            good, ranks = (
+                favourable_rows(known[options.outcome], [self.favourable]),
+                pd.Series(scorer(known)).rank(),
+            )
+            self.model |= {"higher_is_better": False} if ranks[good].mean() < ranks[~good].mean() else {}
+        better = "better" if self.model.get("higher_is_better", True) else "worse"
+        self.guesses.append(
+            f"The model reads {len(inputs)} columns, and a higher score is {better} for the person."
+        )
+        return inputs
+
+    def _why_left_out(self, name: str) -> str | None:
+        values, profile = self.table.rows[name], self.table.reader.profiles[name]
+        if name in self.options.leave_out:
+            return "you said so"
+        if name == self.id:
+            return guesses.AN_ID
+        if why := guesses.why_no_mechanism(values, profile):
+            return why
+        if name not in self.inputs:
+            if why := _LEAK if name in self.leaks else guesses.why_no_cause(values, profile):
+                return why
+            if self.options.model and not self.options.score:
+                return _UNREAD
+        if (doubt := profile.doubt()) and (profile.misread_numbers or not profile.cells["code"]):
+            raise InputError(f"{self.table.reader.table.name}: {doubt} Or pass --leave-out {name!r}.")
+        return None
+
+    def _columns(self) -> Iterator[tuple[str, tuple[dict[str, Any], str]]]:
+        """Each column's keys, with the reason if they are a guess."""
+        rows, sensitive = self.table.rows, list(self.options.sensitive)
+        names = [name for name in rows if name in (*self.affected, *self.options.unaffected)]
+        stated = {name: {"bands": bands} for name, (_, bands) in self.groups.items() if bands}
+        columns = infer_columns(rows.dropna(subset=sensitive), [*sensitive, *names], sensitive, stated)
+        for name in names:
+            column, profile = columns[name], self.table.reader.profiles[name]
+            keys: dict[str, Any] = {"kind": column.kind}
+            why, ranked = "", column if isinstance(column, RankedColumn) else None
+            if name in self.formulas:
+                keys, why = (
+                    {"formula": self.formulas[name]},
+                    "it is computed so, and twins have it computed anew.",
+                )
+            elif profile.doubt() or (ranked and ranked.like_codes and rows[name].nunique() <= MAX_LEVELS):
+                keys, why = (
+                    {"kind": "unordered"},
+                    "its numbers are codes, such as postcodes, and not amounts.",
+                )
+            elif ranked and ranked.special:
+                keys["special"] = [int(code) if code == int(code) else code for code in ranked.special]
+                why = "these heaps, far from its other values, are codes and not amounts."
+            self.guesses += [f'"{name}" has {as_yaml(keys)}: {why}'] if why else []
+            if not why and guesses.could_be_codes(column, rows[name]):
+                why = "counts or grades. For codes, say unordered."
+            if marks := profile.gap_marks:
+                self.guesses.append(f'"{marks[0]}" is a level of "{name}". If it means missing, pass --na.')
+            yield name, (keys, why)
+
+    def _missing(self) -> str | None:
+        """A model that is at hand has just scored rows with gaps, so those people belong in its audit."""
+        if not (gappy := [name for name in self.columns if name in self.table.gappy]):
+            return None
+        share = self.table.rows[gappy].isna().any(axis=1).mean()
+        choice, meaning = (
+            ("set_aside", "rows with a missing value are set aside")
+            if share <= 0.25 and not self.model
+            else ("own_value", "a missing value counts as a value of its own")
+        )
+        self.guesses.append(f"{share:.1%} of rows have gaps in the audited columns, and {meaning}.")
+        return f"  missing: {choice}  # GUESS: {meaning}. Choose stop, set_aside or own_value."
+
+    def _models(self, folder: str | None) -> Iterator[str]:
+        options = self.options
+        if self.model:
+            paths = {key: _relative(self.model[key], folder) for key in PATH_KEYS if key in self.model}
+            entry = {
+                key: value for key, value in (self.model | paths).items() if (key, value) != ("folder", ".")
+            }
+            yield f"  model: {as_yaml(entry)}  # Add its threshold, if the model does not make the decision."
+        if score := options.score:
+            yield "  logged:"
+            yield f"    column: {as_yaml(score)}"
+            yield f"    higher_is_better: {as_yaml(guesses.higher_is_likely_better(score))}  # GUESS"
+            yield "    # threshold: 0.5  # where the decision changes; needed unless scores are probabilities"
+        if options.outcome and not self.model:
+            yield "  baseline:  # fitted here, as a stand-in"
+            yield f"    logistic: {as_yaml([*options.sensitive, *self.columns])}"
+            yield from ["    gate: false"] if score else []
+        if not self.model:
+            yield '  # mine: {python: "scoring:predict"}  # a function in scoring.py, beside this file'
 
 
-def _typed(value: object) -> str:
+def as_yaml(value: object) -> str:
     """A value as YAML on one line."""
     text = yaml.safe_dump(
         [value], default_flow_style=True, allow_unicode=True, width=math.inf, sort_keys=False
@@ -300,13 +332,15 @@ def _typed(value: object) -> str:
     return text.strip()[1:-1]
 
 
-def _relative(path: str, folder: str) -> str:
-    if storage.is_url(path) or storage.is_url(folder):
-        return path
+def _relative(path: str, folder: str | None) -> str:
+    """`path` as a spec in `folder` spells it."""
+    if folder is None or storage.is_url(path) or storage.is_url(folder):
+        return literal_path(path)
     relative = os.path.relpath(path, folder)
-    return path if relative.startswith(os.path.join("..", "..")) else relative
+    return literal_path(path if relative.startswith(os.path.join("..", "..")) else relative)
 
 
 def _with_flags(message: str) -> str:
     """There is no spec yet, so each advice names the flag beside the key."""
+    message = message.replace("trust: true", "trust: true (--trust)")
     return re.sub(r"(?:data\.)?\bcsv\.(\w+)", lambda key: f"--{key[1].replace('_', '-')} ({key[0]})", message)

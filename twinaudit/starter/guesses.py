@@ -5,8 +5,11 @@ import re
 import pandas as pd
 
 from twinaudit.causal.columns import Column
-from twinaudit.causal.levels import Level, find_level
+from twinaudit.causal.levels import MAX_LEVELS, Level, find_level
 from twinaudit.ingest.profile import MAX_UNDECLARED_CODES, Profile
+from twinaudit.ingest.selection import holds_levels
+
+AN_ID = "it looks like an id"
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|ssn)$|^id[\W_]|^index$)|[a-z]I[dD]$")
 _GOOD = re.compile(r"good|approv|accept|repaid|paid|hired|admit|grant|pass|^>", re.IGNORECASE)
@@ -14,6 +17,30 @@ _BAD = re.compile(
     r"bad|default|recid|fraud|delinq|den[yi]|reject|refus|declin|fail|charged|unpaid|^not?[\W_]",
     re.IGNORECASE,
 )
+
+
+def why_no_mechanism(values: pd.Series, profile: Profile) -> str | None:
+    """Why twins must keep a column as it is, even if a model reads it."""
+    if profile.holds_dates:
+        return "it holds dates"
+    if profile.stored is not None and not (profile.is_text or holds_levels(profile.stored)):
+        return "it holds neither text nor numbers"
+    if values.isna().all():
+        return "it is empty"
+    levels = values.nunique() if profile.is_text and not profile.misread_numbers else 0
+    return f"it has {levels:,} levels" if levels > min(MAX_LEVELS, max(0.9 * values.count(), 10)) else None
+
+
+def why_no_cause(values: pd.Series, profile: Profile) -> str | None:
+    """Why a column is unlikely to be among the inputs of a model that is not at hand."""
+    if 2 * values.count() < len(values):
+        return "most of it is missing"
+    if values.nunique() == 1:
+        return "it is constant"
+    if looks_like_id(str(values.name), values.dropna(), profile):
+        return AN_ID
+    levels = values.nunique() if profile.is_text and not profile.misread_numbers else 0
+    return f"it has {levels:,} levels" if levels > max(values.count() // 2, 10) else None
 
 
 def looks_like_id(name: str, values: pd.Series, profile: Profile) -> bool:

@@ -1,0 +1,85 @@
+"""Whole audits of real-shaped applications, from a spec with no graph."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests import applications as world
+from tests.applications import NOT_APPLICABLE, PURPOSES, applications, true_cdp
+from tests.inline import audit_inline
+from twinaudit.runs.person import read_person
+from twinaudit.runs.schema import read_report
+from twinaudit.spec.loading import load_spec
+
+MINORITY = {"group": "b"}
+SCORERS = ("by_area", "by_burden", "by_purpose", "by_code")
+
+
+def audited(folder, table, scorers, **keys):
+    table.to_csv(folder / "loans.csv", index=False)
+    spec = {
+        "version": 1,
+        "name": "loans",
+        "data": {"path": str(folder / "loans.csv"), "id": "applicant"},
+        "sensitive": {"group": "a"},
+        "unaffected": ["age"],
+        "models": {name: {"python": f"tests.applications:{name}"} for name in scorers},
+        "limits": {"cdp": 0.03},
+    }
+    return audit_inline(spec | keys, str(folder / "run"), net=False)
+
+
+@pytest.fixture(scope="module")
+def table():
+    return applications(2500).assign(unread=np.arange(2500) % 7, applicant=np.arange(2500))
+
+
+@pytest.fixture(scope="module")
+def run(table, tmp_path_factory):
+    columns = {"burden": {"formula": "loan / income"}, "area": {"kind": "unordered"}}
+    return audited(tmp_path_factory.mktemp("no-graph"), table, SCORERS, columns=columns)
+
+
+def test_the_columns_that_models_read_are_found_and_stored_in_their_order(run):
+    stored = load_spec(run.folder / "spec.yaml")
+    assert stored.affected == [*PURPOSES, "area", "income", "loan", "burden", "months"]
+    assert stored.columns["purpose"].flags == PURPOSES
+    roles = {column["name"]: column["role"] for column in run.report["columns"]}
+    assert [name for name in roles if roles[name] != "moved"] == ["group", "age"]
+    assert run.report["settings"]["conventional_order"]
+
+
+def test_twins_could_be_real_applications(run, table):
+    twins = pd.read_parquet(run.folder / "twins")
+    np.testing.assert_allclose(twins["burden"], (twins["loan"] / twins["income"]).round(3), atol=1e-9)
+    assert (twins[PURPOSES].sum(axis=1) == 1).all()
+    assert twins["area"].isin(table["area"]).all()
+    assert ((twins["months"] == NOT_APPLICABLE) | (twins["months"] < 1500)).all()
+    pd.testing.assert_frame_equal(twins[["age", "unread"]], table[["age", "unread"]])
+
+
+@pytest.mark.parametrize("scorer", SCORERS)
+def test_each_models_gap_is_near_its_truth(run, scorer):
+    found = run.measure(scorer, MINORITY, "cdp")["value"]
+    assert found == pytest.approx(true_cdp(getattr(world, scorer)), abs=0.025)
+
+
+def test_nothing_blocks_a_verdict_and_the_fair_model_passes(run):
+    verdicts = {name: model["verdict"] for name, model in run.report["models"].items()}
+    assert [verdicts[name] for name in ("by_area", "by_purpose", "by_code")] == ["breach", "breach", "pass"]
+
+
+def test_the_report_says_that_a_heap_is_kept_as_a_code(run):
+    (warning,) = run.report["warnings"]
+    assert 'In "months", many rows hold 8888' in warning
+
+
+def test_one_person_is_shown_with_their_category(run, table):
+    person = read_person(str(run.folder), read_report(str(run.folder)), "3")
+    assert person.values["purpose"] == table.loc[3, PURPOSES].astype(int).idxmax()
+
+
+def test_a_run_that_takes_postcodes_for_amounts_warns_and_cannot_pass(table, tmp_path):
+    run = audited(tmp_path, table[:1500], ["by_area"], limits={"cdp": 0.9})
+    assert run.report["verdict"] == "inconclusive"
+    assert '"area" look like codes' in run.report["warnings"][0]

@@ -1,0 +1,78 @@
+"""What `init` is told, and its reading of a table that has no spec yet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.ingest.selection import gaps
+from twinaudit.ingest.tables import Table
+from twinaudit.ingest.typed_table import TypedTable
+from twinaudit.spec.keys import Data
+from twinaudit.spec.loading import validated
+
+HEAD_ROWS = 250_000
+HEAD_CELLS = 10_000_000
+
+
+@dataclass(frozen=True)
+class InitOptions:
+    table: str
+    sensitive: Sequence[str]
+    outcome: str | None = None
+    favourable: str | None = None
+    score: str | None = None
+    bands: Sequence[float | str] = ()
+    leave_out: Sequence[str] = ()
+    csv: dict[str, object] = field(default_factory=dict)
+    model: str | None = None
+    unaffected: Sequence[str] = ()
+    trust: bool = False
+
+
+class TableHead:
+    """The first `rows` of a table, with the types, gaps and group sizes of all of it."""
+
+    def __init__(self, options: InitOptions) -> None:
+        self.path = storage.absolute(options.table)
+        roles = [
+            *((name, "--sensitive") for name in options.sensitive),
+            *((name, "--unaffected") for name in options.unaffected),
+            *([(options.outcome, "--outcome")] if options.outcome else []),
+            *([(options.score, "--score")] if options.score else []),
+        ]
+        named = [name for name, _ in roles]
+        if len(set(named)) < len(named):
+            raise InputError("--sensitive, --unaffected, --outcome and --score must name different columns.")
+        data = validated(Data, {"path": self.path, "csv": options.csv})
+        table = Table(data, named)
+        for name, flag in [*roles, *((name, "--leave-out") for name in options.leave_out)]:
+            table.require(name, flag)
+        self.reader = TypedTable(table, data, {}, options.sensitive)
+        for _ in self.reader.learn():
+            pass
+        for name in (name for name in named if name not in options.unaffected):
+            profile = self.reader.profiles[name]
+            if doubt := profile.doubt() or profile.doubt_as_label(options.favourable):
+                raise InputError(f"{table.name}: {doubt}")
+        self.rows, self.gappy = self._read(options.sensitive)
+        self.others = [name for name in self.reader.columns if name not in named]
+
+    def _read(self, sensitive: Sequence[str]) -> tuple[pd.DataFrame, set[str]]:
+        """The first rows and the columns with gaps. It also counts every group into `sizes`."""
+        tables: list[pa.Table] = []
+        gappy: set[str] = set()
+        self.sizes = {name: pd.Series(dtype=float) for name in sensitive}
+        for chunk in self.reader.replay():
+            if sum(map(len, tables)) < min(HEAD_ROWS, HEAD_CELLS // chunk.table.num_columns):
+                tables.append(chunk.table)
+            gappy |= {name for name in chunk.table.column_names if gaps(chunk.table[name]).any()}
+            for name, sizes in self.sizes.items():
+                if len(sizes) < HEAD_ROWS:
+                    known = chunk.table[name].filter(~gaps(chunk.table[name])).to_pandas()
+                    counts = known.value_counts().sort_index()
+                    self.sizes[name] = sizes.add(counts, fill_value=0) if len(sizes) else counts
+        return self.reader.frame(pa.concat_tables(tables), gappy), gappy
