@@ -201,8 +201,10 @@ def infer_columns(
             columns[name] = replace(column, pooling=pooling)
         elif isinstance(column, RankedColumn) and column.levels is None and "kind" not in said[name]:
             known = ~column.absent(values[name]).numpy()
-            like_codes = look_like_codes(name, values[name].numpy()[known], groups[known])
-            columns[name] = replace(column, like_codes=like_codes)
+            if look_like_codes(name, numbers := values[name].numpy()[known], groups[known]):
+                # Ordered, so that no model is sent a code that does not exist.
+                ordered = _ordered(name, numbers, weighted[known], column.has_missing)
+                columns[name] = replace(ordered, special=column.special, like_codes=True)
     return columns
 
 
