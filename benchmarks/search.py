@@ -86,7 +86,7 @@ def discrete() -> None:
     centres, rng = Centres.of(scm, people, [], 0), torch.Generator().manual_seed(0)
     rows = torch.arange(len(people)).repeat(500)
     step = RADIUS * torch.randn(len(rows), len(scm.ranked), generator=rng, dtype=torch.float64)
-    values, _ = centres.around(rows, step)
+    values = centres.around(rows, step)
     flips = scorer.decide(scorer.function(values)) != scorer.decide(scorer.function(people.values))[rows]
     seen = {name: codes[flips] for name, codes in values.items()}
     lengths = centres.shortened(rows[flips], step[flips], seen).norm(dim=1)

@@ -154,13 +154,15 @@ def test_a_count_flips_exactly_at_the_edge_of_its_bin(discrete):
     np.testing.assert_allclose(found[truth.isfinite()], truth[truth.isfinite()], atol=0.0011)
 
 
-def test_findings_do_not_depend_on_the_block(discrete):
+def test_findings_hardly_depend_on_who_else_is_searched(discrete):
     scm, people = discrete
     whole, part = (
         search(scm, people.take(torch.arange(*rows)), Scorer(points)) for rows in ((300,), (100, 300))
     )
     torch.testing.assert_close(whole.flip_radius[100:], part.flip_radius)
-    torch.testing.assert_close(whole.score_change[100:], part.score_change)
+    assert torch.equal(whole.score_change[100:] > EPSILON, part.score_change > EPSILON)
+    # The others decide who counts as near the threshold, and so gets further probes.
+    torch.testing.assert_close(whole.score_change[100:], part.score_change, rtol=0.02, atol=0)
 
 
 def test_with_no_ranked_column_the_ball_is_the_twins():

@@ -20,9 +20,25 @@ from twinaudit.causal.randomness import NoiseDraw, uniform
 Values = Mapping[str, Tensor]
 
 
+class CachedValues(dict[str, Tensor]):
+    """Values that keep each column's features, for one pass through a graph in which they have many uses."""
+
+    def __init__(self, values: Values) -> None:
+        super().__init__(values)
+        self._features: dict[Column, tuple[Tensor, Tensor]] = {}
+
+    def features(self, column: Column) -> Tensor:
+        codes, known = self[column.name], self._features.get(column)
+        if known is None or known[0] is not codes:
+            known = self._features[column] = codes, column.features(codes).T.contiguous()
+        return known[1]
+
+
 def design(parents: tuple[Column, ...], values: Values, like: Tensor) -> Tensor:
     """The parents' features side by side, then a column of ones."""
     ones = torch.ones(len(like), 1, dtype=torch.float64, device=like.device)
+    if isinstance(values, CachedValues):  # stacking whole rows is several times faster than columns
+        return torch.cat([*map(values.features, parents), ones.T]).T
     return torch.cat([*(parent.features(values[parent.name]) for parent in parents), ones], dim=1)
 
 

@@ -6,16 +6,18 @@ from one *centre* per person and combination of sensitive levels. A *step* is a 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Ordered
-from twinaudit.causal.mechanisms import Values, same
+from twinaudit.causal.columns import Continuous, Ordered
+from twinaudit.causal.mechanisms import CachedValues, Values, same
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 
 _INSIDE = 1e-6  # of a bin's probability: enough for rounding never to leave the bin
+_ROUNDING = 1e-9  # of a column's spread: well above the error of solving a mechanism for a value
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,41 +52,56 @@ class Centres:
     def __len__(self) -> int:
         return len(self.person)
 
-    def around(self, centres: Tensor, step: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """The valid values a step from each centre, and whether any of them differs from the centre's.
+    @cached_property
+    def ordered(self) -> Tensor:
+        """Which coordinates belong to ordered columns."""
+        kinds = [isinstance(self.scm.columns[name], Ordered) for name in self.scm.ranked]
+        return self.person.new_tensor(kinds, dtype=torch.bool)
 
-        Most steps leave most discrete columns alone, so a value is decoded only if a cause of it moved.
-        """
-        values = {name: codes[centres] for name, codes in self.values.items()}
-        still = torch.zeros_like(centres, dtype=torch.bool)
-        steps, changed = dict(zip(self.scm.ranked, step.T, strict=True)), dict.fromkeys(values, still)
-        for name, mechanism in self.scm.mechanisms.items():
-            pushed = steps[name] != 0 if name in steps else still
-            for parent in mechanism.parents:
-                pushed = pushed | changed[parent.name]
-            if not len(rows := pushed.nonzero()[:, 0]):
-                continue
-            noise = self.noise[name][self.person[centres[rows]]]
-            if name in steps:
-                noise[:, 0] += steps[name][rows]
-            before, parents = values[name], {p.name: values[p.name][rows] for p in mechanism.parents}
-            found = mechanism.unless_unmoved(mechanism.from_noise(noise, parents), before[rows])
-            values[name] = before.index_put((rows,), found)
-            changed[name] = ~same(values[name], before)
-        return values, torch.stack(list(changed.values())).any(0)
+    @torch.inference_mode()
+    def around(self, centres: Tensor, step: Tensor) -> dict[str, Tensor]:
+        """The valid values a step from each centre."""
+        person, before = self.person[centres], {name: codes[centres] for name, codes in self.values.items()}
+        noise = self.scm.nudged({name: part[person] for name, part in self.noise.items()}, step)
+        # Decoding a number that the step leaves alone gives it back only up to rounding.
+        return {
+            name: torch.where((codes - before[name]).abs() < self._rounding[name], before[name], codes)
+            for name, codes in self.scm.decode(noise, before, {}).items()
+        }
+
+    def moved(self, centres: Tensor, step: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The positions of the steps that change a value, and the values that they lead to."""
+        rows = ((step < self._room[0, centres]) | (step > self._room[1, centres])).any(1).nonzero()[:, 0]
+        values = self.around(centres[rows], step[rows])
+        kept = torch.stack([same(codes, self.values[name][centres[rows]]) for name, codes in values.items()])
+        differ = (~kept.all(0)).nonzero()[:, 0]
+        return rows[differ], {name: codes[differ] for name, codes in values.items()}
 
     def shortened(self, centres: Tensor, step: Tensor, values: Values) -> Tensor:
         """The shortest step to the same values: an ordered one needs only the near edge of its bin."""
-        step, mechanisms = step.clone(), self.scm.mechanisms
-        for place, name in enumerate(self.scm.ranked):
-            mechanism = mechanisms[name]
-            if not isinstance(mechanism.column, Ordered) or not len(rows := step[:, place].nonzero()[:, 0]):
-                continue
-            seen = {
-                column.name: values[column.name][rows] for column in (mechanism.column, *mechanism.parents)
-            }
-            low, high = self.scm.noise_range(name, seen, _INSIDE)
-            start, taken = self.noise[name][self.person[centres[rows]], 0], step[rows, place]
-            needed = start.clamp(low, high) - start
-            step[rows, place] = torch.where(needed.abs() < taken.abs(), needed, taken)
-        return step
+        needed = self._bins(centres, values, (step != 0).any(0))
+        needed = torch.zeros_like(step).clamp(*needed)
+        return torch.where(self.ordered & (needed.abs() < step.abs()), needed, step)
+
+    @cached_property
+    def _room(self) -> Tensor:
+        """How far down and up each centre's coordinates can go with no change of value."""
+        everyone = torch.arange(len(self), device=self.person.device)
+        return self._bins(everyone, self.values, self.ordered)
+
+    @torch.inference_mode()
+    def _bins(self, centres: Tensor, values: Values, wanted: Tensor) -> Tensor:
+        """The steps to the two ends of each ordered value's bin, as ends by centres by coordinates."""
+        ends, names = self.people.weights.new_zeros(2, len(centres), len(wanted)), self.scm.ranked
+        values = CachedValues(values)
+        for place in (wanted & self.ordered).nonzero()[:, 0].tolist():
+            start = self.noise[names[place]][self.person[centres], 0]
+            ends[:, :, place] = torch.stack(self.scm.noise_range(names[place], values, _INSIDE)) - start
+        return ends
+
+    @cached_property
+    def _rounding(self) -> dict[str, float]:
+        return {
+            name: _ROUNDING * column.spread if isinstance(column, Continuous) else 0.0
+            for name, column in self.scm.columns.items()
+        }

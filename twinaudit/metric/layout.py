@@ -1,6 +1,6 @@
 """How the rows of a table enter a metric net."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from twinaudit.causal.columns import Column, Continuous, Ordered, RankedColumn
 from twinaudit.causal.graph import MAX_COLUMNS, Edges, Graph
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.mechanisms import IdentityMechanism, Values, design
+from twinaudit.causal.mechanisms import CachedValues, IdentityMechanism, Values, design
 from twinaudit.causal.model import StructuralModel, snapped
 from twinaudit.causal.rows import require_columns
 from twinaudit.causal.scale_transform import ScaleTransform, moment
@@ -69,13 +69,17 @@ class Layout:
         return cls(columns, varying)
 
     def inputs(self, values: Values) -> Tensor:
-        """Coordinates by inputs by rows: the column (NaN for a gap), a one, its parents, then padding."""
-        valid = {name: snapped(column, values[name]) for name, column in self.columns.items()}
-        blocks = []
+        """The `blocks` padded to one width, as coordinates by inputs by rows."""
+        return torch.nn.utils.rnn.pad_sequence(list(self.blocks(values)), batch_first=True)
+
+    def blocks(self, values: Values) -> Iterator[Tensor]:
+        """For each coordinate, inputs by rows: the column (NaN for a gap), a one, then its parents."""
+        valid = CachedValues({name: snapped(column, values[name]) for name, column in self.columns.items()})
         for name, parents in self.parents.items():
-            features = design(tuple(self.columns[parent] for parent in parents), valid, values[name])
-            blocks.append(torch.cat([self._own(name, values[name])[None], features.T.roll(1, 0)]).float())
-        return torch.nn.utils.rnn.pad_sequence(blocks, batch_first=True)
+            features = design(
+                tuple(self.columns[parent] for parent in parents), valid, values[name]
+            ).T.float()
+            yield torch.cat([self._own(name, values[name])[None].float(), features[-1:], features[:-1]])
 
     def bins(self, values: Values) -> dict[int, tuple[Tensor, Tensor]]:
         """For each coordinate that a valid value pins only to an interval, that interval's ends."""

@@ -1,23 +1,24 @@
 """Individual fairness: search each person's PCP ball for another decision or a distant score."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.metric.ball import directions
-from twinaudit.metric.ball_search import BallSearch, BlackBox
+from twinaudit.metric.ball_search import BallSearch, BlackBox, least
+from twinaudit.metric.boundary import close_in
 from twinaudit.metric.centres import Centres
+from twinaudit.metric.slopes import REACH, Slopes
 
 __all__ = ["BallFindings", "BlackBox", "search_ball"]
 
-_REACH = 2 * (1 - 1e-9)  # in radii; just short, so that half of it rounds to inside the radius
-_RANDOM_LINES = 16  # per person, shared out among their centres
+_ENOUGH_FLIPS = 30  # of n flips, the next lies beyond the farthest with a chance of 1 / (n + 1)
+_LEEWAY = 1.1  # beyond the farthest, since later probes are better aimed
+_RANDOM_LINES = 16  # per person, shared out among their centres; with 8, boosted models hide 2% more
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,72 +48,84 @@ def search_ball(
 ) -> dict[str, BallFindings]:
     """Each scorer's findings, in balls that span people's own levels and the codes of `settings`."""
     centres = Centres.of(scm, people, settings, draw)
-    searches = {name: BallSearch(centres, scorer, radius, draw) for name, scorer in scorers.items()}
-    if scm.ranked and radius > 0:
-        everywhere = torch.arange(len(centres), device=centres.person.device)
-        for direction, along_axis in _lines(centres, max(2, _RANDOM_LINES // max(len(settings), 1)), draw):
-            for step in (direction * _REACH * radius, direction * -_REACH * radius):
-                probe = centres.around(everywhere, step)
-                for search in searches.values():
-                    search.see(step, probe, along_axis=along_axis)
-        for search in searches.values():
-            search.finish(_REACH * radius)
-    return {name: _findings(centres, searches[name], scorer, epsilon) for name, scorer in scorers.items()}
+    found = {}
+    for name, scorer in scorers.items():
+        search = BallSearch(centres, scorer, radius, draw)
+        slopes = Slopes(search)
+        if scm.ranked and radius > 0 and len(people):
+            _search(search, slopes, epsilon, draw)
+        found[name] = _findings(search, slopes, epsilon)
+    return found
 
 
-def _lines(centres: Centres, random: int, draw: int | None) -> Iterator[tuple[Tensor, bool]]:
-    """Each column's axis, then random directions, for changes that take two columns at once."""
-    width, keys = len(centres.scm.ranked), centres.people.keys[centres.person]
-    for axis in torch.eye(width, device=keys.device, dtype=torch.float64):
-        yield axis.expand(len(centres), -1), True
-    for line in range(random if width > 1 else 0):
-        yield normalize(directions(keys, width, centres.scm.seed, "search", line, draw), dim=1), False
+def _search(search: BallSearch, slopes: Slopes, epsilon: float, draw: int | None) -> None:
+    """Explore each person's own ball, then the twins' balls that could add to what was found."""
+    own, person = search.all[search.own], search.centres.person
+    slopes.explore(own)
+    slopes.climb(own)
+    near = _within_reach(search, slopes)
+
+    # Of a person's twins, the one whose score differs most has the best chance to exceed epsilon.
+    widest = least(person, -search.change, ~search.own)
+    below = search.best(search.change, "amax")[person[widest]] <= epsilon
+    may_exceed = below & (search.change[widest] + search.change[own].max() > epsilon)
+    twins = (near & ~search.own).index_fill(0, widest[may_exceed | search.centres.ordered.any()], True)
+    slopes.explore(search.all[twins])
+    if len(slopes.axes) > 1:
+        lines = max(2, _RANDOM_LINES * len(own) // len(person))
+        slopes.scatter(search.all[near & ~slopes.linear], lines, draw)
+    slopes.climb(search.all[twins | (near & slopes.flat)])
+    # Otherwise the person's gradient stands in for that twin's, as it cannot where bins end elsewhere.
+    widest = widest[~twins[widest]]
+    away = torch.where(search.at_centre[widest] < search.actual[widest], -1, 1)[:, None]
+    search.probe(widest, away * slopes.uphill(person[widest]) * REACH * search.radius / 2)
+
+    if search.scorer.threshold is not None:
+        close_in(search, slopes, search.all[near & (search.to_beat(search.all) > 0)])
+        search.flip[search.flip > 2 * search.radius] = torch.inf
 
 
-def _findings(centres: Centres, search: BallSearch, scorer: BlackBox, epsilon: float) -> BallFindings:
+def _within_reach(search: BallSearch, slopes: Slopes) -> Tensor:
+    """Which centres could still give a finding, and have a score near enough to the threshold.
+
+    How near is enough comes from the people's own balls: as far as any score that a probe has flipped.
+    """
+    if search.scorer.threshold is None:
+        return torch.zeros_like(search.own)
+    own, margin = search.all[search.own], search.margin(search.at_centre)
+    search.probe(own, slopes.towards(own))
+    flipped = margin[search.own & search.flip.isfinite()]
+    limit = _LEEWAY * flipped.max() if len(flipped) >= _ENOUGH_FLIPS else torch.inf
+    return (margin <= limit) & (search.to_beat(search.all) > 0)
+
+
+def _findings(search: BallSearch, slopes: Slopes, epsilon: float) -> BallFindings:
     """The search's results, less any that decoding its stored noise and scoring again does not confirm."""
-    own = torch.arange(len(centres.people), device=centres.person.device)
-    radii, frames = [], []
-    for finding, chosen in (
-        ("flip", _holder(centres, search.flip, search.best(search.flip, "amin"))),
-        ("own_flip", own),
-    ):
-        chosen = chosen[search.flip[chosen].isfinite()]
-        frame, scores = _witnesses(centres, search, finding, chosen, search.flip_step[chosen])
-        confirmed = search.flips(chosen, scores)
-        frames.append(frame[confirmed.cpu().numpy()])
-        chosen = chosen[confirmed]
-        radii.append(
-            torch.full_like(search.flip[own], torch.inf).index_put(
-                (centres.person[chosen],), search.flip[chosen]
-            )
-        )
-
-    chosen = _holder(centres, search.change, search.best(search.change, "amax"))
-    frame, scores = _witnesses(centres, search, "change", chosen, search.change_step[chosen])
-    change = (scores - search.actual[own]).abs()
-    frames.append(frame[(change > epsilon).cpu().numpy()])
-    decides = scorer.threshold is not None
+    own, person, flipped = search.all[search.own], search.centres.person, search.flip.isfinite()
+    parts = [least(person, search.flip, flipped), own[flipped[own]], least(person, -search.change)]
+    chosen, kind = torch.cat(parts), torch.cat([torch.full_like(part, k) for k, part in enumerate(parts)])
+    step = torch.where(kind[:, None] < 2, search.flip_step[chosen], search.change_step[chosen])
+    frame, scores = _witnesses(search, chosen, step)
+    frame.insert(0, "_finding", pd.Index(["flip", "own_flip", "change"])[kind.cpu().numpy()])
+    change = (scores - search.actual[chosen]).abs()
+    confirmed = torch.where(kind < 2, search.flips(chosen, scores), change > epsilon)
+    anywhere, in_own = (
+        torch.full_like(search.flip[own], torch.inf).index_put((person[rows],), search.flip[rows])
+        for rows in (chosen[confirmed & (kind == k)] for k in range(2))
+    )
+    decides = search.scorer.threshold is not None
     return BallFindings(
-        flip_radius=torch.minimum(*radii) if decides else None,
-        own_flip_radius=radii[1] if decides else None,
-        score_change=change,
-        lipschitz=search.slope[own],
-        witnesses=pd.concat(frames, ignore_index=True),
+        flip_radius=torch.minimum(anywhere, in_own) if decides else None,
+        own_flip_radius=in_own if decides else None,
+        score_change=change[kind == 2],
+        lipschitz=slopes.steepest[own],
+        witnesses=frame[confirmed.cpu().numpy()].reset_index(drop=True),
     )
 
 
-def _holder(centres: Centres, record: Tensor, best: Tensor) -> Tensor:
-    """For each person, the first of their centres at which `record` equals their `best`."""
-    holders = (record == best[centres.person]).nonzero()[:, 0]
-    first = torch.arange(len(best), device=best.device)
-    return first.scatter_reduce(0, centres.person[holders], holders, "amin", include_self=False)
-
-
-def _witnesses(
-    centres: Centres, search: BallSearch, finding: str, chosen: Tensor, step: Tensor
-) -> tuple[pd.DataFrame, Tensor]:
-    person, (values, _) = centres.person[chosen], centres.around(chosen, step)
+def _witnesses(search: BallSearch, chosen: Tensor, step: Tensor) -> tuple[pd.DataFrame, Tensor]:
+    centres = search.centres
+    person, values = centres.person[chosen], centres.around(chosen, step)
     scores = search.score(chosen, values)
     numbers = {
         "_position": person,
@@ -124,8 +137,6 @@ def _witnesses(
             for name, moved in zip(centres.scm.ranked, step.T, strict=True)
         },
     }
-    about = pd.DataFrame(
-        {"_finding": finding, **{name: part.cpu().numpy() for name, part in numbers.items()}}
-    )
+    about = pd.DataFrame({name: part.cpu().numpy() for name, part in numbers.items()})
     rows = centres.people.take(person).written(values).reset_index(drop=True)
     return pd.concat([about, rows], axis=1), scores

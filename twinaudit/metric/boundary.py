@@ -1,0 +1,128 @@
+"""The second stage of the search: close in on the nearest point at which the decision changes."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from twinaudit.metric.ball_search import BallSearch
+from twinaudit.metric.slopes import AXES, PILOT, REACH, Slopes
+
+_SHRUNK = 4  # how many of a step's largest coordinates are shrunk; a tree's nearest corner seldom has more
+
+
+def close_in(search: BallSearch, slopes: Slopes, centres: Tensor) -> None:
+    """Shorten the flipping steps of these centres, which have been explored, and look for more."""
+    towards, rough = slopes.towards(centres), centres[~slopes.linear[centres]]
+    rough = rough[search.flip[rough].isfinite()]
+    _bisect(search, torch.cat([centres, rough]), torch.cat([towards, search.flip_step[rough]]), slopes.linear)
+    slopes.corners(centres, normalize(towards, dim=1), (0.3, 0.6, 1.0))
+    leading = centres[search.flip[centres].isfinite() & (search.flip[centres] == search.to_beat(centres))]
+    _turn(search, slopes, leading)
+    _trim(search, leading[~slopes.linear[leading]])
+    _by_intercepts(search, centres[slopes.flat[centres] & (search.to_beat(centres) > 0)])
+
+
+def _bisect(search: BallSearch, centres: Tensor, step: Tensor, linear: Tensor | None = None) -> None:
+    """Where `step` changes the decision, find how little of it does.
+
+    For the centres that are `linear` the scores say where to look, which takes a third of the probes.
+    """
+    # An ordered value's exact distance comes from its bin, so it needs no fine bisection.
+    halvings = 3 if search.centres.ordered.all() else 9
+    scores, precision = search.probe(centres, step), 2.0**-halvings
+    going = search.flips(centres, scores)
+    centres, step = centres[going], step[going]
+    guided = torch.zeros_like(going[going]) if linear is None else linear[centres]
+    ends = torch.stack([step.new_zeros(len(centres)), step.new_ones(len(centres))])
+    margins = search.margin(torch.stack([search.at_centre[centres], scores[going]]))
+    for attempt in range(halvings + 4):
+        low, high = ends
+        going = (high - low > precision) & (low * step.norm(dim=1) < search.to_beat(centres))
+        if not len(rows := going.nonzero()[:, 0]):
+            break
+        secant = torch.lerp(low, high, margins[0] / (margins.sum(0) + 1e-300))
+        secant = secant.clamp(low + precision / 2, high - precision / 2)
+        share = torch.where(guided & (attempt < 4), secant, (low + high) / 2)[rows]
+        scores = search.probe(centres[rows], step[rows] * share[:, None])
+        end = search.flips(centres[rows], scores).long()
+        ends[end, rows], margins[end, rows] = share, search.margin(scores)
+
+
+def _turn(search: BallSearch, slopes: Slopes, centres: Tensor) -> None:
+    """Aim again by the gradient at the boundary, which a curved score does not share with the centre."""
+    axes, step = slopes.axes[~slopes.axes[:, search.centres.ordered].any(1)], search.flip_step[centres]
+    if len(axes) < 2:
+        return
+    nudges = torch.cat([torch.zeros_like(axes[:1]), axes * search.radius / 20])
+    scores = search.probe(centres, step + nudges[:, None])
+    gradient = normalize((scores[1:] - scores[0]).T, dim=1)
+    towards = torch.where(search.scorer.decide(search.actual[centres])[:, None], -gradient, gradient)
+    turned = towards @ axes * (step @ axes.T).norm(dim=1, keepdim=True)
+    _bisect(search, centres, torch.where(axes.any(0), turned, step), slopes.linear)
+
+
+def _trim(search: BallSearch, centres: Tensor) -> None:
+    """Take from each coordinate of a flipping step what it can spare, to reach a tree leaf's corner."""
+    step = search.flip_step[centres]
+    rows, places = _largest(step, AXES)
+    scores = search.probe(centres[rows], step[rows].scatter(1, places[:, None], 0.0))
+    spare = search.flips(centres[rows], scores)
+    # What can be spared one by one may not all together, so try the most harmless first.
+    slack = 0.5 * (step != 0).double()
+    slack = slack.index_put((rows, places), spare * (1 + search.margin(scores)))
+    order, count = (
+        slack.argsort(dim=1, descending=True, stable=True).argsort(1),
+        (slack > 0).sum(1, keepdim=True),
+    )
+    search.probe(centres, torch.stack([step * (order >= count * share) for share in (1, 0.75, 0.5, 0.25)]))
+
+    step = search.flip_step[centres]
+    rows, places = _largest(step, _SHRUNK)
+    low, high = torch.zeros_like(step[rows, places]), step[rows, places]
+    for _ in range(2 if search.centres.ordered.all() else 5):
+        middle = (low + high) / 2
+        scores = search.probe(centres[rows], step[rows].scatter(1, places[:, None], middle[:, None]))
+        flips = search.flips(centres[rows], scores)
+        low, high = torch.where(flips, low, middle), torch.where(flips, middle, high)
+    shrunk = step.index_put((rows, places), high)
+    search.probe(centres, torch.stack([shrunk.lerp(step, share) for share in (0, 0.3, 0.6)]))
+
+
+def _largest(step: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The row and place of each step's largest coordinates that are not 0."""
+    places = step.abs().topk(min(count, step.shape[1]), dim=1).indices
+    rows, which = step.gather(1, places).nonzero().T
+    return rows, places[rows, which]
+
+
+def _by_intercepts(search: BallSearch, centres: Tensor) -> None:
+    """Find the boundary of bare decisions, which have no gradient, from where it cuts each axis."""
+    continuous = ~search.centres.ordered
+    if len(axes := continuous.double().diag()[continuous]) < 2:
+        return
+    measured = centres[:PILOT] if len(axes) > AXES else centres
+    close, normal = _normals(search, measured, axes)
+    way = torch.where(search.scorer.decide(search.actual), -1.0, 1.0)[:, None]
+    rest, uphill = centres[len(measured) :], normalize((normal * way[close]).sum(0), dim=0)
+    steps = torch.cat([normal, uphill * way[rest]]) * REACH * search.radius
+    _bisect(search, torch.cat([close, rest]), steps)
+
+
+def _normals(search: BallSearch, centres: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
+    """The centres near a boundary, and its normal, which is 1 / tⱼ if it cuts axis j at tⱼ."""
+    far, rays = search.radius * len(axes) ** 0.5, torch.cat([axes, -axes])
+
+    def crossed(rows: Tensor, length: float) -> Tensor:
+        return search.flips(rows, search.probe(rows, rays[:, None].expand(-1, len(rows), -1) * length))
+
+    # A plane within the radius cuts some axis by `far`.
+    centres = centres[crossed(centres, far).any(0) | (search.flip[centres] <= REACH * search.radius)]
+    ray, rows = crossed(centres, 6 * far).nonzero().T
+    low = search.flip[centres[rows]].clamp(max=far) / len(axes)
+    high = torch.full_like(low, 6 * far)
+    for _ in range(6):
+        middle = (low * high).sqrt()
+        flips = search.flips(centres[rows], search.probe(centres[rows], rays[ray] * middle[:, None]))
+        low, high = torch.where(flips, low, middle), torch.where(flips, middle, high)
+    normal = torch.zeros_like(search.flip_step[centres]).index_add(0, rows, rays[ray] / high[:, None])
+    return centres, normalize(normal, dim=1)
