@@ -5,9 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pandas as pd
-
 from twinaudit import storage
+from twinaudit.causal.frames import AnyTable
 from twinaudit.pipeline.audit import run_audit
 from twinaudit.pipeline.in_process import in_process, one_thread, terminable
 from twinaudit.pipeline.repair import run_repair
@@ -20,7 +19,7 @@ def audit(
     spec: Location | Mapping[str, Any],
     out: Location | None = None,
     *,
-    data: Location | pd.DataFrame | None = None,
+    data: Location | AnyTable | None = None,
     models: Mapping[str, object] | None = None,
     date: datetime.date | str | None = None,
     workers: int | None = None,
@@ -30,7 +29,8 @@ def audit(
 ) -> Report:
     """Run the audit that `spec` describes: a YAML file, a bundled name, or a mapping.
 
-    `data` replaces the spec's table. `models` adds scorers, or stands in for those of the same name:
+    `data` replaces the spec's table: a path, or a pandas, polars or Arrow table.
+    `models` adds scorers, or stands in for those of the same name:
     functions of a DataFrame, fitted scikit-learn-style estimators, or torch modules.
 
     It runs in this process, unless `workers`, `scheduler` or `PREFECT_API_URL` asks for Prefect and Dask.

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import fsspec
 import pandas as pd
 from fsspec.implementations.local import LocalFileSystem
 
+from twinaudit import categories
 from twinaudit.errors import InputError
 
 
@@ -30,6 +32,16 @@ def locate(url: str) -> tuple[Any, str]:
 
 def is_url(location: str) -> bool:
     return "://" in location
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def unsigned(location: str) -> str:
+    """A location that may be shown and stored: a web address loses the values that grant access."""
+    secret = r"(?i)([?&][\w-]*(?:sig|signature|token|credential))=[^&]*"
+    return re.sub(secret, r"\1=", location) if is_web(location) else location
 
 
 def absolute(location: str | os.PathLike[str], base: str = "") -> str:
@@ -128,12 +140,16 @@ def write_json(url: str, content: object) -> str:
 
 
 def read_frame(url: str, columns: list[str] | None = None) -> pd.DataFrame:
-    return pd.read_parquet(io.BytesIO(read_bytes(url)), columns=columns)
+    return from_parquet(read_bytes(url), columns)
+
+
+def from_parquet(content: bytes, columns: list[str] | None = None) -> pd.DataFrame:
+    return categories.restored(pd.read_parquet(io.BytesIO(content), columns=columns))
 
 
 def as_parquet(frame: pd.DataFrame) -> bytes:
     # Real numbers never repeat, so give up early on a dictionary of them.
-    return frame.to_parquet(index=False, dictionary_pagesize_limit=1 << 16)
+    return categories.storable(frame).to_parquet(index=False, dictionary_pagesize_limit=1 << 16)
 
 
 def write_frame(url: str, frame: pd.DataFrame) -> str:
@@ -158,7 +174,7 @@ def file_hash(url: str) -> str:
         with filesystem.open(name, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    if not filesystem.isdir(path):
+    if is_web(url) or not filesystem.isdir(path):
         return hashed(path)
     listing = [(name.removeprefix(path), hashed(name)) for name in sorted(filesystem.find(path))]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.formula import parse_formula
-from twinaudit.causal.levels import Level, band_index, band_names, match_band, match_level
+from twinaudit.causal.levels import Level, as_level, band_index, band_names, match_band, match_level
 from twinaudit.causal.pooling import Pooling
 from twinaudit.causal.scale_transform import ScaleTransform
 from twinaudit.errors import InputError
@@ -88,8 +88,11 @@ class Column(ABC):
         if self.levels is not None:
             positions = np.nan_to_num(codes, nan=len(self.levels)).astype(np.intp)
             held: list[Level | None] = [*self.levels, None] if self.has_missing else [*self.levels]
-            if isinstance(dtype, pd.CategoricalDtype) and not set(self.levels) <= set(dtype.categories):
-                dtype = pd.CategoricalDtype(dtype.categories.union(pd.Index(self.levels), sort=False))
+            if isinstance(dtype, pd.CategoricalDtype):
+                own = {as_level(category): category for category in dtype.categories}
+                held = [own.get(level, level) for level in held]
+                if new := [level for level in self.levels if level not in own]:
+                    dtype = pd.CategoricalDtype(dtype.categories.union(pd.Index(new), sort=False))
             values = pd.Series(held, dtype=self._holding_missing(dtype)).take(positions)
             return values.set_axis(observed.index)
         if pd.api.types.is_integer_dtype(dtype):
@@ -127,7 +130,7 @@ class Column(ABC):
             return _numbers(values)
         found, distinct = pd.factorize(values)
         place = {level: float(position) for position, level in enumerate(self.levels)}
-        return np.array([*(place.get(level, np.nan) for level in distinct), np.nan])[found]
+        return np.array([*(place.get(as_level(level), np.nan) for level in distinct), np.nan])[found]
 
     def _strange(self, values: pd.Series, codes: Floats) -> npt.NDArray[np.bool_]:
         strange = ~np.isfinite(codes)

@@ -22,7 +22,7 @@ from twinaudit.causal.columns import (
 )
 from twinaudit.causal.derived import as_stored
 from twinaudit.causal.graph import Stated
-from twinaudit.causal.levels import MAX_LEVELS, Level, find_level
+from twinaudit.causal.levels import MAX_LEVELS, Level, as_level, find_level
 from twinaudit.causal.pooling import MAX_FEATURES, Pooling
 from twinaudit.causal.scale_transform import ScaleTransform
 from twinaudit.errors import InputError, suggestion
@@ -107,7 +107,7 @@ def _check(present: pd.Series, numeric: bool, needs_numbers: bool) -> None:
 
 
 def _levels(present: pd.Series) -> list[Level]:
-    levels: list[Level] = present.drop_duplicates().tolist()
+    levels: list[Level] = list(map(as_level, present.drop_duplicates().tolist()))
     if len(levels) > MAX_LEVELS:
         raise InputError(
             f'The column "{present.name}" has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. '

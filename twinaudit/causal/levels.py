@@ -1,10 +1,13 @@
 """Levels as people type them, and the bands that turn a number into a level."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 
 from twinaudit.errors import InputError, suggestion
 
@@ -15,10 +18,18 @@ Level = str | bool | int | float
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
+def as_level(value: Any) -> Any:
+    """A table's value as a level: an interval from `pd.cut` is known by its text."""
+    return str(value) if isinstance(value, pd.Interval) else value
+
+
 def find_level(typed: Level, levels: Iterable[Level]) -> Level | None:
     """The level that `typed` means: the same text or, failing that, the same number or truth value."""
     levels = list(levels)
     same = [level for level in levels if str(level) == str(typed)]
+    if not same and not str(typed).isascii():  # an accent can be stored as one character or two
+        composed = unicodedata.normalize("NFC", str(typed))
+        same = [level for level in levels if unicodedata.normalize("NFC", str(level)) == composed]
     if not same and (meant := _as_number(typed)) is not None:
         same = [level for level in levels if _as_number(level) == meant]
     return same[0] if len(same) == 1 else None

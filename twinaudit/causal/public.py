@@ -24,6 +24,7 @@ from twinaudit.causal.equations import (
     scm_of_equations,
     supplied_scm,
 )
+from twinaudit.causal.frames import AnyTable, takes_any_table
 from twinaudit.causal.graph import Edges, Graph, Stated, as_sets
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level, match_level
@@ -49,9 +50,10 @@ class CausalModel:
         self._causes, self._device = scm, pick_device(device)
 
     @classmethod
+    @takes_any_table
     def fit(
         cls,
-        table: pd.DataFrame,
+        table: AnyTable,
         graph: Edges | None = None,
         sensitive: str | Iterable[str] = (),
         *,
@@ -112,20 +114,22 @@ class CausalModel:
             raise InputError(f"The number of rows must be a whole number, 0 or more, not {rows!r}.")
         return drawn_table(replace(self._causes, seed=seed), rows)
 
-    def twins(self, table: pd.DataFrame, to: Mapping[str, Level], *, draw: int | None = None) -> pd.DataFrame:
+    @takes_any_table
+    def twins(self, table: AnyTable, to: Mapping[str, Level], *, draw: int | None = None) -> AnyTable:
         """Everyone, had their sensitive columns been `to`: the central twins, or one random `draw`."""
         people = self._read(table)
         return people.written(self._causes.twins(people, self._causes.setting(to), draw))
 
+    @takes_any_table
     def intervene(
         self,
-        table: pd.DataFrame,
+        table: AnyTable,
         *,
         to: Mapping[str, Level] | None = None,
         shift: Mapping[str, npt.ArrayLike] | None = None,
         noise: Mapping[str, npt.ArrayLike] | None = None,
         draw: int | None = None,
-    ) -> pd.DataFrame:
+    ) -> AnyTable:
         """Everyone, had columns been set `to` a value, had a `shift` been added to them, or to their `noise`.
 
         An amount is one number, or one for each row. The effects of a column follow it.
@@ -140,14 +144,14 @@ class CausalModel:
             raise InputError(f'"{min(twice)}" is set to a value, so nothing can be added to it as well.')
         return people.written(self._causes.counterfactual(people, do, shifts, nudges, draw))
 
-    def embed(self, table: pd.DataFrame) -> pd.DataFrame:
+    @takes_any_table
+    def embed(self, table: AnyTable) -> AnyTable:
         """The semi-latent embedding: the sensitive columns as they are, then the metric's coordinates."""
         noise = pd.DataFrame(self._coordinates(table).cpu().numpy(), table.index, self._causes.ranked)
         return pd.concat([table[list(self._causes.sensitive)], noise], axis=1)
 
-    def distance(
-        self, left: pd.DataFrame, right: pd.DataFrame, *, norm: str | npt.ArrayLike = "l2"
-    ) -> Floats:
+    @takes_any_table
+    def distance(self, left: AnyTable, right: AnyTable, *, norm: str | npt.ArrayLike = "l2") -> Floats:
         """The causal fair metric, row by row: the distance between the rows' central noise.
 
         `norm` is "l1", "l2", "linf", or the matrix M of a Mahalanobis distance √(δᵀMδ).
@@ -156,9 +160,10 @@ class CausalModel:
         difference = self._coordinates(left) - self._coordinates(right)
         return np.asarray(Norm.of(norm, self._causes.ranked, self._device)(difference).cpu())
 
+    @takes_any_table
     def sample_ball(
-        self, table: pd.DataFrame, radius: float, *, norm: str | npt.ArrayLike = "l2", seed: int = 0
-    ) -> pd.DataFrame:
+        self, table: AnyTable, radius: float, *, norm: str | npt.ArrayLike = "l2", seed: int = 0
+    ) -> AnyTable:
         """One row from each row's PCP ball: uniform in the noise, and at random sensitive levels."""
         scm, people = self._causes, self._read(table)
         noise = scm.encode(people)
@@ -167,8 +172,9 @@ class CausalModel:
         moved = scm.nudged(noise, _radius(radius) * within)
         return people.written(scm.decode(moved, people.values, scm.random_levels(people.keys, seed, "ball")))
 
+    @takes_any_table
     def in_ball(
-        self, centres: pd.DataFrame, rows: pd.DataFrame, radius: float, *, norm: str | npt.ArrayLike = "l2"
+        self, centres: AnyTable, rows: AnyTable, radius: float, *, norm: str | npt.ArrayLike = "l2"
     ) -> npt.NDArray[np.bool_]:
         """Row by row, whether some noise within `radius` of the centre's gives the row's values.
 
@@ -256,8 +262,6 @@ def _graph_of(
     weight: str | None,
 ) -> Graph:
     if edges is None:
-        if not all(isinstance(name, str) for name in table.columns):
-            raise InputError("With no graph, every column of the table must be named by text.")
         require_columns(table, table.columns)
         graph = Graph.from_order(
             sensitive, unaffected, default_order(table, set(table.columns) - {weight}, stated)

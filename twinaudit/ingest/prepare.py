@@ -19,8 +19,10 @@ from twinaudit.causal.randomness import row_keys
 from twinaudit.errors import InputError, suggestion
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.sampling import Sampler
+from twinaudit.ingest.snapshot import table_hash
+from twinaudit.ingest.source import file_name
 from twinaudit.ingest.spool import Spool
-from twinaudit.ingest.summary import TableSummary, doubt_error
+from twinaudit.ingest.summary import TableSummary, doubt_error, scorer_columns
 from twinaudit.spec.keys import Spec
 
 PREFLIGHT_ROWS = 250_000
@@ -107,7 +109,7 @@ def _write(spec: Spec, summary: TableSummary, folder: str, block_rows: int) -> P
         columns=columns,
         numeric=summary.numeric,
         gaps=summary.gaps,
-        sha256=storage.file_hash(spec.data.path),
+        sha256=table_hash(spec.data.path),
         doubts=summary.doubts,
     )
     prepared.save()
@@ -158,25 +160,16 @@ def _blocks(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
         yield waiting
 
 
-def _scorer_columns(spec: Spec) -> list[tuple[str, str]]:
-    return [
-        (name, f"models.{model}")
-        for model, scorer in spec.models.items()
-        for name in [*(scorer.logistic or []), *(scorer.inputs or []), scorer.column]
-        if name is not None
-    ]
-
-
 def _check_present(spec: Spec, columns: Sequence[str]) -> None:
-    table = spec.data.path.rpartition("/")[2]
-    for name, key in [*_scorer_columns(spec), *((name, "unaffected") for name in spec.unaffected)]:
+    table = "data.sql" if spec.data.sql else file_name(spec.data.path)
+    for name, key in [*scorer_columns(spec), *((name, "unaffected") for name in spec.unaffected)]:
         if name not in columns:
             raise InputError(f'{key}: "{name}" is not a column of {table}. {suggestion(name, columns)}')
 
 
 def _check_values(spec: Spec, found: TableSummary | Prepared) -> None:
     doubts = found.doubts
-    for name, _ in _scorer_columns(spec):
+    for name, _ in scorer_columns(spec):
         if name in doubts:
             raise doubt_error(name, doubts[name])
     for model, scorer in spec.models.items():

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -53,6 +54,8 @@ class Profile:
     first: dict[str, Sighting] = field(default_factory=dict)
     levels: dict[str, int] = field(default_factory=dict)  # the first row of each text, up to a cap
     categories: list[Any] | None = None
+    composed: bool = False  # whether accents are being stored in one way, since a level had them in two
+    beyond_floats: bool = False  # whether a float would round one of its stored whole numbers
 
     @property
     def reading(self) -> Reading:
@@ -99,14 +102,28 @@ class Profile:
         levels = self.levels if self.is_text else {}
         return [level for level in levels if _GAP_MARK.fullmatch(level)]
 
+    @property
+    def dtype(self) -> pd.CategoricalDtype | None:
+        """The categories that the file states, unless the spec says that their numbers are amounts."""
+        if self.categories is None or self.stored is None:
+            return None
+        amounts = self.said == "number" or (self.said == "ordered" and not self.stored.ordered)
+        if amounts and not self.is_text:
+            return None
+        levels = list(map(_composed, self.categories)) if self.composed else self.categories
+        distinct = pa.array(levels, self.stored.value_type).unique()
+        return pd.CategoricalDtype(pd.Index(distinct.to_pandas()), self.stored.ordered)
+
     def see(self, cells: pa.Array, rows: Numbers) -> pa.Array:
         """Learn from some cells, and return them as they are read so far."""
         if self.stored is not None and pa.types.is_dictionary(self.stored):
             self._see_categories(cells.dictionary.to_pylist())
         values = self.convert(cells) if self.stored is not None else self._as_numbers(cells, rows)
+        if self.stored in (pa.int64(), pa.uint64()):
+            self.beyond_floats |= any(abs(end or 0) > 2**53 for end in pc.min_max(cells).as_py().values())
         if values is None or is_text(values.type):
             self._see_text(cells if values is None else values, rows)
-        if values is None or (self.stored is None and self.reading != "real"):
+        if values is None or self.composed or (self.stored is None and self.reading != "real"):
             values = self.convert(cells)
         if pa.types.is_floating(values.type):
             self._sight("infinite", pc.is_inf(values), cells, rows)
@@ -116,10 +133,9 @@ class Profile:
 
     def convert(self, cells: pa.Array) -> pa.Array:
         reading = self.reading
-        if reading == "stored":
-            return cells.cast(values_type(cells.type))
-        if reading == "text":
-            return cells
+        if reading in ("stored", "text"):
+            cells = cells.cast(values_type(cells.type))
+            return pc.utf8_normalize(cells, "NFC") if self.composed else cells
         if self.cells["gap"]:
             cells = pc.if_else(pc.is_in(cells, _GAPS), None, cells)
         if reading == "truth":
@@ -192,11 +208,15 @@ class Profile:
         new = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(self.levels, distinct.type))))[:room]
         places = pc.index_in(new, cells).to_numpy() if len(new) else []
         self.levels |= dict(zip(new.to_pylist(), rows[places].tolist(), strict=True))
+        if not self.composed and not pc.all(pc.string_is_ascii(new), min_count=0).as_py():
+            forms = Counter(map(_composed, self.levels))
+            self.composed = any(forms[_composed(level)] > 1 for level in self.levels.keys() - self.listed)
 
     def _see_categories(self, found: list[Any]) -> None:
+        found = [level for level in found if level is not None]
         if self.categories is None or found == self.categories:
             self.categories = found
-        elif self.stored is not None and self.stored.ordered:
+        elif self.stored is not None and self.stored.ordered and not _rise(self.categories, found):
             self.categories = list(dict.fromkeys([*self.categories, *found]))
         else:
             self.categories = sorted({*self.categories, *found})
@@ -269,7 +289,7 @@ class Profile:
         for level, row in self.levels.items():
             words = unicodedata.normalize("NFKC", level).casefold().split()
             other = spellings.setdefault(" ".join(words).removesuffix("."), level)
-            if other != level and not {other, level} <= self.listed:
+            if _composed(other) != _composed(level) and not {other, level} <= self.listed:
                 return (
                     f'The column "{self.name}" has "{other:.60}" in row {self.levels[other]:,} and '
                     f'"{level:.60}" in row {row:,}. Spell them alike or, if they do differ, list both under '
@@ -281,3 +301,12 @@ class Profile:
         if (seen := self.first.get(form)) is None:
             return None
         return f'The column "{self.name}" has "{seen.value:.60}" in row {seen.row:,}, {advice}'
+
+
+def _composed(level: str) -> str:
+    return unicodedata.normalize("NFC", level)
+
+
+def _rise(*lists: list[Any]) -> bool:
+    """Whether each is a list of rising numbers."""
+    return all(str not in map(type, levels) and levels == sorted(levels) for levels in lists)

@@ -3,12 +3,18 @@
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from importlib import import_module
+from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.fairness.groups import BOOKKEEPING
+
+MAX_TABLE_COLUMNS = 10_000
 UNNAMED = "unnamed "  # and the column's position, where the header has an empty cell
 
 
@@ -26,6 +32,43 @@ class Source(Protocol):
     columns: list[str]
 
     def chunks(self) -> Iterator[Chunk]: ...
+
+
+def file_name(url: str) -> str:
+    return (url.partition("?")[0] if storage.is_web(url) else url).rpartition("/")[2]
+
+
+def local_copy(url: str, folder: str) -> str:
+    """The path of a local file with the same name and content: the file itself, or a copy in `folder`."""
+    if not storage.is_url(url):
+        return url
+    filesystem, path = storage.locate(url)
+    if not filesystem.exists(path):
+        raise InputError(f"{storage.unsigned(url)} cannot be fetched. Check the address, and any signature.")
+    filesystem.get_file(path, copy := f"{folder}/{file_name(url) or 'table'}")
+    return copy
+
+
+def library(module: str, package: str, extra: str) -> Any:
+    """A form's optional library."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f'reading it needs {package}. Run: pip install "twinaudit[{extra}]"') from None
+
+
+def check_names(names: list[str]) -> None:
+    if len(names) > MAX_TABLE_COLUMNS:
+        raise InputError(f"it has {len(names):,} columns, and the limit is {MAX_TABLE_COLUMNS:,}. Drop some.")
+    places: dict[str, int] = {}
+    for place, name in enumerate(names, 1):
+        if name in BOOKKEEPING:
+            raise InputError(f'the column name "{name}" is kept for the audit\'s own use. Rename it.')
+        if places.setdefault(name, place) != place:
+            raise InputError(
+                f'columns {places[name]} and {place} are both named "{name:.60}". Rename one, or, if the '
+                "header takes two rows, set data.csv.names and data.csv.header_row."
+            )
 
 
 def chunk_size(usual: int, columns: Sequence[str]) -> int:

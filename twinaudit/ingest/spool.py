@@ -11,11 +11,10 @@ MAX_BYTES = 2**30  # a temporary folder may be small, or held in memory
 
 
 class Spool:
-    """Chunks in a file. It is no longer `whole` once the types change or there is no room."""
+    """Chunks in a file. It is no longer `whole` once it is closed or there is no room."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (`close` is for the owner to call)
-        self._schema: pa.Schema | None = None
         self._sizes: list[int] = []
 
     @property
@@ -23,8 +22,7 @@ class Spool:
         return not self._file.closed
 
     def add(self, chunk: Chunk) -> None:
-        self._schema = self._schema or chunk.table.schema
-        if not self.whole or chunk.table.schema != self._schema or self._file.tell() > MAX_BYTES:
+        if not self.whole or self._file.tell() > MAX_BYTES:
             return self.close()
         table, sink = chunk.table.append_column("_row", pa.array(chunk.numbers)), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:

@@ -43,9 +43,11 @@ class TableSummary:
         self, spec: Spec, head_rows: int = 0, quick: bool = False, spool: Spool | None = None
     ) -> None:
         self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
-        self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)])
+        self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)], used_columns(spec))
         for name, key in _structural_columns(spec):
             self.table.require(name, key)
+        if spec.outcome and isinstance(self.table.dtypes.get(spec.outcome.column), pd.CategoricalDtype):
+            del self.table.dtypes[spec.outcome.column]  # intervals stay text, as the favourable levels are
         self.reader = TypedTable(self.table, spec.data, spec.columns, spec.sensitive, spool)
         self._quick, self.complete = quick, True
         self._counts = _Counts(Selection(spec))
@@ -303,6 +305,21 @@ class TableSummary:
 
 def doubt_error(name: str, doubt: str) -> InputError:
     return InputError(doubt, f'The column "{name}" seems misread. Run `twinaudit check` to see the cell.')
+
+
+def scorer_columns(spec: Spec) -> list[tuple[str, str]]:
+    return [
+        (name, f"models.{model}")
+        for model, scorer in spec.models.items()
+        for name in [*(scorer.logistic or []), *(scorer.inputs or []), scorer.column]
+        if name is not None
+    ]
+
+
+def used_columns(spec: Spec) -> list[str]:
+    """The columns that only scorers and `unaffected` name. A header takes their spelling too."""
+    named = {name for name, _ in scorer_columns(spec)} | {*spec.unaffected}
+    return sorted(named - {name for name, _ in _structural_columns(spec)})
 
 
 def _structural_columns(spec: Spec) -> list[tuple[str, str]]:

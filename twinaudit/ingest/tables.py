@@ -16,26 +16,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinaudit.errors import InputError, suggestion
-from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.ingest.readers import open_source
-from twinaudit.ingest.source import Chunk, folded, is_number, is_text, values_type
+from twinaudit.ingest.source import Chunk, check_names, file_name, folded, is_number, is_text, values_type
 from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
-
-MAX_TABLE_COLUMNS = 10_000
 
 _DAMAGE = (BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ParseError, pa.ArrowInvalid)
 
 
 class Table:
-    """An opened table. `expected` are columns that it should have, which show which row is the header."""
+    """An opened table. The `expected` columns show its header, which is spelt as they and `used` are."""
 
-    def __init__(self, data: Data, expected: Collection[str]) -> None:
-        self.name, self._na = data.path.rpartition("/")[2], data.csv.na
+    def __init__(self, data: Data, expected: Collection[str], used: Collection[str] = ()) -> None:
+        self.name, self._na = "data.sql" if data.sql else file_name(data.path), data.csv.na
         with self._blamed():
             self.source = open_source(data, expected)
-            self.columns = _respelt(self.source.columns, expected)
-            _check_names(self.columns)
+            self.columns = respelt(self.source.columns, {*expected, *used})
+            check_names(self.columns)
         self.typed = isinstance(self.source, Stored)
         spelt = dict(zip(self.columns, self.source.columns, strict=True))
         self.types, self.dtypes = (
@@ -103,22 +100,8 @@ def unmarked(values: pa.Array, marks: list[str]) -> pa.Array:
     return pc.if_else(marked, pa.scalar(None, values.type), values)
 
 
-def _respelt(names: list[str], expected: Collection[str]) -> list[str]:
+def respelt(names: list[str], expected: Collection[str]) -> list[str]:
     """The names, in the spec's spelling where only one column and one of its names are alike."""
     counts, absent = Counter(map(folded, names)), set(expected).difference(names)
     spelt = {folded(name): name for name in sorted(absent) if counts[folded(name)] == 1}
     return [name if name in expected else spelt.get(folded(name), name) for name in names]
-
-
-def _check_names(names: list[str]) -> None:
-    if len(names) > MAX_TABLE_COLUMNS:
-        raise InputError(f"it has {len(names):,} columns, and the limit is {MAX_TABLE_COLUMNS:,}. Drop some.")
-    places: dict[str, int] = {}
-    for place, name in enumerate(names, 1):
-        if name in BOOKKEEPING:
-            raise InputError(f'the column name "{name}" is kept for the audit\'s own use. Rename it.')
-        if places.setdefault(name, place) != place:
-            raise InputError(
-                f'columns {places[name]} and {place} are both named "{name:.60}". Rename one, or, if the '
-                "header takes two rows, set data.csv.names and data.csv.header_row."
-            )

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from twinaudit.categories import as_categories
 from twinaudit.errors import InputError
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.profile import Profile, Said
@@ -49,8 +49,8 @@ class TypedTable:
         self._sums = {name: _RunningSum() for name in table.columns}
 
     @property
-    def readings(self) -> list[str]:
-        return [profile.reading for profile in self.profiles.values()]
+    def readings(self) -> list[tuple[str, bool]]:
+        return [(profile.reading, profile.composed) for profile in self.profiles.values()]
 
     @property
     def columns(self) -> list[str]:
@@ -62,14 +62,16 @@ class TypedTable:
         ]
 
     def learn(self) -> Iterator[Chunk]:
-        chunk = None
+        chunk, readings = None, None
         for raw in self._chunks():
             columns = {name: self.profiles[name].see(cells, raw.numbers) for name, cells in _columns(raw)}
             chunk = Chunk(pa.table(columns), raw.numbers)
             for name, values in columns.items():
                 self._sums[name].add(values)
             self.rows += len(raw.table)
-            if self._spool:
+            if self._spool and readings not in (None, readings := self.readings):
+                self._spool.close()
+            elif self._spool:
                 self._spool.add(chunk)
             yield chunk
         if chunk is None:
@@ -88,21 +90,20 @@ class TypedTable:
 
     def frame(self, table: pa.Table, gappy: Iterable[str]) -> pd.DataFrame:
         """Rows for pandas. The `gappy` columns get a dtype with room for gaps, even if these have none."""
-        dtypes: dict[str, Any] = {}
-        for name in set(gappy).intersection(table.column_names):
-            kind = table.schema.field(name).type
-            if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-                dtypes[name] = "boolean" if pa.types.is_boolean(kind) else "float64"
         frame: pd.DataFrame = table.combine_chunks().to_pandas()
-        for name in set(self.profiles).intersection(table.column_names):
-            profile = self.profiles[name]
-            if name in self.table.dtypes:
-                dtype = pd.api.types.pandas_dtype(self.table.dtypes[name])
-                frame[name] = table[name].to_pandas(types_mapper={table[name].type: dtype}.get)
-                dtypes.pop(name, None)
-            elif profile.categories is not None and profile.stored is not None:
-                dtypes[name] = pd.CategoricalDtype(pd.Index(profile.categories), profile.stored.ordered)
-        return frame.astype(dtypes) if dtypes else frame
+        gappy = set(gappy)
+        for name in self.profiles.keys() & set(table.column_names):
+            profile, kind = self.profiles[name], table[name].type
+            dtype = self.table.dtypes.get(name, profile.dtype)
+            if dtype is None and name in gappy and profile.beyond_floats:
+                dtype = pd.Int64Dtype() if kind == pa.int64() else pd.UInt64Dtype()
+            if isinstance(dtype, pd.CategoricalDtype):
+                frame[name] = as_categories(frame[name], dtype)
+            elif dtype is not None:
+                frame[name] = table[name].to_pandas(types_mapper={kind: dtype}.get)
+            elif name in gappy and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+                frame[name] = frame[name].astype("boolean" if pa.types.is_boolean(kind) else "float64")
+        return frame
 
     def _chunks(self) -> Iterator[Chunk]:
         for chunk in one_ahead(self.table.chunks()):

@@ -1,12 +1,15 @@
 """The plan of an audit: which step reads which."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import pandas as pd
 
 from twinaudit.ingest.prepare import check_used
+from twinaudit.ingest.source import file_name
+from twinaudit.ingest.summary import used_columns
+from twinaudit.ingest.tables import respelt
 from twinaudit.pipeline import adjusting, fitting, metric, reporting, robustness, scoring, twins
 from twinaudit.pipeline.cache import DamagedError, Output
 from twinaudit.pipeline.group_table import group_table
@@ -48,18 +51,21 @@ def is_measured(request: Request) -> bool:
     return False
 
 
-def make_table(plan: Plan, request: Request) -> PreparedTable:
-    output = _plan_table(plan, request)
+def make_table(plan: Plan, request: Request, spelt: Sequence[str] = ()) -> PreparedTable:
+    output = _plan_table(plan, request, spelt)
     prepared = plan.result([output], lambda: PreparedTable.read(output, request.spec, request.device))
+    columns, used = prepared.summary.columns, used_columns(request.spec)
+    if not spelt and respelt(columns, used) != columns:  # in another letter case
+        return make_table(plan, request, used)
     check_used(request.spec, prepared.summary)
     return prepared
 
 
-def _plan_table(plan: Plan, request: Request) -> Output:
-    ending = request.source.rpartition("/")[2].partition(".")[2]  # it decides how the file is read
+def _plan_table(plan: Plan, request: Request, spelt: Sequence[str] = ()) -> Output:
+    ending = file_name(request.source).partition(".")[2]  # it decides how the file is read
     rows = int(os.environ.get("TWINAUDIT_BLOCK_ROWS", BLOCK_ROWS))
     source = Keyed(request.source, ending)
-    return plan.add(prepare_table, table_keys(request.spec), source, request.data_hash, rows)
+    return plan.add(prepare_table, table_keys(request.spec, spelt), source, request.data_hash, rows)
 
 
 def plan_audit(

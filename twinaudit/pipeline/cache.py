@@ -1,7 +1,6 @@
 """A step's output: a folder of files, and a manifest of their checksums that is written last."""
 
 import hashlib
-import io
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -63,7 +62,7 @@ class File:
         return f"{self.output.folder}/{self.name}"
 
     def frame(self, columns: list[str] | None = None) -> pd.DataFrame:
-        return pd.read_parquet(io.BytesIO(self.bytes()), columns=columns)
+        return storage.from_parquet(self.bytes(), columns)
 
     def json(self) -> Any:
         return json.loads(self.bytes())

@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
 import yaml
 
 from twinaudit import storage
+from twinaudit.causal.frames import AnyTable
 from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
+from twinaudit.ingest.snapshot import is_table, snapshot, table_hash, with_own_names
 from twinaudit.runs import run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
 from twinaudit.spec.keys import Spec
@@ -48,7 +48,7 @@ class Request:
         spec: Location | Mapping[str, Any],
         *,
         out: Location | None = None,
-        data: Location | pd.DataFrame | None = None,
+        data: Location | AnyTable | None = None,
         models: Mapping[str, object] | None = None,
         day: datetime.date | None = None,
         scheduler: str | None = None,
@@ -59,7 +59,7 @@ class Request:
     ) -> "Request":
         """`taken` lists the folders of other audits that run beside this one."""
         day, token = day or datetime.date.today(), uuid.uuid4().hex
-        path = IN_MEMORY if isinstance(data, pd.DataFrame) else None if data is None else os.fspath(data)
+        path = IN_MEMORY if is_table(data) else None if data is None else os.fspath(data)
         loaded = load_spec(spec, data=path, day=day, passed=models or ())
         if gate and not (
             loaded.limits.model_dump(exclude_none=True) and any(m.gate for m in loaded.models.values())
@@ -68,16 +68,18 @@ class Request:
         # A cluster's cards are checked on it.
         chosen = device if scheduler and device in ("auto", "cuda") else pick_device(device).type
         folder = run_folder.numbered(run_folder.choose_folder(out, loaded.name), taken)
-        scratch, source = run_folder.scratch_for(folder, token), loaded.data.path
+        scratch = run_folder.scratch_for(folder, token)
         with _usable(folder):
             run_folder.check_free(folder)
         try:
-            if isinstance(data, pd.DataFrame):
-                with _usable(folder):
-                    source, loaded = _store_table(scratch, data), _with_path(loaded, IN_MEMORY)
+            with _usable(folder):
+                source = snapshot(loaded.data, data, scratch).path
+            if is_table(data):
+                loaded, models = _with_path(loaded, IN_MEMORY), with_own_names(models, data)
             serialised = pack_scorers(loaded, models)
-            loaded = _with_path(settled(_with_path(loaded, source), serialised, models), loaded.data.path)
-            data_hash = storage.file_hash(source)
+            own = {"data": loaded.data}
+            loaded = settled(_with_path(loaded, source), serialised, models).model_copy(update=own)
+            data_hash = table_hash(source)
             with _usable(folder):
                 storage.write_bytes(f"{scratch}/marker", b"")
                 run_folder.sweep_scratch(folder)
@@ -96,6 +98,8 @@ class Request:
             "no_cache": no_cache,
         } | ({"gate": True} if gate else {})
         cache = scratch if no_cache else run_folder.cache_for(folder)
+        if storage.is_web(source):
+            loaded = _with_path(loaded, storage.unsigned(source))
         return cls(
             loaded, source, data_hash, serialised, folder, token, cache, scratch, day, chosen, parameters
         )
@@ -139,14 +143,4 @@ def _usable(folder: str) -> Iterator[None]:
 
 
 def _with_path(spec: Spec, path: str) -> Spec:
-    return spec.model_copy(update={"data": spec.data.model_copy(update={"path": path})})
-
-
-def _store_table(scratch: str, table: pd.DataFrame) -> str:
-    """Steps get paths, never tables. The index is no part of a person, so it stays behind."""
-    try:
-        return storage.write_frame(f"{scratch}/table.parquet", table.rename(columns=str))
-    except (pa.ArrowException, ValueError) as error:
-        raise InputError(
-            f"The table has a repeated column name, or a column of mixed types: {error.args[-1]}"
-        ) from None
+    return spec.model_copy(update={"data": spec.data.read_from(path)})

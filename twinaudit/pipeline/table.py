@@ -18,26 +18,32 @@ from twinaudit.causal.rows import EncodedRows, pick_device
 from twinaudit.errors import InputError
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.ingest.prepare import Prepared, prepare
+from twinaudit.ingest.source import file_name
 from twinaudit.ingest.split import prepare_side
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.plan import Keyed, only, step
 from twinaudit.spec.keys import Spec
 
 
-def table_keys(spec: Spec) -> Spec:
+def table_keys(spec: Spec, spelt: Sequence[str] = ()) -> Spec:
     """The part of a spec that the prepared table depends on: the graphs' columns, but not their edges."""
     first = next(iter(spec.sensitive))
     star = [(first, name) for name in sorted(spec.graph_columns) if name != first]
-    data = spec.data.model_copy(update={"path": "", "sha256": None})  # the file counts by its content
-    return only(spec, "sensitive", "outcome", "columns", "seed", data=data, graph=star, other_graphs={})
+    data = spec.data.read_from("").model_copy(update={"sha256": None})  # the file counts by its content
+    named: dict[str, Any] = {"unaffected": list(spelt), "models": {}}  # names that the header is to take
+    return only(
+        spec, "sensitive", "outcome", "columns", "seed", data=data, graph=star, other_graphs={}, **named
+    )
 
 
 @step("prepare the table")
 def prepare_table(out: Writer, spec: Spec, source: Keyed[str], sha256: str, block_rows: int) -> None:
-    spec = spec.model_copy(update={"data": spec.data.model_copy(update={"path": source.value})})
+    spec = spec.model_copy(update={"data": spec.data.read_from(source.value)})
     prepared = prepare(spec, out.folder, block_rows)
     if prepared.sha256 != sha256:
-        raise InputError(f"{source.value} changed while it was being read. Run again once it is whole.")
+        raise InputError(
+            f"{file_name(source.value)} changed while it was being read. Run again once it is whole."
+        )
     _describe(out, spec, prepared)
 
 

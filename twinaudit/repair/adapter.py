@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pandas as pd
 import torch
 
+from twinaudit.causal.frames import AnyTable, as_names, takes_any_table
 from twinaudit.causal.graph import Edges
 from twinaudit.causal.levels import Level
 from twinaudit.causal.public import CausalModel
@@ -35,27 +36,33 @@ class Adapter:
     seed: int = 0
     unaffected: str | Iterable[str] = ()
 
-    def fit(self, X: pd.DataFrame, y: object = None) -> Self:
+    @takes_any_table
+    def fit(self, X: AnyTable, y: object = None) -> Self:
         options = {name: value for name, value in self.get_params().items() if name not in ("graph", "to")}
         scm = CausalModel.fit(_frame(X), self.graph, list(self.to), device="cpu", **options)._causes
-        self._setting, reader = scm.setting(self.to), NewRowEncoder.of(scm, EncodedRows.read(X, scm.columns))
+        self._setting, reader = (
+            scm.setting(as_names(self.to)),
+            NewRowEncoder.of(scm, EncodedRows.read(X, scm.columns)),
+        )
         self._reader = replace(reader, usual={**reader.usual, **self._setting})
         self.feature_names_in_, self.n_features_in_ = X.columns.to_numpy(object), X.shape[1]
         return self
 
-    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+    @takes_any_table
+    def transform(self, X: AnyTable) -> AnyTable:
         """Each row's twin in the reference group. Equal rows get the same twin, wherever they stand."""
         if not self.__sklearn_is_fitted__():
             raise InputError("This Adapter is not fitted yet. Call fit first.")
         for name, count in self._reader.unseen(_frame(X)).items():
-            taken = "the reference level" if name in self.to else "the usual one"
+            taken = "the reference level" if name in self._setting else "the usual one"
             warnings.warn(
                 f'{count:,} rows have a value of "{name}" that the fit never saw. It is read as {taken}.',
                 stacklevel=2,
             )
         return self._moved(self._reader.read(X))
 
-    def fit_transform(self, X: pd.DataFrame, y: object = None) -> pd.DataFrame:
+    @takes_any_table
+    def fit_transform(self, X: AnyTable, y: object = None) -> AnyTable:
         """Training data, in which equal rows draw apart, so that the group gets the reference's shares."""
         people = self.fit(X)._reader.read(X)
         keys = people.keys.numpy()
@@ -63,21 +70,22 @@ class Adapter:
         return self._moved(replace(people, keys=people.keys + earlier_copies))
 
     def _moved(self, people: EncodedRows) -> pd.DataFrame:
-        return adapted(self._reader.scm, people, self._setting, {}).drop(columns=list(self.to))
+        return adapted(self._reader.scm, people, self._setting, {}).drop(columns=list(self._setting))
 
-    def fit_adapt(self, X: pd.DataFrame, y: npt.ArrayLike) -> tuple[pd.DataFrame, pd.Series]:
+    @takes_any_table
+    def fit_adapt(self, X: AnyTable, y: npt.ArrayLike) -> tuple[AnyTable, pd.Series]:
         """Training data with the outcome moved too, which a `Pipeline` cannot do. Each row draws apart."""
         if np.shape(y) != (len(X),):
             raise InputError(f"y must have one outcome for each of the {len(X):,} rows.")
         outcome, scm = pd.Series(y), self.fit(X)._reader.scm
         people = EncodedRows.read(X.assign(_outcome=outcome.array), scm.columns)
         table = adapted(scm, people, self._setting, {"_outcome": fit_outcome(people, "_outcome", self.seed)})
-        return table.drop(columns=[*self.to, "_outcome"]), pd.Series(
+        return table.drop(columns=[*self._setting, "_outcome"]), pd.Series(
             table["_outcome"].array, table.index, name=outcome.name
         )
 
     def get_feature_names_out(self, input_features: object = None) -> npt.NDArray[np.object_]:
-        return np.array([name for name in self.feature_names_in_ if name not in self.to], object)
+        return np.array([name for name in self.feature_names_in_ if name not in self._setting], object)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {own.name: getattr(self, own.name) for own in fields(self)}
@@ -89,7 +97,7 @@ class Adapter:
         return self
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """The output is always a pandas DataFrame."""
+        """The output is a table of the kind that was given."""
         return self
 
     def __sklearn_is_fitted__(self) -> bool:

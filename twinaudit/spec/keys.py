@@ -42,6 +42,12 @@ def _encoding(name: str) -> str:
     return name
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):  # not quoted, since it may be the URL itself
+        raise ValueError("give the name of an environment variable, such as LOANS_URL, and put the URL in it")
+    return name
+
+
 def _folder_name(name: str) -> str:
     if re.search(r"[/\\\x00-\x1f]", name) or not name.strip(". "):
         raise ValueError("it names a folder of runs, so it needs a letter or digit, and no slashes")
@@ -117,8 +123,12 @@ class Range(Section):
 
 
 class Data(Section):
-    path: str
+    path: str = ""
     """A file, folder or URL, relative to the spec. It may hold {date:%Y-%m-%d} or {last_month:%Y-%m}."""
+    sql: str | None = None
+    """A query that gives the table, in place of a path."""
+    connection_env: Annotated[str, AfterValidator(_variable)] | None = None
+    """The environment variable that holds the database's URL, with any password."""
     id: Text | None = None
     """A column that names each person once. With it, the order of the rows changes nothing."""
     weight: Text | None = None
@@ -131,6 +141,20 @@ class Data(Section):
     """How to read a file that is ambiguous."""
     sha256: str | None = None
     """The data's hash, which a run writes into its stored spec."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not (self.path or self.sql):
+            raise ValueError('the key "path" is missing. Add it')
+        if self.path and self.sql:
+            raise ValueError("choose one of path and sql")
+        if bool(self.sql) != bool(self.connection_env):
+            raise ValueError("sql and connection_env go together. Add the other")
+        return self
+
+    def read_from(self, path: str) -> Self:
+        """The same settings, for a file that stands in for the path or the query."""
+        return self.model_copy(update={"path": path, "sql": None, "connection_env": None})
 
 
 class Outcome(Section):

@@ -44,7 +44,7 @@ def load_spec(
             raise InputError("this is not a spec. Write one with `twinaudit init TABLE --sensitive COLUMN`.")
         content = _without_unset(content)
         if data is not None and isinstance(table := content.setdefault("data", {}), dict):
-            table["path"] = "."
+            table |= {"path": ".", "sql": None, "connection_env": None}
         _take_passed(content, passed)
         spec = validated(Spec, content)
         for name, scorer in spec.models.items():
@@ -54,7 +54,7 @@ def load_spec(
         def resolved(path: str | None) -> str | None:
             return None if path is None else _resolved(path, base, day)
 
-        path = resolved(spec.data.path) if data is None else _resolved(os.fspath(data), "", day)
+        path = resolved(spec.data.path or None) if data is None else _resolved(os.fspath(data), "", day)
         models = {
             name: scorer.model_copy(
                 update={
@@ -64,7 +64,7 @@ def load_spec(
             )
             for name, scorer in spec.models.items()
         }
-        table = spec.data.model_copy(update={"path": path})
+        table = spec.data.model_copy(update={"path": path or ""})
         return spec.model_copy(update={"data": table, "models": models})
 
 
@@ -76,6 +76,8 @@ def dump_spec(spec: Spec) -> str:
     for section, key in paths:
         if key in section:
             section[key] = literal_path(section[key])
+    if spec.data.sql:
+        del content["data"]["path"]
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=200)
 
 

@@ -1,27 +1,75 @@
-"""One reader for each file form: a function of the spec's `data` and the columns expected in it."""
+"""One reader for each form of table: a function of the spec's `data` and the columns expected in it."""
 
+import re
+import tempfile
+import weakref
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import Any
 
 from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
-from twinaudit.ingest.readers import delimited, parquet, workbook
-from twinaudit.ingest.source import Source
+from twinaudit.ingest.readers import (
+    arff,
+    delimited,
+    delta,
+    feather,
+    json_lines,
+    parquet,
+    sql,
+    statistical,
+    workbook,
+)
+from twinaudit.ingest.source import Source, file_name, local_copy
 from twinaudit.spec.keys import Data
 
-READERS: dict[str, Callable[[Data, Collection[str]], Source]] = {  # by ending; any other is delimited text
+Reader = Callable[[Data, Collection[str]], Source]
+
+READERS: dict[str, Reader] = {  # by ending; a file with any other is delimited text
     **dict.fromkeys(["parquet", "parq", "pq"], parquet.read),
+    **dict.fromkeys(["feather", "arrow", "ipc"], feather.read),
     **dict.fromkeys(["xlsx", "xlsm"], workbook.Workbook),
+    **dict.fromkeys(["jsonl", "ndjson", "json"], json_lines.read),
+    **dict.fromkeys(statistical.FUNCTIONS, statistical.read),
+    "arff": arff.read,
 }
-_UNREAD = ("xls", "xlsb", "ods", "json", "jsonl", "feather", "pkl", "pickle", "dta", "sav", "sas7bdat")
+_UNREAD = ("xls", "xlsb", "ods", "pkl", "pickle", "orc", "avro", "rds", "rdata", "por", "sas7bcat", "sqlite")
+_CODEC = r"\.(gz|gzip|bz2|xz|zip|snappy|zstd?|lz4|brotli)$"
+# Folders whose log says which of their Parquet files still count.
+_LOGS = {"Delta": r"/_delta_log/", "Iceberg": r"/metadata/[^/]*\.metadata\.json", "Hudi": r"/\.hoodie/"}
 
 
 def open_source(data: Data, expected: Collection[str]) -> Source:
-    filesystem, path = storage.locate(data.path)
+    if data.sql:
+        return sql.read(data, expected)
+    if storage.is_web(data.path):  # a web server need not let a reader seek
+        with ExitStack() as stack:
+            copy = local_copy(data.path, stack.enter_context(tempfile.TemporaryDirectory()))
+            source = open_source(data.read_from(copy), expected)
+            weakref.finalize(source, stack.pop_all().close)
+        return source
+    (filesystem, path), name = storage.locate(data.path), file_name(data.path)
     if not filesystem.exists(path):
-        hint = suggestion(data.path.rpartition("/")[2], storage.names_in(storage.parent(data.path)))
+        hint = suggestion(name, storage.names_in(storage.parent(data.path)))
         advice = hint if hint.startswith("Did") else "Mend data.path or --data."
         raise InputError(f"there is no such file as {data.path}. {advice}")
-    ending = "parquet" if filesystem.isdir(path) else path.lower().rpartition(".")[2]
-    if ending in _UNREAD:
+    if filesystem.isdir(path):
+        return _folder_reader(filesystem, path)(data, expected)
+    if (ending := re.sub(_CODEC, "", name.lower()).rpartition(".")[2]) in _UNREAD:
         raise InputError(f".{ending} files cannot be read. Save the table as CSV, .xlsx or Parquet.")
     return READERS.get(ending, delimited.Delimited)(data, expected)
+
+
+def _folder_reader(filesystem: Any, folder: str) -> Reader:
+    """Delta's or Parquet's. No part of a table that has a log may be read without that log."""
+    paths = [path.removeprefix(folder) for path in filesystem.find(folder)]
+    if any(path.startswith("/_delta_log/") for path in paths):
+        return delta.read
+    root = re.sub(r"(/data)?(/[^/=]+=[^/]*)*$", "", folder, count=1)  # of which this may be a part
+    for log in ("_delta_log", "metadata", ".hoodie") if root != folder else ():
+        paths += [path.removeprefix(root) for path in filesystem.find(f"{root}/{log}")]
+    for form, pattern in _LOGS.items():
+        if any(re.search(pattern, path) for path in paths):
+            advice = "Give the table's own folder" if form == "Delta" else "Export it, or use data.sql"
+            raise InputError(f"it holds files of a table in {form} form, which keeps deleted rows. {advice}.")
+    return parquet.read

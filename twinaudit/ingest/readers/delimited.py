@@ -87,7 +87,8 @@ class Delimited:
 @contextmanager
 def open_text(data: Data) -> Iterator[TextIO]:
     filesystem, path = storage.locate(data.path)
-    compression, encoding = infer_compression(path.lower()), data.csv.encoding or "utf-8"
+    compression = infer_compression(path.lower().replace(".gzip", ".gz"))
+    encoding = data.csv.encoding or "utf-8"
     if compression == "zip":  # fsspec would read the first file and say nothing of the others
         with storage.reading(data.path) as file, zipfile.ZipFile(file) as archive:
             if sum(not name.startswith("__MACOSX/") for name in archive.namelist()) != 1:

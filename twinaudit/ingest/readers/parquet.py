@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.ingest.stored import Stored, plain_type
+from twinaudit.ingest.source import check_names
+from twinaudit.ingest.stored import Stored, plain_type, untyped
 from twinaudit.spec.keys import Data
 
 
@@ -25,7 +26,7 @@ def read(data: Data, expected: Collection[str]) -> Stored:
     hive = ds.partitioning(pa.schema([(unquote(key), pa.string()) for key in keys]), flavor="hive")
     parts = list(ds.dataset(files, hive.schema, "parquet", filesystem, hive, root).get_fragments())
     shared = _shared_schema({part.path.removeprefix(f"{root}/"): part.physical_schema for part in parts})
-    untyped = [key for key in hive.schema.names if key not in shared.names]
+    outer = [key for key in hive.schema.names if key not in shared.names]
 
     def batches(rows: int) -> Iterator[pa.RecordBatch]:
         for part in parts:
@@ -33,16 +34,17 @@ def read(data: Data, expected: Collection[str]) -> Stored:
             with filesystem.open(part.path, "rb") as file:  # a dataset's own scan reads far ahead
                 reader = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
                 for batch in reader.iter_batches(rows, use_threads=False):
-                    for key in untyped:
+                    for key in outer:
                         batch = batch.append_column(key, pa.repeat(levels.get(key), len(batch)))
                     yield batch
 
-    return Stored(pa.schema([*shared, *map(hive.schema.field, untyped)], shared.metadata), batches, untyped)
+    return Stored(pa.schema([*shared, *map(untyped, outer)], shared.metadata), batches)
 
 
 def _data_files(filesystem: Any, root: str) -> list[str]:
     """The folder's files, with part.2 before part.10, and without markers such as _SUCCESS."""
-    found = [p for p in filesystem.find(root) if not re.search(r"/[_.][^/=]*(/|$)", p.removeprefix(root))]
+    marker = re.compile(r"/[_.][^/=]*(/|$)|/$|_\$folder\$$")  # the last two stand for folders on S3
+    found = [path for path in filesystem.find(root) if not marker.search(path.removeprefix(root))]
     for name in (path.rpartition("/")[2] for path in found):
         if "." in name and not name.endswith((".parquet", ".parq", ".pq")):
             raise InputError(f"a folder may hold only Parquet files, and {name} is not one. Give one file.")
@@ -54,11 +56,13 @@ def _data_files(filesystem: Any, root: str) -> list[str]:
 def _shared_schema(schemas: dict[str, pa.Schema]) -> pa.Schema:
     (first, shared), *others = schemas.items()
     for name, schema in others:
+        check_names(schema.names)
         for column in sorted(set(shared.names) ^ set(schema.names)):
             raise InputError(f'the column "{column}" is in only one of {first} and {name}.')
         for place, field in enumerate(shared):
             if (other := schema.field(field.name)).type != field.type:
-                pair = [pa.schema([each.with_type(plain_type(each.type))]) for each in (field, other)]
+                exact = pa.types.is_decimal(field.type) and pa.types.is_decimal(other.type)
+                pair = [pa.schema([f if exact else f.with_type(plain_type(f.type))]) for f in (field, other)]
                 try:
                     shared = shared.set(place, pa.unify_schemas(pair, promote_options="permissive")[0])
                 except (pa.ArrowTypeError, pa.ArrowInvalid):

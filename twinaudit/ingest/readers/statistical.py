@@ -1,0 +1,71 @@
+"""SAS, Stata and SPSS files. A code that has a value label is read as its label."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.ingest import records
+from twinaudit.ingest.source import file_name, library, local_copy
+from twinaudit.ingest.stored import Stored
+from twinaudit.spec.keys import Data
+
+FUNCTIONS = {"sas7bdat": "sas7bdat", "xpt": "xport", "dta": "dta", "sav": "sav", "zsav": "sav"}
+BATCH_CELLS = 4_000_000  # the library skips to each batch from the file's start, so they are large
+
+
+def read(data: Data, expected: Collection[str]) -> Stored:
+    pyreadstat = library("pyreadstat", "pyreadstat", "stats")
+    if (ending := file_name(data.path).lower().rpartition(".")[2]) not in FUNCTIONS:
+        raise InputError("this form cannot be read while it is compressed. Unpack it.")
+    function = getattr(pyreadstat, f"read_{FUNCTIONS[ending]}")
+    options = {"encoding": data.csv.encoding, "output_format": "dict"}
+
+    def batches(folder: str) -> Iterator[pa.Table]:
+        path, catalog = local_copy(data.path, folder), catalog_of(data.path)
+        if ending == "xpt" and os.path.getsize(path) % 80:  # it states no count of rows
+            raise EOFError("it ends within a record")
+        _, about = function(path, metadataonly=True, **options)
+        labels = pyreadstat.read_sas7bcat(local_copy(catalog, folder), **options)[1] if catalog else about
+        rows = max(BATCH_CELLS // max(about.number_columns, 1), 1)
+        for offset in count(0, rows):
+            columns, _ = function(path, row_offset=offset, row_limit=rows, **options)
+            batch = records.batch_of(
+                (
+                    name,
+                    records.labelled(values, labels.value_labels.get(about.variable_to_label.get(name), {})),
+                )
+                for name, values in columns.items()
+            )
+            yield _narrowed(batch, about)
+            if len(batch) < rows:
+                return
+
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return records.stored(batches(folder))
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        raise InputError(
+            f"the file is damaged, or is not what its ending says ({error!s:.100}). Export it again or, if "
+            "its text is at fault, set data.csv.encoding."
+        ) from None
+
+
+def catalog_of(url: str) -> str | None:
+    """The file beside a SAS table in which SAS keeps its value labels."""
+    if storage.is_web(url) or not url.lower().endswith(".sas7bdat"):
+        return None
+    candidates = (f"{url.rpartition('.')[0]}.sas7bcat", f"{storage.parent(url)}/formats.sas7bcat")
+    return next(filter(storage.exists, candidates), None)
+
+
+def _narrowed(batch: pa.Table, about: Any) -> pa.Table:
+    """Stata's floats have 32 bits. Held in 64, a stored 0.7 would lie below a typed 0.7."""
+    narrow = {name for name, kind in about.readstat_variable_types.items() if kind == "float"}
+    narrow &= {field.name for field in batch.schema if field.type == pa.float64()}
+    return batch.cast(pa.schema(f.with_type(pa.float32()) if f.name in narrow else f for f in batch.schema))

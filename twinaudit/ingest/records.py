@@ -1,0 +1,76 @@
+"""Rows of Python values as a typed table, for the forms whose libraries give no Arrow."""
+
+import datetime
+import tempfile
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from twinaudit.errors import InputError
+from twinaudit.ingest.source import check_names
+from twinaudit.ingest.stored import Stored, cast, untyped
+
+BATCH_ROWS = 20_000  # as Python objects, a row of a hundred cells takes some 10 kB
+
+_NUMBERS = {int, float, Decimal}
+_SCALARS = {*_NUMBERS, str, bool, datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
+
+
+def stored(batches: Iterable[pa.Table]) -> Stored:
+    """The batches, read once into a nameless local file, with the type that fits all of each column."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the table)
+
+    def replay(_: int) -> Iterator[pa.RecordBatch]:
+        for start, size in spans:
+            file.seek(start)
+            for batch in pa.ipc.open_stream(file.read(size)):
+                own = dict(zip(batch.column_names, batch.columns, strict=True))
+                columns = [cast(own.get(field.name, pa.nulls(len(batch))), field.type) for field in schema]
+                yield pa.record_batch(columns, schema=schema)
+
+    weakref.finalize(replay, file.close)
+    fields: dict[str, dict[pa.Field, None]] = defaultdict(dict)
+    spans: list[tuple[int, int]] = []
+    for batch in batches:
+        check_names(batch.column_names)
+        start = file.tell()
+        with pa.ipc.new_stream(file, batch.schema) as stream:
+            stream.write_table(batch)
+        spans.append((start, file.tell() - start))
+        for field in batch.schema:
+            fields[field.name][untyped(field.name) if field.metadata else field] = None
+    if not fields:
+        raise InputError("the table is empty. Give a table with a row for each person.")
+    schema = pa.schema(_shared(list(found)) for found in fields.values())
+    return Stored(schema, replay)
+
+
+def batch_of(columns: Iterable[tuple[str, Sequence[Any]]]) -> pa.Table:
+    """Columns of Python values. One that mixes numbers and words is read as a CSV's would be."""
+    fields, arrays = [], []
+    for name, values in columns:
+        kinds, array = set(map(type, values)) - {type(None)}, None
+        if kinds <= _NUMBERS or (len(kinds) == 1 and kinds <= _SCALARS):
+            with suppress(pa.ArrowException, OverflowError, TypeError):  # as for a 38-digit id
+                array = pa.array(values, from_pandas=True)
+        fields.append(untyped(name) if array is None else pa.field(name, array.type))
+        arrays.append([v if v is None else str(v) for v in values] if array is None else array)
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+def labelled(values: Sequence[Any], labels: Mapping[Any, str]) -> list[Any]:
+    """Values from a form that stores whole numbers as floats, and a missing text as an empty one."""
+    whole = (int(v) if type(v) is float and v.is_integer() and abs(v) < 2**53 else v for v in values)
+    return [None if value == "" else labels.get(value, value) for value in whole]
+
+
+def _shared(fields: list[pa.Field]) -> pa.Field:
+    if not any(field.metadata for field in fields):
+        with suppress(pa.ArrowTypeError, pa.ArrowInvalid):
+            return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
+    return untyped(fields[0].name)
