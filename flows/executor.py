@@ -14,12 +14,15 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import PrefectDaskFuture
 
+from twinaudit import storage
 from twinaudit.causal.rows import pick_device
+from twinaudit.errors import ModelUnavailable
 from twinaudit.flows import cluster
 from twinaudit.flows.caller import Caller
 from twinaudit.flows.watch import progress_artifact
 from twinaudit.pipeline.in_process import Progress, in_process
 from twinaudit.pipeline.plan import Executor, Step
+from twinaudit.scorers.crash_notes import fatal_model
 from twinaudit.tasks.batch import Batch, task_for
 
 # A task costs Prefect about a tenth of a second. Four for each worker still even out steps of unlike length.
@@ -126,7 +129,7 @@ class OnCluster:
             # last ones first, and read them in the order of submission.
             ended = [batch for batch in reversed(running) if running[batch].wrapped_future.done()]
             for batch in reversed(ended):
-                _raise_failure(running.pop(batch), batch.title)
+                _raise_failure(running.pop(batch), batch)
                 self._done += len(batch.steps)
                 self._progress(self._done, total, batch.title)
             self._pause(0.05)
@@ -145,12 +148,15 @@ class OnCluster:
         return since
 
 
-def _raise_failure(future: PrefectDaskFuture[None], title: str) -> None:
+def _raise_failure(future: PrefectDaskFuture[None], batch: Batch) -> None:
     try:
         future.result()
     except distributed.KilledWorker:
+        if batch.failures and (told := fatal_model(batch.failures)):
+            storage.remove(batch.failures)
+            raise ModelUnavailable(told) from None
         raise ConnectionError(
-            f'The task "{title}", or one before it, lost every worker that it ran on. '
+            f'The task "{batch.title}", or one before it, lost every worker that it ran on. '
             "If they ran out of memory, lower TWINAUDIT_BLOCK_ROWS. Run again to resume."
         ) from None
     except distributed.CancelledError:

@@ -16,6 +16,7 @@ from twinaudit import storage
 from twinaudit.errors import InputError, ModelUnavailable
 from twinaudit.pipeline.cache import DamagedError
 from twinaudit.pipeline.plan import Step
+from twinaudit.scorers import crash_notes
 
 
 class TaskError(RuntimeError):
@@ -55,7 +56,8 @@ def task_for(batch: Batch) -> Task[[Batch, Mapping[str, Mapping[str, bytes]]], N
 def run_batch(batch: Batch, large: Mapping[str, Mapping[str, bytes]]) -> None:
     """`large` holds, by step, the pickled arguments that were sent to the cluster once for all tasks."""
     start = time.process_time()
-    with withheld(batch.folder, batch.failures, crashes=True):
+    notes = crash_notes.on_a_worker(batch.failures, batch.steps[0].output.key)
+    with withheld(batch.folder, batch.failures, crashes=True), notes:
         for each in batch.steps:
             each.run(**{name: pickle.loads(sent) for name, sent in large.get(each.output.key, {}).items()})
     get_run_logger().info("Used %.2f CPU-seconds.", time.process_time() - start)

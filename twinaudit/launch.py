@@ -13,6 +13,7 @@ from twinaudit.pipeline.repair import run_repair
 from twinaudit.pipeline.request import Location, Request, check_cluster_choice, parse_day
 from twinaudit.report.finished import Report
 from twinaudit.report.progress import ProgressDisplay
+from twinaudit.scorers import crash_notes
 
 
 def audit(
@@ -68,7 +69,7 @@ def run_requests(
 def _run_here(request: Request, shown: ProgressDisplay, repair: bool) -> Exception | None:
     execute = in_process(shown.bar(request.spec.name))
     try:
-        with one_thread(), storage.disk_errors(request.folder):
+        with one_thread(), storage.disk_errors(request.folder), crash_notes.in_this_process():
             if repair:
                 run_repair(request, execute)
             else:

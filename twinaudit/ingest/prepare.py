@@ -172,6 +172,10 @@ def _check_values(spec: Spec, found: TableSummary | Prepared) -> None:
     for name, _ in scorer_columns(spec):
         if name in doubts:
             raise doubt_error(name, doubts[name])
+    if spec.outcome and spec.outcome.favourable is None and spec.outcome.column not in found.numeric:
+        raise InputError(
+            f'outcome: "{spec.outcome.column}" holds no amounts, so name its good levels with favourable.'
+        )
     for model, scorer in spec.models.items():
         if (name := scorer.column or "") and name not in found.numeric:
             raise InputError(f'models.{model}: the logged score "{name}" must hold numbers, such as 0 and 1.')

@@ -10,7 +10,7 @@ from twinaudit.ingest.prepare import check_used
 from twinaudit.ingest.source import file_name
 from twinaudit.ingest.summary import used_columns
 from twinaudit.ingest.tables import respelt
-from twinaudit.pipeline import adjusting, fitting, metric, reporting, robustness, scoring, twins
+from twinaudit.pipeline import adjusting, fitting, fixed_rows, metric, reporting, robustness, scoring, twins
 from twinaudit.pipeline.cache import DamagedError, Output
 from twinaudit.pipeline.group_table import group_table
 from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
@@ -125,6 +125,12 @@ def plan_audit(
         **{f"twins/part-{n:05d}.parquet": (each, "twins.parquet") for n, each in enumerate(transported)},
         **{f"steps/part-{n:05d}.parquet": (each, "steps.parquet") for n, each in enumerate(scored)},
     }
+    fixed = None
+    if unhashed := [name for name, entry in spec.models.items() if not entry.is_known_by_hash]:
+        fixed = add(
+            fixed_rows.score_fixed_rows, table, scorers, unhashed, Keyed((request.folder, spec.name), None)
+        )
+        files[fixed_rows.ROWS] = (fixed, fixed_rows.ROWS)
     return Run(
         spec,
         prepared.summary,
@@ -136,6 +142,7 @@ def plan_audit(
         request.token,
         request.day,
         table.device_type,
+        fixed,
     )
 
 

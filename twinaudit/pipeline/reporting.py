@@ -16,6 +16,7 @@ from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, added
 from twinaudit.ingest.prepare import Prepared
+from twinaudit.pipeline import fixed_rows
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
@@ -63,6 +64,7 @@ class Run:
     token: str
     day: datetime.date
     device: str
+    fixed: Output | None  # the scores of the fixed rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -250,6 +252,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
             "seed": spec.seed,
             "device": run.device,
             "versions": versions(),
+            "fixed_rows": run.fixed and run.fixed.file(fixed_rows.SCORES).json(),
         },
     }
     return validated(ReportData, content)

@@ -17,7 +17,7 @@ from twinaudit.fairness.logistic import Logistic
 from twinaudit.fairness.proxies import outside_columns
 from twinaudit.fairness.refits import replicate_variants
 from twinaudit.fairness.scored_rows import ScoredRows
-from twinaudit.fairness.scoring import DecisionRule, Scale, Scorer
+from twinaudit.fairness.scoring import DecisionRule, Predict, Scale, Scorer
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, read_mechanisms
 from twinaudit.pipeline.plan import Keyed, Plan, only, step
@@ -48,8 +48,12 @@ class Scorers:
             return Scorer(read_mechanisms(self.ready[name])["main"], scale, seed)
         if entry.logistic is not None:
             return Scorer(Logistic(**stored["logistic"]), scale, seed)
-        calibration = Calibration.from_state(stored["calibration"])
-        return Scorer(open_scorer(self.spec, name, self.serialised[name].value, calibration), scale, seed)
+        return Scorer(self.called(name), scale, seed)
+
+    def called(self, name: str) -> Predict:
+        """A model that the audit does not fit, as a function of rows."""
+        calibration = Calibration.from_state(self.stored(name)["calibration"])
+        return open_scorer(self.spec, name, self.serialised[name].value, calibration)
 
     def load(self) -> list[Scorer]:
         return [self.open(name) for name in self.ready]
@@ -70,7 +74,7 @@ def plan_scorers(plan: Plan, spec: Spec, table: Table, serialised: SerialisedSco
 
 
 def _is_named_by_content(spec: Spec, name: str) -> bool:
-    """Code can read anything, so only its owner can say that it is the same as before."""
+    """Whether its results may be reused. Code can read anything, so it needs a `version`."""
     entry = spec.models[name]
     if entry.averages:
         return _is_named_by_content(spec, entry.averages)

@@ -60,7 +60,7 @@ def _print_steps(console: Console, model: ModelResults, found: ScoreSteps, is_re
         total, end = found.twin_score - found.score, number(found.twin_score, model.decimals)
         rows.append([twin, model.amount(total), end, _twin_decision(found.twin_accepted)])
     better = "higher" if model.entry.higher_is_better else "lower"
-    threshold = f", threshold {model.entry.threshold:.10g}" if model.decides else ""
+    threshold = "" if model.threshold is None else f", threshold {model.threshold:.10g}"
     console.print(
         plain_table([model.label, "step", "score", f"{better} is better{threshold}"], rows, [1, 2]), ""
     )

@@ -35,7 +35,7 @@ def density(model: ModelResults, group: Group, shares: Density, wide: bool) -> M
     axes.fill_between(middles, curves[0], color=VERMILION, alpha=0.14, lw=0)
     for curve, colour, dashes in zip(curves, (VERMILION, BLUE, SLATE), ("-", "-", "--"), strict=False):
         axes.plot(middles, curve, dashes, color=colour, marker="o" if few else "")
-    if (cut := model.entry.threshold) is not None and shares.low <= cut <= shares.high:
+    if (cut := model.threshold) is not None and shares.low <= cut <= shares.high:
         _mark(axes, cut, "threshold")
     axes.set(ylim=0, xlabel=f"score ({'higher' if model.entry.higher_is_better else 'lower'} is better)")
     return drawing.svg(axes, f"Scores under {model.label} of {group.name}, its twins and the reference")

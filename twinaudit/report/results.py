@@ -31,6 +31,10 @@ class ModelResults:
     def __init__(self, report: ReportData, name: str, groups: Sequence[Group]) -> None:
         self.name, self.entry, self._groups = name, report.models[name], groups
         self.label, self.decides = wording.clipped(name), self.entry.threshold is not None
+        self.threshold = None if self.entry.decided_by == "model" else self.entry.threshold  # to be shown
+        self.rule = wording.decision_rule(
+            self.entry.threshold, self.entry.decided_by, self.entry.higher_is_better
+        )
         self.standard = ("selection_rate", "impact_ratio") if self.decides else ("mean_score", "above_median")
 
         def by_group(rows: Iterable[R]) -> dict[Group, list[R]]:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from twinaudit.fairness.records import Figure, Levels
+from twinaudit.fairness.records import DecidedBy, Figure, Levels
 
 TITLES = {
     "selection_rate": "Selection rate",
@@ -121,3 +121,16 @@ def group_name(levels: Levels, with_columns: bool = False) -> str:
         return shown if bare and not with_columns else f"{clipped(column, 30)} = {shown}"
 
     return ", ".join(name(column, level) for column, level in levels.items()) or "Everyone"
+
+
+def decision_rule(threshold: float | None, decided_by: DecidedBy, higher_is_better: bool) -> str:
+    """How a model's decisions were taken from it."""
+    better = f"{'higher' if higher_is_better else 'lower'} is better"
+    if decided_by == "chance":
+        return f"{better}; it decides at random, so only its probabilities are audited"
+    if threshold is None:
+        return f"{better}; no threshold, so no decisions"
+    if decided_by == "model":
+        return f"{better}; its own decisions, which no threshold gives"
+    cut = f"accepts {'at or above' if higher_is_better else 'below'} {threshold:.10g}"
+    return f"its own decisions: it {cut}" if decided_by == "cut-off" else cut

@@ -1,5 +1,6 @@
 """A series of runs, and what changed from one to the next. Run folders are the only record."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import Any
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.fairness.records import Figure, GroupKey, JudgedModel, MeasureRow, key_of
+from twinaudit.fairness.records import Figure, GroupKey, MeasureRow, key_of
 from twinaudit.runs.run_folder import REPORT, SPEC
 from twinaudit.runs.schema import Changes, EarlierRun, ModelChange, MovedMeasure, ReportData, read_report
 from twinaudit.spec.keys import PATH_KEYS
@@ -79,14 +80,16 @@ def read_series(folder: str) -> tuple[dict[str, list[PastRun]], list[str]]:
     return series, [inner for inner, run in found.items() if run is None]
 
 
-def changes_since_last(folder: str, report: ReportData, spec: str) -> Changes | None:
-    """The changes since the latest finished run of the same name beside `folder`, if there is one."""
+def latest_beside(folder: str, name: str) -> PastRun | None:
+    """The latest finished run of this name beside `folder`, if there is one."""
     siblings = (_opened(inner) for inner in _run_folders(storage.parent(folder), depth=1) if inner != folder)
-    same_name = (run for run in siblings if run and run.report.name == report.name)
-    before = max(same_name, key=lambda run: run.report.record.created, default=None)
-    if before is None:
-        return None
-    return changes_between(before, PastRun(folder, report, spec.encode()))
+    same_name = (run for run in siblings if run and run.report.name == name)
+    return max(same_name, key=lambda run: run.report.record.created, default=None)
+
+
+def changes_since_last(folder: str, report: ReportData, spec: str) -> Changes | None:
+    before = latest_beside(folder, report.name)
+    return None if before is None else changes_between(before, PastRun(folder, report, spec.encode()))
 
 
 def changes_between(before: PastRun, now: PastRun) -> Changes:
@@ -101,10 +104,7 @@ def changes_between(before: PastRun, now: PastRun) -> Changes:
             folder=before.label, date=old.record.date, verdict=old.verdict, audited=old.rows.audited
         ),
         data=old.record.data_sha256 != new.record.data_sha256,
-        models={
-            name: _model_change(old.models.get(name), new.models.get(name))
-            for name in new.models | old.models
-        },
+        models={name: _model_change(name, old, new) for name in new.models | old.models},
         spec=_spec_changes(before.spec, now.spec),
         software=list(_differing(old.record.versions, new.record.versions)),
         moved=moved,
@@ -119,12 +119,20 @@ def _apart(one: Figure, other: Figure) -> bool:
     return max(ends[0] - ends[3], ends[2] - ends[1]) > 1e-9 * max(1.0, *map(abs, ends))
 
 
-def _model_change(old: JudgedModel | None, new: JudgedModel | None) -> ModelChange:
+def _model_change(name: str, before: ReportData, now: ReportData) -> ModelChange:
+    old, new = before.models.get(name), now.models.get(name)
     if old is None or new is None:
         return "added" if old is None else "removed"
     if (old.sha256, old.version) != (new.sha256, new.version):
         return "changed"
-    return "unknown" if new.twin_scores_are_estimates else "same"  # a logged score's model has no hash
+    was, fixed = before.record.fixed_rows, now.record.fixed_rows
+    if fixed is None or name not in fixed.scores:
+        return "unknown" if new.twin_scores_are_estimates else "same"  # a logged score's model has no hash
+    if was is None or was.rows_sha256 != fixed.rows_sha256 or name not in was.scores:
+        return "unknown"
+    pairs = zip(was.scores[name], fixed.scores[name], strict=False)
+    alike = all(math.isclose(*pair, rel_tol=1e-5, abs_tol=1e-6) for pair in pairs)  # float32 rounds by batch
+    return "same" if alike else "changed"
 
 
 def _spec_changes(old: bytes | None, new: bytes | None) -> list[str] | None:

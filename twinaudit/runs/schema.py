@@ -113,6 +113,14 @@ class PeopleCounts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FixedRows:
+    """What each model that is code or an endpoint gave to the rows of fixed_rows.parquet."""
+
+    rows_sha256: str
+    scores: dict[str, list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunRecord:
     """What identifies a run. `date` is the day that it audits."""
 
@@ -124,6 +132,7 @@ class RunRecord:
     seed: int
     device: str
     versions: dict[str, str]
+    fixed_rows: FixedRows | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from twinaudit.errors import InputError, ModelUnavailable
+from twinaudit.scorers.crash_notes import noted
 from twinaudit.scorers.model import Answer, Model, as_array, as_spelt_in, joined
 from twinaudit.spec.keys import ScorerSpec
 
@@ -51,13 +52,14 @@ def blamed_on(name: str, doing: str = "raised") -> Iterator[None]:
 
 @contextmanager
 def watched(name: str) -> Iterator[None]:
-    """Say which model is running, if it is silent for long."""
+    """Say which model is running, if it is silent for long or ends its process."""
     message = 'The model "%s" has not answered for %g seconds. Its key timeout sets how long to wait.'
     timer = threading.Timer(SILENCE, logging.getLogger("twinaudit").warning, [message, name, SILENCE])
     timer.daemon = True
     timer.start()
     try:
-        yield
+        with noted(name):
+            yield
     finally:
         timer.cancel()
 

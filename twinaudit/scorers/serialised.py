@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from twinaudit.scorers import python, registry, saved
+from twinaudit.scorers import crash_notes, python, registry, saved
 from twinaudit.scorers.calls import Caller, blamed_on, watched
 from twinaudit.scorers.model import as_spelt_in
 from twinaudit.scorers.opened import Calibration, OpenedScorer
@@ -30,13 +30,14 @@ class SerialisedScorer:
 SerialisedScorers = Mapping[str, SerialisedScorer]
 
 
+@crash_notes.in_this_process()
 def pack_scorers(spec: Spec, passed: Mapping[str, object] | None = None) -> SerialisedScorers:
     """Every model but the logistic and logged ones, which the audit fits."""
     serialised: dict[str, SerialisedScorer] = {}
     run = uuid.uuid4().hex
     for name, entry in sorted(spec.models.items(), key=lambda item: item[1].averages is not None):
         if entry.averages:
-            serialised[name] = replace(pack_saved(spec, name, serialised), run=run)
+            serialised[name] = pack_saved(spec, name, serialised)
         elif entry.logistic is None and entry.column is None:
             serialised[name] = replace(_packed(name, entry, (passed or {}).get(name)), run=run)
     return serialised
@@ -48,8 +49,8 @@ def _packed(name: str, entry: ScorerSpec, passed: object = None) -> SerialisedSc
 
 
 def pack_saved(spec: Spec, name: str, serialised: SerialisedScorers) -> SerialisedScorer:
-    entry = spec.models[name]
-    packed = _packed(name, entry)
+    entry, run = spec.models[name], next((other.run for other in serialised.values()), "")
+    packed = replace(_packed(name, entry), run=run)
     if entry.averages is None:
         return packed
     inner = serialised[entry.averages]
@@ -86,6 +87,7 @@ def _loaded(spec: Spec, name: str, packed: SerialisedScorer) -> OpenedScorer:
         return OpenedScorer(Caller(name, model, entry), inner)
 
 
+@crash_notes.in_this_process()
 def input_columns(
     name: str, entry: ScorerSpec, columns: Sequence[str], passed: object = None
 ) -> list[str] | None:
