@@ -22,8 +22,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+import s3fs
 from pandas.testing import assert_frame_equal, assert_series_equal
 
+from tests.servers import free_ports, s3_environment, seaweed
 from tests.table_cases import audited, loans, prepared_from, read_back, saved, spec_for
 from twinaudit import storage
 from twinaudit.errors import InputError
@@ -198,6 +200,27 @@ def test_a_signed_address_is_read_by_its_ending(tmp_path, ending):
     assert_frame_equal(audited(prepared)[prepared.columns], CLEAN)
     assert prepared.sha256 == storage.file_hash(str(path))
     assert "expired" not in str(error.value)
+
+
+def test_markers_for_folders_on_s3_are_no_part_of_the_table(tmp_path, monkeypatch):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on the PATH")
+    (port,) = free_ports(1)
+    for name, value in s3_environment(port).items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()  # an instance keeps its server's address
+    try:
+        with seaweed(tmp_path, port):
+            (s3 := storage.locate("s3://tables")[0]).mkdir("tables")
+            for key in ("loans/", "loans/sex=Male/", "loans/sex=Other/"):
+                s3.call_s3("put_object", Bucket="tables", Key=key, Body=b"")
+            for sex, rows in CLEAN.groupby("sex"):
+                storage.write_frame(f"s3://tables/loans/sex={sex}/0.parquet", rows.drop(columns="sex"))
+            assert "tables/loans/sex=Male/" in s3.find("tables/loans")
+            found = audited(prepare(spec_for("s3://tables/loans/"), str(tmp_path / "prepared")))
+    finally:
+        s3fs.S3FileSystem.clear_instance_cache()
+    assert_frame_equal(found.sort_values("applicant", ignore_index=True)[CLEAN.columns], CLEAN)
 
 
 def test_two_columns_that_differ_only_in_case_are_not_guessed_between(tmp_path):

@@ -34,7 +34,7 @@ def init(
     Parameters
     ----------
     table
-        A CSV, Excel or Parquet file, with a row for each person.
+        A file or folder, such as CSV, Excel or Parquet, with a row for each person.
     sensitive
         The sensitive column. Repeat the flag for several.
     outcome
@@ -66,12 +66,13 @@ def init(
     encoding
         The file's encoding, if it is not utf-8.
     na
-        A cell that means missing. Repeat the flag for several.
+        Cells that mean missing, as NA,Exempt.
     sheet
         The sheet of a workbook.
     """
     from twinaudit.report.checklist import print_starter
     from twinaudit.starter.draft import write_starter
+    from twinaudit.starter.ranges import marks_in
     from twinaudit.starter.table_head import InitOptions
 
     csv = {
@@ -80,7 +81,7 @@ def init(
         "separator": separator,
         "decimal": decimal,
         "encoding": encoding,
-        "na": na,
+        "na": na and marks_in(na, decimal),
         "sheet": sheet,
     }
     given: dict[str, object] = {key: value for key, value in csv.items() if value is not None}

@@ -65,6 +65,7 @@ class _Draft:
     def __init__(self, options: InitOptions) -> None:
         self.options, self.table, self.guesses = options, TableHead(options), list[str]()
         rows, others = self.table.rows, self.table.others
+        self.guesses += self.table.ranges.guesses
         self.groups = {name: self._groups(name) for name in options.sensitive}
         self.favourable = self._favourable(options.outcome) if options.outcome else None
         self.id = next((name for name in others if self._is_id(name)), None)
@@ -129,7 +130,7 @@ class _Draft:
             f"  keep: {as_yaml({score: {}})}  # only rows that have a score"
             if score in self.table.gappy
             else None,
-            f"  csv: {as_yaml(options.csv)}" if options.csv else None,
+            f"  csv: {as_yaml(self.table.csv)}" if self.table.csv else None,
             self.missing,
             "  # keep: {column: [level, level], other: {min: 18}}  # to audit only some rows",
             "",
@@ -150,6 +151,11 @@ class _Draft:
                 f"  {as_yaml(name)}: {as_yaml({'bands': bands})}"
                 for name, (_, bands) in self.groups.items()
                 if bands
+            ),
+            *(
+                f"  {as_yaml(name)}: {as_yaml(keys)}"
+                for name, keys in self.table.ranges.columns.items()
+                if name not in self.columns and not self.groups.get(name, (0, []))[1]
             ),
             *(
                 f"  {as_yaml(n)}: {as_yaml(keys)}{why and f'  # GUESS: {why}'}"
@@ -270,6 +276,8 @@ class _Draft:
                     {"formula": self.formulas[name]},
                     "it is computed so, and twins have it computed anew.",
                 )
+            elif name in self.table.ranges.columns:
+                keys = self.table.ranges.columns[name]
             elif profile.doubt() or (ranked and ranked.like_codes and rows[name].nunique() <= MAX_LEVELS):
                 keys, why = (
                     {"kind": "unordered"},

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,14 +24,14 @@ _CODE = re.compile(r"(\d)\1{2,}")  # such as 8888, for "not applicable"
 
 @dataclass
 class Proposal:
-    orders: dict[str, list[str]] = field(default_factory=dict)  # levels from low to high
+    columns: dict[str, dict[str, Any]] = field(default_factory=dict)  # their keys in a spec
     marks: list[str] = field(default_factory=list)  # for data.csv.na
     guesses: list[str] = field(default_factory=list)
 
 
 def propose(reader: TypedTable, names: list[str]) -> Proposal:
     """Orders and missing marks for those of the columns `names` that mix numbers, ranges and marks."""
-    proposal, marks_of = Proposal(), {}
+    proposal, marks_of, orders = Proposal(), {}, {}
     for name in names:
         profile = reader.profiles[name]
         marks = [level for level in profile.levels if level.casefold() in _MARKS] if profile.is_text else []
@@ -37,23 +39,35 @@ def propose(reader: TypedTable, names: list[str]) -> Proposal:
         if any(low < high for low, high in spans.values()):
             open_above = min((low for low, high in spans.values() if high == math.inf), default=math.inf)
             marks += [level for level in spans if _CODE.fullmatch(level) and float(level) > open_above]
-            proposal.orders[name] = sorted(spans, key=spans.__getitem__)
+            orders[name] = sorted(spans, key=spans.__getitem__)
         elif not spans or "exempt" not in map(str.casefold, marks):
             continue  # any other word among numbers is for the user to explain
+        elif profile.stored is not None:  # stored text is read as numbers only if the spec says so
+            proposal.columns[name] = {"kind": "continuous"}
         marks_of[name] = marks
     for mark in dict.fromkeys(mark for marks in marks_of.values() for mark in marks):
         own = [name for name, marks in marks_of.items() if mark in marks]
-        others = _holding(reader, mark, [name for name in names if name not in own])
+        others = _holding(reader, mark, [name for name in reader.columns if name not in own])
         if others and mark.isdigit():  # a mark counts in every column, and there it may be an amount
             proposal.guesses.append(f'{mark} in "{own[0]}" may be a code, yet it stays last in the order.')
             continue
         proposal.marks.append(mark)
         listed = ", ".join(f'"{name}"' for name in [*own, *others])
         proposal.guesses.append(f'"{mark}" is read as missing, in {listed}.')
-    for name, order in proposal.orders.items():
-        order[:] = [level for level in order if level not in proposal.marks]
+    for name, order in orders.items():
+        order = [level for level in order if level not in proposal.marks]
+        proposal.columns[name] = {"order": order}
         proposal.guesses.append(f'"{name}" holds ranges, ordered from "{order[0]}" to "{order[-1]}".')
     return proposal
+
+
+def marks_in(typed: Iterable[str], decimal: str | None) -> list[str]:
+    """Each text of `--na` whole, and its parts between commas, unless it is a number such as -1,5."""
+    marks = []
+    for text in typed:
+        is_number = re.fullmatch(r"-?\d+,\d+" if decimal == "," else r"-?\d{1,3}(,000)+", text)
+        marks += [text, *([] if is_number else filter(None, map(str.strip, text.split(","))))]
+    return list(dict.fromkeys(marks))
 
 
 def _spans(profile: Profile, marks: list[str]) -> dict[str, tuple[float, float]]:

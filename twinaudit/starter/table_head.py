@@ -1,7 +1,8 @@
 """What `init` is told, and its reading of a table that has no spec yet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -11,8 +12,9 @@ from twinaudit.errors import InputError
 from twinaudit.ingest.selection import gaps
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable
-from twinaudit.spec.keys import Data
+from twinaudit.spec.keys import ColumnSpec, Data
 from twinaudit.spec.loading import validated
+from twinaudit.starter.ranges import propose
 
 HEAD_ROWS = 250_000
 HEAD_CELLS = 10_000_000
@@ -51,9 +53,13 @@ class TableHead:
         table = Table(data, named)
         for name, flag in [*roles, *((name, "--leave-out") for name in options.leave_out)]:
             table.require(name, flag)
-        self.reader = TypedTable(table, data, {}, options.sensitive)
-        for _ in self.reader.learn():
-            pass
+        self.reader, self.csv = _learnt(table, data, {}, options), options.csv
+        self.ranges = propose(self.reader, [n for n in self.reader.columns if n not in options.leave_out])
+        if self.ranges.marks:
+            self.csv = self.csv | {"na": [*data.csv.na, *self.ranges.marks]}
+            data = validated(Data, {"path": self.path, "csv": self.csv})
+        if self.ranges.guesses:
+            self.reader = _learnt(Table(data, named), data, self.ranges.columns, options)
         for name in (name for name in named if name not in options.unaffected):
             profile = self.reader.profiles[name]
             if doubt := profile.doubt() or profile.doubt_as_label(options.favourable):
@@ -76,3 +82,11 @@ class TableHead:
                     counts = known.value_counts().sort_index()
                     self.sizes[name] = sizes.add(counts, fill_value=0) if len(sizes) else counts
         return self.reader.frame(pa.concat_tables(tables), gappy), gappy
+
+
+def _learnt(table: Table, data: Data, columns: Mapping[str, Any], options: InitOptions) -> TypedTable:
+    stated = {name: ColumnSpec(**keys) for name, keys in columns.items()}
+    reader = TypedTable(table, data, stated, options.sensitive)
+    for _ in reader.learn():
+        pass
+    return reader

@@ -30,7 +30,7 @@ class Delimited:
         with open_text(data) as file:
             head = [_line(file) for _ in range(HEAD_ROWS + (data.csv.header_row or 0))]
             if any("\0" in line for line in head):
-                raise UnicodeError
+                raise InputError("it holds NUL bytes. If it is text, remove them or set data.csv.encoding.")
         readings = {separator: _records(head, separator) for separator in data.csv.separator or ",;\t| "}
         self._separator, self.columns, self._skip = find_header(readings, data.csv, expected)
 
