@@ -123,6 +123,8 @@ def mortgages():
     return table.assign(
         sex=rng.choice(["f", "m"], 1500),
         zip=[f"0{code}" for code in rng.integers(2100, 2140, 1500)],
+        use=rng.choice([1, 2, 31, 32], 1500),
+        cards=rng.geometric(0.4, 1500),
         approved=approved.astype(int),
         reason=np.where(approved, 10, rng.integers(1, 5, 1500)),
     )
@@ -134,7 +136,11 @@ def test_the_starter_finds_formulas_codes_and_leaks_and_no_attribute_causes_anot
     spec = dry_run(load_spec(tmp_path / "audit.yaml")).spec
     assert any('"reason" gives "approved" away: by itself it has an AUC of 1.000' in each for each in guesses)
     assert "reason" not in [*spec.graph_columns, *spec.models["baseline"].logistic]
-    assert {name: spec.stated[name] for name in ("burden", "months", "area", "zip", "purpose")} == {
+    assert {
+        name: spec.stated[name] for name in ("burden", "months", "area", "zip", "use", "cards", "purpose")
+    } == {
+        "use": {"kind": "unordered"},
+        "cards": {"kind": "ordered"},
         "burden": {"formula": "loan / income"},
         "months": {"kind": "continuous", "special": [8888]},
         "area": {"kind": "unordered"},

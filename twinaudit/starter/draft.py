@@ -283,6 +283,8 @@ class _Draft:
                     {"kind": "unordered"},
                     "its numbers are codes, such as postcodes, and not amounts.",
                 )
+            elif guesses.likely_categories(column, rows[name]):
+                keys, why = {"kind": "unordered"}, "its numbers stand for categories, and are not counts."
             elif ranked and ranked.special:
                 keys["special"] = [int(code) if code == int(code) else code for code in ranked.special]
                 why = "these heaps, far from its other values, are codes and not amounts."

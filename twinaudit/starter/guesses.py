@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 from twinaudit.causal.columns import Column
@@ -12,6 +13,8 @@ from twinaudit.ingest.selection import holds_levels
 AN_ID = "it looks like an id"
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|ssn)$|^id[\W_]|^index$)|[a-z]I[dD]$")
+_CATEGORY_NAME = re.compile(r"(?i:(^|[\W_])(code|type|purpose|category|region|state|branch|id)$)")
+_LEAP, _COMMON = 10, 0.05  # a count's long tail has leaps too, but only to rare values
 _GOOD = re.compile(r"good|approv|accept|repaid|paid|hired|admit|grant|pass|^>", re.IGNORECASE)
 _BAD = re.compile(
     r"bad|default|recid|fraud|delinq|den[yi]|reject|refus|declin|fail|charged|unpaid|^not?[\W_]",
@@ -62,6 +65,16 @@ def could_be_codes(column: Column, values: pd.Series) -> bool:
     if column.kind != "ordered" or column.levels is not None:
         return False
     return 2 < values.nunique() <= MAX_UNDECLARED_CODES and bool((values.dropna() % 1 == 0).all())
+
+
+def likely_categories(column: Column, values: pd.Series) -> bool:
+    """Whether a few whole numbers are named as categories are, or are spaced as no count is: 1, 2, 31, 32."""
+    if not could_be_codes(column, values):
+        return False
+    shares = values.value_counts(normalize=True).sort_index()
+    numbers = shares.index.to_numpy(float)
+    leaps = (np.diff(numbers) >= _LEAP) & (shares.to_numpy()[1:] >= _COMMON)
+    return bool(_CATEGORY_NAME.search(column.name) or (leaps.any() and (np.diff(numbers) == 1).any()))
 
 
 def likely_favourable(name: str, commoner: Level, rarer: Level) -> Level:
