@@ -59,6 +59,17 @@ def test_the_default_order_has_categories_first_whatever_the_names():
     assert default_order(renamed, list("abcd"), {"c": STATED["area"]}) == list("cadb")
 
 
+def test_other_orders_differ_and_keep_the_baseline_first_and_formulas_last():
+    def graph(order):
+        return Graph.from_order(["s"], ["age"], [*order, "ratio"]).given({"ratio": {"formula": "a / b"}})
+
+    others = graph("abc").other_orders(["s"], 3, seed=0)
+    orders = ["".join(other.columns[2:5]) for other in others.values()]
+    assert (orders[0], len({"abc", *orders})) == ("cba", 4)
+    assert list(others.values()) == [graph(order) for order in orders]
+    assert list(graph("ab").other_orders(["s"], 3, seed=0)) == ["reversed"]
+
+
 def test_an_adapter_needs_no_graph():
     table = TABLE[["group", "age", "income"]][:1000]
     adapted = Adapter(to={"group": "a"}, unaffected=["age"]).fit_transform(table)
@@ -94,6 +105,7 @@ def test_a_formula_keeps_the_tables_ways_with_cut_decimals_gaps_codes_and_zeros(
     [
         ("income / loan", "does not give the column in 2,9.. of 3,000 rows"),
         ("loan / incom", '"incom" is not a column.*"income"'),
+        ("loan / age", 'add its causes or "age -> burden"'),
         ("loan / group", '"group" is not a column of amounts'),
         ("burden * 1", "names the column itself"),
         *(

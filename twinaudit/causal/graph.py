@@ -1,5 +1,6 @@
 """The causal graph: which columns cause which."""
 
+import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from itertools import pairwise, product
 from typing import Any
 
 from twinaudit.causal.formula import parse_formula
-from twinaudit.errors import InputError
+from twinaudit.errors import InputError, suggestion
 
 MAX_COLUMNS = 200
 MAX_EDGES = 50_000  # as written, repeats included; a full graph has under 20,000
@@ -49,9 +50,10 @@ class Graph:
     ) -> "Graph":
         """Each `affected` column has the sensitive, the `unaffected` and all earlier columns as parents."""
         parents: dict[str, set[str]] = {name: set() for name in (*sensitive, *unaffected)}
+        affected = [name for name in dict.fromkeys(affected) if name not in parents]
+        _check_size(len(parents) + len(affected))
         for name in affected:
-            parents.setdefault(name, set(parents))
-            _check_size(len(parents))
+            parents[name] = set(parents)
         return cls(_sorted(parents), conventional=True)
 
     def given(self, stated: Stated) -> "Graph":
@@ -65,11 +67,31 @@ class Graph:
         if self.conventional:  # a formula tells other columns nothing that its own columns do not
             parents = {name: causes.difference(formulas) for name, causes in parents.items()}
         for name, causes in formulas.items():
-            parents |= {cause: set() for cause in causes if cause not in parents} | {name: set(causes)}
+            # Added with no causes of its own, it would cut the attribute's effect off unnoticed.
+            for cause in (cause for cause in causes if cause not in parents and cause not in formulas):
+                where = "table" if self.conventional else f'graph, so add its causes or "{cause} -> {name}"'
+                problem = f'columns.{name}.formula: "{cause}" is not a column of the {where}.'
+                raise InputError(f"{problem} {suggestion(cause, parents)}")
+            parents[name] = set(causes)
         order = _sorted(parents)
         if self.conventional:
             order = dict(sorted(order.items(), key=lambda entry: entry[0] in formulas))
         return replace(graph, parents=order)
+
+    def other_orders(self, sensitive: Iterable[str], count: int, seed: int) -> dict[str, "Graph"]:
+        """A conventional graph with its affected columns reversed, then shuffled. Formulas stay last."""
+        affected = [name for name, parents in self.parents.items() if set(sensitive).intersection(parents)]
+        rng, orders = random.Random(seed), [tuple(affected), tuple(reversed(affected))]
+        orders += [tuple(rng.sample(affected, len(affected))) for _ in range(10 * count)]
+        found = {}
+        for number, order in enumerate(list(dict.fromkeys(orders))[1 : 1 + count]):
+            first = self.parents[affected[0]]
+            parents = {name: tuple(sorted([*first, *order[:place]])) for place, name in enumerate(order)}
+            placed = dict(zip(affected, order, strict=True))
+            names = (placed.get(name, name) for name in self.parents)
+            graph = replace(self, parents={name: parents.get(name, self.parents[name]) for name in names})
+            found[f"shuffle {number}" if number else "reversed"] = graph
+        return found
 
     def _merged(self, name: str, flags: Sequence[str]) -> "Graph":
         """The set takes the place of its first flag, so it has no parent that a flag causes."""

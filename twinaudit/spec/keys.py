@@ -78,6 +78,9 @@ Edges = Annotated[
 Levels = Annotated[
     list[Level], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Level | list[Level])
 ]
+Codes = Annotated[
+    list[float], Field(max_length=20), BeforeValidator(_listed, json_schema_input_type=float | list[float])
+]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=Level | list[Level])]
 Text = Annotated[str, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
 
@@ -171,7 +174,7 @@ class ColumnSpec(Section):
     """The levels from low to high."""
     bands: Annotated[list[float], Field(min_length=1, max_length=100)] | None = None
     """Edges that cut a sensitive number into groups. A band includes its upper edge."""
-    special: Annotated[list[float], Field(max_length=20)] | None = None
+    special: Codes | None = None
     """Numbers that are codes and not amounts. By default, any heap far outside the other values."""
     formula: str | None = None
     """How it is computed from other columns, as in "debt / income". Twins have it computed anew."""
