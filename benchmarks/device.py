@@ -9,8 +9,8 @@ from torch import Tensor
 
 from twinaudit import CausalModel
 from twinaudit.causal.equations import supplied_scm
+from twinaudit.causal.estimator import fit_scm
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import fit_scm
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.pairs import make_pairs

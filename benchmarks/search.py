@@ -11,10 +11,11 @@ from torch import Tensor
 
 from twinaudit import Equation
 from twinaudit.causal.equations import drawn_table, scm_of_equations
+from twinaudit.causal.estimator import fit_scm
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import StructuralModel, fit_scm
+from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.centres import Centres
 from twinaudit.metric.search import search_ball

@@ -9,13 +9,11 @@ import torch
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit.causal import diagnostics
 from twinaudit.causal.comparators import fit_comparator
-from twinaudit.causal.fitting import fit_variants
+from twinaudit.causal.estimator import fit_scm
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.overlap import Overlap
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.refits import HALF_LABELS, half_variants
 
 WORLD = {
     "age": ([], lambda z: z),
@@ -44,62 +42,42 @@ TABLES = {
 
 
 @cache
-def held_out(graph_edges, world="own"):
+def fitted(graph_edges, world="own"):
     table = TABLES[world]
     graph = Graph.parse(graph_edges, also=["s"])
     people = EncodedRows.read(table, infer_columns(table, graph.columns, ["s"], {}))
-    caused = {name: parents for name, parents in graph.parents.items() if name != "s"}
-    fits = {
-        name: fit_variants(people, name, parents, 0, half_variants(people, 0))
-        for name, parents in caused.items()
-    }
-    halves = [
-        StructuralModel(people.columns, ("s",), {name: own[label] for name, own in fits.items()})
-        for label in HALF_LABELS
-    ]
-    return diagnostics.HeldOut(halves, people), graph
+    return fit_scm(people, graph, ["s"]), graph, people
 
 
-def additive():
-    right, _ = held_out(RIGHT)
-    halves = [
-        h.swapping({n: fit_comparator("additive", m, right.people, 0) for n, m in h.fitted.items()})
-        for h in right.halves
-    ]
-    return diagnostics.HeldOut(halves, right.people)
+def noise_findings(scm, _, people):
+    checks = diagnostics.noise_checks(scm, people, diagnostics.ranks_of(scm, people))
+    return {check["column"]: check for check in checks}
 
 
-def noise_findings(held):
-    return {
-        check["column"]: check
-        for check in diagnostics.noise_checks(held.halves[0], held.people, held.ranks())
-    }
+def missing_edges(scm, graph, people):
+    found = diagnostics.contradicted_edges(scm, graph, people, diagnostics.ranks_of(scm, people))
+    return [(edge["cause"], edge["effect"]) for edge in found]
 
 
-def missing_edges(held, graph):
-    return [
-        (e["cause"], e["effect"])
-        for e in diagnostics.contradicted_edges(held.halves[0], graph, held.people, held.ranks())
-    ]
-
-
-def detectability(held):
-    in_a = torch.tensor((held.people.table.s == "a").to_numpy())
-    group, real, scm = held.people.take(in_a), held.people.take(~in_a), held.halves[0]
-    twins = diagnostics.HeldOut(held.halves, group).twins(scm.setting({"s": "b"}))
+def detectability(scm, _, people):
+    in_a = torch.tensor((people.table.s == "a").to_numpy())
+    group, real = people.take(in_a), people.take(~in_a)
+    twins = scm.twins(group, scm.setting({"s": "b"}), 0)
     return diagnostics.twin_detectability(twins, group, real, scm.graph.descendants(["s"]), 0)
 
 
 @pytest.mark.parametrize("world", ["own", "discrete"])
 def test_all_is_quiet_on_a_right_model(world):
-    held, graph = held_out(RIGHT if world == "own" else tuple(edges(WORLDS[world])), world)
-    assert not any(check["fires"] for check in noise_findings(held).values())
-    assert missing_edges(held, graph) == []
-    assert not detectability(held)["fires"]
+    fit = fitted(RIGHT if world == "own" else tuple(edges(WORLDS[world])), world)
+    assert not any(check["fires"] for check in noise_findings(*fit).values())
+    assert missing_edges(*fit) == []
+    assert not detectability(*fit)["fires"]
 
 
 def test_noise_that_depends_on_its_parents_or_is_not_normal_is_caught():
-    found = noise_findings(additive())
+    scm, graph, people = fitted(RIGHT)
+    additive = {name: fit_comparator("additive", own, people, 0) for name, own in scm.fitted.items()}
+    found = noise_findings(scm.swapping(additive), graph, people)
     assert found["x1"]["fires"]
     assert found["x1"]["dependence"] > 0.3
     assert found["x2"]["fires"]
@@ -107,18 +85,17 @@ def test_noise_that_depends_on_its_parents_or_is_not_normal_is_caught():
 
 
 def test_a_missing_edge_is_named_and_its_twins_stand_out():
-    held, graph = held_out(tuple(edge for edge in RIGHT if edge != "s -> x2"))
-    assert missing_edges(held, graph)[0] == ("s", "x2")
-    assert detectability(held)["fires"]
+    fit = fitted(tuple(edge for edge in RIGHT if edge != "s -> x2"))
+    assert missing_edges(*fit)[0] == ("s", "x2")
+    assert detectability(*fit)["fires"]
 
 
 def test_a_missing_edge_into_an_unordered_column_is_named_whatever_the_order_of_its_levels():
-    assert missing_edges(*held_out(("age -> home",), "levels")) == [("s", "home")]
+    assert missing_edges(*fitted(("age -> home",), "levels")) == [("s", "home")]
 
 
 def test_people_with_no_counterpart_are_those_beyond_the_reference_groups_range():
-    held, _ = held_out(RIGHT)
-    people, scm = held.people, held.halves[0]
+    scm, _, people = fitted(RIGHT)
     in_b, age = torch.tensor((people.table.s == "b").to_numpy()), people.values["age"]
     twins = scm.twins(people, scm.setting({"s": "b"}))
     assert Overlap.of(scm, ["s"], people.take(in_b)).extrapolated(twins)[~in_b].double().mean() < 0.02

@@ -135,7 +135,7 @@ def test_witnesses_are_valid_rows_that_scoring_and_decoding_confirm(discrete):
     noise, seen = scm.encode(whose, 0), EncodedRows.read(witnesses, scm.columns).values
     stored = torch.tensor(witnesses[[f"_noise_{name}" for name in scm.ranked]].to_numpy())
     np.testing.assert_allclose((stored - scm.coordinates(noise)).norm(dim=1), witnesses._distance, atol=1e-12)
-    noise |= {name: stored[:, [place]] for place, name in enumerate(scm.ranked)}
+    noise = scm.nudged(noise, stored - scm.coordinates(noise))
     decoded = scm.decode(noise, whose.values, {"s": seen["s"]})
     assert all(torch.equal(decoded[name], seen[name]) for name in seen)
 

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Column
 from twinaudit.causal.comparators import RegressionMechanism
+from twinaudit.causal.effects.layers import Effect
+from twinaudit.causal.effects.maps import Coupling, Feature, Scale, ValueMap
 from twinaudit.causal.mechanisms import (
     FormulaMechanism,
     GumbelMaxMechanism,
@@ -21,11 +23,12 @@ from twinaudit.causal.mechanisms import (
     MissingValueMechanism,
     MixtureMechanism,
     PooledMechanism,
+    UnfittedMechanism,
 )
 from twinaudit.causal.network import Ensemble
 from twinaudit.errors import InputError
 
-FORMAT = 1
+FORMAT = 2  # adds group maps, formulas, special codes and pools to format 1
 
 # Stored files hold these tags and the classes' field names, so neither may change.
 _TYPES: dict[str, type] = {
@@ -37,6 +40,12 @@ _TYPES: dict[str, type] = {
     "Curves": RegressionMechanism,
     "Formula": FormulaMechanism,
     "Pooled": PooledMechanism,
+    "Unfitted": UnfittedMechanism,
+    "Effect": Effect,
+    "ValueMap": ValueMap,
+    "Scale": Scale,
+    "Feature": Feature,
+    "Coupling": Coupling,
 }
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}
 
@@ -101,6 +110,7 @@ def pack(
         }
 
     described = {name: stored(mechanism) for name, mechanism in mechanisms.items()}
+    settings = {key: stored(part) for key, part in (settings or {}).items()}
     states = [column.state() for column in distinct.values()]
     return to_safetensors(
         tensors, {"mechanisms": described, "columns": states, "own": count, "settings": settings}
@@ -124,5 +134,5 @@ def unpack(content: bytes) -> tuple[dict[str, Mechanism], dict[str, Column], dic
     return (
         mechanisms,
         {column.name: column for column in columns[: description["own"]]},
-        description["settings"],
+        {key: restored(part) for key, part in (description["settings"] or {}).items()},
     )

@@ -1,12 +1,11 @@
 """When not to trust the twins.
 
-Every row is judged by mechanisms fitted on the other half of the table. A check fires on the size
-of a misfit, less what chance could give, because any large table fails a test of significance.
+A check fires on the size of a misfit, less what chance could give, because any large table fails a
+test of significance.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from torch import Tensor
 from twinaudit.causal.columns import Column, Unordered
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.mechanisms import Mechanism, Values, design
-from twinaudit.causal.model import Setting, StructuralModel
+from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.randomness import generator, uniform
 from twinaudit.causal.rows import EncodedRows
 
@@ -26,7 +25,7 @@ DEPENDENCE_LIMIT = 0.15  # multiple correlation with the parents
 EDGE_LIMIT = 0.05  # partial correlation with a column that is not a parent
 AUC_LIMIT = 0.08  # what the moved columns add to a classifier's AUC
 
-_LEVELS = 6
+_LEVELS, _MOST_PARENTS = 6, 20
 
 Finding = dict[str, Any]
 
@@ -35,36 +34,9 @@ def folds_of(people: EncodedRows, seed: int) -> Tensor:
     return (uniform(people.keys, seed, "fold") < 0.5).long()
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """`halves[k]` was fitted without the people of fold k."""
-
-    halves: Sequence[StructuralModel]
-    people: EncodedRows
-
-    def ranks(self) -> dict[str, Tensor]:
-        """Each column's, as rows by ranks. Of an unordered column, only the common levels have power."""
-
-        def rank(half: StructuralModel, part: EncodedRows) -> Values:
-            values, noise_draw = part.values, half.noise_draw(part, 0)
-            return {
-                name: fit.to_ranks(values[name], values, noise_draw)[:, kept[name]]
-                for name, fit in half.fitted.items()
-            }
-
-        kept = {name: _common_levels(self.people, name) for name in self.halves[0].fitted}
-        return self._by_fold(rank)
-
-    def twins(self, do: Setting) -> dict[str, Tensor]:
-        return self._by_fold(lambda half, part: half.twins(part, do, 0))
-
-    def _by_fold(self, compute: Callable[[StructuralModel, EncodedRows], Values]) -> dict[str, Tensor]:
-        fold = folds_of(self.people, self.halves[0].seed)
-        joined: dict[str, Tensor] = {}
-        for index, half in enumerate(self.halves):
-            for name, part in compute(half, self.people.take(fold == index)).items():
-                joined.setdefault(name, part.new_zeros(len(fold), *part.shape[1:]))[fold == index] = part
-        return joined
+def ranks_of(scm: StructuralModel, people: EncodedRows) -> dict[str, Tensor]:
+    """Each column's, as rows by ranks. Of an unordered column, only the common levels have power."""
+    return {name: ranks[:, _common_levels(people, name)] for name, ranks in scm.ranks(people, 0).items()}
 
 
 def _basis(columns: Sequence[Column], people: EncodedRows) -> Tensor:
@@ -76,9 +48,16 @@ def _span(basis: Tensor, apart_from: Tensor | None = None) -> Tensor:
     """Orthonormal columns that span what `basis` has beyond `apart_from`."""
     if apart_from is not None:
         basis = basis - apart_from @ (apart_from.T @ basis)
-    directions, sizes, _ = torch.linalg.svd(basis, full_matrices=False)
-    kept: Tensor = directions[:, sizes > 1e-6 * math.sqrt(len(basis))]
-    return kept
+    sizes, directions = torch.linalg.eigh(basis.T @ basis)
+    kept = sizes > 1e-9 * len(basis)
+    span: Tensor = basis @ (directions[:, kept] / sizes[kept].sqrt())
+    return span
+
+
+def _centred_span(columns: Sequence[Column], people: EncodedRows) -> Tensor:
+    """Of many columns, the last few are taken, since the cost grows with the square of their number."""
+    basis = _basis(columns[-_MOST_PARENTS:], people)
+    return _span(basis - basis.mean(0))
 
 
 def _dependence(ranks: Tensor, span: Tensor) -> tuple[float, float, float]:
@@ -100,15 +79,17 @@ def _has_no_noise(mechanism: Mechanism) -> bool:
 
 
 def noise_checks(scm: StructuralModel, people: EncodedRows, ranks: Mapping[str, Tensor]) -> list[Finding]:
-    """Is each column's noise standard normal, and independent of its parents?"""
-    findings, moved, rows = [], scm.graph.descendants(scm.sensitive), len(people)
-    constant = _span(_basis((), people))
+    """Is each column's noise standard normal, and independent of its parents?
+
+    A column counts as `moved` if its twins rest on that noise, and not on a group map.
+    """
+    findings, moved, rows = [], set(scm.moving(scm.sensitive)).difference(scm.effects), len(people)
     for name, mechanism in scm.mechanisms.items():
         if mechanism is not scm.fitted[name] or _has_no_noise(mechanism):
             continue
         reached = torch.special.ndtr(ranks[name].T.sort().values)
         shape = float((reached - (torch.arange(rows, device=reached.device) + 0.5) / rows).abs().max())
-        dependence, beyond, _ = _dependence(ranks[name], _span(_basis(mechanism.parents, people), constant))
+        dependence, beyond, _ = _dependence(ranks[name], _centred_span(mechanism.parents, people))
         fires = shape - 1.95 / math.sqrt(rows) > SHAPE_LIMIT or beyond > DEPENDENCE_LIMIT
         findings.append(
             {"column": name, "moved": name in moved, "shape": shape, "dependence": dependence, "fires": fires}
@@ -128,6 +109,8 @@ def contradicted_edges(
         if effect in scm.sensitive or _has_no_noise(scm.fitted[effect]):
             continue
         parents = graph.parents[effect]
+        if len(parents) == place:
+            continue
         given = _span(_basis([people.columns[name] for name in parents], people))
         for cause in graph.columns[:place]:
             if cause not in parents:

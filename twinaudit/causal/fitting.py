@@ -33,10 +33,17 @@ class Variant:
     weights: Tensor | float = 1.0
     without: str | None = None
     members: int = _MEMBERS
+    effort: float = 1.0  # the share of the usual training steps; variants that train together take the most
 
 
-def fit_mechanism(people: EncodedRows, name: str, parents: Sequence[str], seed: int) -> Mechanism:
-    return fit_variants(people, name, parents, seed, {"": Variant()})[""]
+# A fit starts from least squares, so a short one gets most of the way. It serves where no twin rests on it.
+FULL, BRIEF = Variant(), Variant(members=1, effort=0.25)
+
+
+def fit_mechanism(
+    people: EncodedRows, name: str, parents: Sequence[str], seed: int, variant: Variant = FULL
+) -> Mechanism:
+    return fit_variants(people, name, parents, seed, {"": variant})[""]
 
 
 def fit_variants(
@@ -63,6 +70,7 @@ def fit_variants(
         value.new_tensor([parents.index(owner.name) for owner in owners]),
         torch.stack([people.weights / scale * variant.weights for variant in each]),
         value.new_tensor([[*(owner.name != variant.without for owner in owners), True] for variant in each]),
+        max(variant.effort for variant in each),
     )
     rng = generator(seed, name)
     if isinstance(column, Unordered):

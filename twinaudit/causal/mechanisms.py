@@ -295,6 +295,17 @@ class FormulaMechanism(Mechanism):
 
 
 @dataclass(frozen=True, eq=False)
+class UnfittedMechanism(Mechanism):
+    """Stands in for a mechanism that twins do not need, and knows only its parents."""
+
+    def to_noise(self, value: Tensor, parents: Values, noise_draw: NoiseDraw) -> Tensor:
+        raise RuntimeError(f'The noise of "{self.column.name}" has not been fitted.')
+
+    def from_noise(self, noise: Tensor, parents: Values) -> Tensor:
+        raise RuntimeError(f'The noise of "{self.column.name}" has not been fitted.')
+
+
+@dataclass(frozen=True, eq=False)
 class IdentityMechanism(Mechanism):
     """A resolving or constant column. Nothing moves it, and its noise is its standardised value."""
 

@@ -1,14 +1,17 @@
 """The causal model: one mechanism per column, and the twins and distances that follow."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from twinaudit.causal import archive
-from twinaudit.causal.columns import Column, Continuous, RankedColumn, Unordered
-from twinaudit.causal.fitting import fit_mechanism
+from twinaudit.causal.columns import Column, RankedColumn, Unordered
+from twinaudit.causal.effects import noise as mapped
+from twinaudit.causal.effects.layers import Effect, Route, close
+from twinaudit.causal.effects.maps import Position
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.levels import Level
 from twinaudit.causal.mechanisms import IdentityMechanism, Mechanism, Values
@@ -21,22 +24,28 @@ Setting = Mapping[str, Tensor | float]  # codes that columns are set to, for eve
 
 @dataclass(frozen=True, eq=False)
 class StructuralModel:
-    """The model on tensors of codes. Sensitive columns are set, never caused, so they have no mechanism."""
+    """The model on tensors of codes. Sensitive columns are set, never caused, so they have no mechanism.
+
+    A column with an effect is moved between groups by its maps, and its mechanism describes the
+    anchor group only. Any other column is moved by its mechanism, under its parents' new values.
+    """
 
     columns: Mapping[str, Column]
     sensitive: tuple[str, ...]
     fitted: Mapping[str, Mechanism]  # in causal order
     resolving: tuple[str, ...] = ()
     seed: int = 0
+    effects: Mapping[str, Effect] = field(default_factory=dict)  # of the columns that group maps move
+    anchors: tuple[tuple[str, int], ...] = ()  # each sensitive column, with the level that its maps lead to
 
-    @property
+    @cached_property
     def mechanisms(self) -> dict[str, Mechanism]:
         return {
             name: IdentityMechanism(mechanism.column, ()) if name in self.resolving else mechanism
             for name, mechanism in self.fitted.items()
         }
 
-    @property
+    @cached_property
     def graph(self) -> Graph:
         """The edges that take effect: none into a sensitive, resolving or constant column."""
         caused = {
@@ -44,13 +53,16 @@ class StructuralModel:
         }
         return Graph({**dict.fromkeys(self.sensitive, ()), **caused})
 
-    @property
+    @cached_property
     def ranked(self) -> list[str]:
         """The columns that are coordinates of the metric."""
         return [name for name, mechanism in self.mechanisms.items() if mechanism.ranked]
 
     def swapping(self, mechanisms: Mapping[str, Mechanism]) -> "StructuralModel":
-        return replace(self, fitted={name: mechanisms.get(name, own) for name, own in self.fitted.items()})
+        """With these columns moved by these mechanisms alone."""
+        fitted = {name: mechanisms.get(name, own) for name, own in self.fitted.items()}
+        effects = {name: effect for name, effect in self.effects.items() if name not in mechanisms}
+        return replace(self, fitted=fitted, effects=effects)
 
     def noise_draw(self, people: EncodedRows, draw: int | None) -> NoiseDraw:
         return NoiseDraw(people.keys, self.seed, draw)
@@ -72,56 +84,133 @@ class StructuralModel:
             if isinstance(column := self.columns[name], Unordered)
         }
 
+    def moving(self, set_columns: Iterable[str]) -> list[str]:
+        """The columns that can take another value when these sensitive columns are set, in causal order."""
+        reached, graph = dict.fromkeys(set_columns := list(set_columns)), self.graph
+        for name in graph.descendants(set_columns):
+            effect = self.effects.get(name)
+            causes = {*effect.reads, *(own for own, *_ in effect.maps)} if effect else graph.parents[name]
+            if any(cause in reached for cause in causes):
+                reached[name] = None
+        return list(reached)[len(set_columns) :]
+
+    def is_random(self, set_columns: Iterable[str]) -> bool:
+        """Whether draws of a twin differ."""
+        return any(map(self._draws_differ, self.moving(set_columns)))
+
     def twins(self, people: EncodedRows, do: Setting, draw: int | None = None) -> dict[str, Tensor]:
-        """The same people, with the same luck, in another group."""
-        values, noise_draw, mechanisms = (
-            intervened(people.values, do),
-            self.noise_draw(people, draw),
-            self.mechanisms,
-        )
-        for name in self.graph.descendants(do):
-            values[name] = mechanisms[name].transport(people.values, values, noise_draw)
-        return values
+        """The same people, with the same noise, in another group."""
+        return self.transported(people.values, do, self.noise_draw(people, draw))
+
+    def transported(self, observed: Values, do: Setting, noise_draw: NoiseDraw) -> dict[str, Tensor]:
+        source, target = self.route(observed), self.route(intervened(observed, do))
+        moving = self.moving(do)
+        read = self._read_by_maps(moving)
+        for name in (name for name in self._caused if name in read or name in moving):
+            if effect := self.effects.get(name):
+                tie = effect.tie_of(observed)
+                position = source.up(effect, Position(observed[name], noise_draw(name)), tie)
+                target.down(effect, position, tie, observed[name])
+                continue
+            for stage in [target.own, *(source.stages[1:] + target.stages[1:] if name in read else ())]:
+                stage[name] = self.fitted[name].transport(observed, stage, noise_draw)
+        return {**observed, **{name: target.own[name] for name in (*do, *moving)}}
 
     def counterfactual(
         self, people: EncodedRows, do: Setting, shifts: Values, nudges: Values, draw: int | None = None
     ) -> dict[str, Tensor]:
         """Hard interventions on any columns, with amounts added to others' values or to their noise."""
-        values, noise_draw, mechanisms = (
-            intervened(people.values, do),
-            self.noise_draw(people, draw),
-            self.mechanisms,
-        )
-        for name, mechanism in mechanisms.items():
-            if name in do:
-                continue
-            observed = people.values[name]
-            values[name] = mechanism.transport(people.values, values, noise_draw)
-            if name in nudges:
-                noise = _nudged(mechanism.to_noise(observed, people.values, noise_draw), nudges[name])
-                moved = mechanism.unless_unmoved(mechanism.from_noise(noise, values), observed)
-                values[name] = torch.where(nudges[name] != 0, moved, values[name])
+        observed, noise = people.values, self.encode(people, draw)
+        route, noise_draw = self.route(intervened(observed, do)), self.noise_draw(people, draw)
+        for name, mechanism in self.mechanisms.items():
+            if name not in do:
+                own = _nudged(noise[name], nudges[name]) if name in nudges else noise[name]
+                self.decode_column(name, own, route, observed[name])
             if name in shifts:
-                moved = snapped(mechanism.column, values[name] + shifts[name])
-                values[name] = torch.where(shifts[name] != 0, moved, values[name])
-        return values
+                moved = snapped(mechanism.column, route.own[name] + shifts[name])
+                route.own[name] = torch.where(shifts[name] != 0, moved, route.own[name])
+            if name in do or name in shifts:
+                self._encode_column(name, route, noise_draw)  # which carries the new value to every stage
+        return dict(route.own)
+
+    def route(self, values: Values) -> Route:
+        """Rows at their own levels, whose later stages `encode` or `decode_column` fills in."""
+        return Route(values, self.anchors if self.effects else ())
 
     def encode(self, people: EncodedRows, draw: int | None = None) -> dict[str, Tensor]:
-        values, noise_draw = people.values, self.noise_draw(people, draw)
-        return {
-            name: mechanism.to_noise(values[name], values, noise_draw)
-            for name, mechanism in self.mechanisms.items()
-        }
+        route, noise_draw = self.route(people.values), self.noise_draw(people, draw)
+        return {name: self._encode_column(name, route, noise_draw) for name in self.fitted}
 
     def decode(self, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
         """Valid values from noise. What has no mechanism, and is not set, stays as `observed`."""
-        values = intervened(observed, do)
+        route = self.route(intervened(observed, do))
+        for name in self.fitted:
+            self.decode_column(name, noise[name], route, observed[name])
+        return dict(route.own)
+
+    def decode_column(self, name: str, noise: Tensor, route: Route, observed: Tensor) -> None:
+        """Fill in one column of `route`, whose earlier columns are filled in."""
+        mechanism = self.mechanisms[name]
+        if effect := self.effects.get(name):
+            mapped.from_noise(effect, mechanism, route, noise, observed)
+            return
+
+        def value(parents: Values) -> Tensor:
+            found = mechanism.unless_unmoved(mechanism.from_noise(noise, parents), observed)
+            return torch.where(close(mechanism.column, found, observed), observed, found)
+
+        route.fill(name, value, name in self._caused)
+
+    def decode_relaxed(self, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
+        """Like `decode`, but one to one with the noise. Children still see valid values."""
+        route = self.route(intervened(observed, do))
+        found = dict(route.own)
         for name, mechanism in self.mechanisms.items():
-            if name not in do:
-                values[name] = mechanism.unless_unmoved(
-                    mechanism.from_noise(noise[name], values), observed[name]
-                )
-        return values
+            if effect := self.effects.get(name):
+                found[name] = mapped.relaxed(effect, mechanism, route, noise[name])
+                continue
+            route.fill(name, partial(mechanism.relaxed, noise[name]), name in self._caused)
+            found[name] = route.own[name]
+            for stage in route.stages:
+                stage[name] = snapped(mechanism.column, stage[name])
+        return found
+
+    def ranks(self, people: EncodedRows, draw: int | None = None) -> dict[str, Tensor]:
+        """Each column's, as rows by ranks. They are standard normal if the model is right."""
+        route, noise_draw, found = self.route(people.values), self.noise_draw(people, draw), {}
+        for name, mechanism in self.fitted.items():
+            noise = self._encode_column(name, route, noise_draw)
+            stage = route.anchored if name in self.effects else route.own
+            known = mechanism.ranked and mechanism is self.mechanisms[name]
+            found[name] = noise[:, :1] if known else mechanism.to_ranks(stage[name], stage, noise_draw)
+        return found
+
+    def _encode_column(self, name: str, route: Route, noise_draw: NoiseDraw) -> Tensor:
+        mechanism, value = self.mechanisms[name], route.own[name]
+        if effect := self.effects.get(name):
+            return mapped.to_noise(effect, mechanism, route, noise_draw)
+        for stage in route.stages[1:]:
+            stage[name] = mechanism.transport(route.own, stage, noise_draw) if name in self._caused else value
+        return mechanism.to_noise(value, route.own, noise_draw)
+
+    def _draws_differ(self, name: str) -> bool:
+        if effect := self.effects.get(name):
+            return effect.is_random
+        return name in self._caused and self.fitted[name].random
+
+    def _read_by_maps(self, moving: Iterable[str]) -> set[str]:
+        """The columns that are needed between the layers in order to make those that are `moving`."""
+        moving, read = set(moving), set[str]()
+        for name in reversed(self._caused):
+            if name in self.effects and (name in moving or name in read):
+                read |= self.effects[name].reads
+            elif name in read:
+                read.update(self.graph.parents[name])
+        return read
+
+    @cached_property
+    def _caused(self) -> dict[str, None]:
+        return dict.fromkeys(self.graph.descendants(self.sensitive))
 
     def coordinates(self, noise: Values) -> Tensor:
         """The semi-latent embedding: rows by ranked columns."""
@@ -138,37 +227,44 @@ class StructuralModel:
             **{name: _nudged(noise[name], by) for name, by in zip(self.ranked, step.T, strict=True)},
         }
 
-    def noise_range(self, name: str, values: Values, inside: float = 1e-12) -> tuple[Tensor, Tensor]:
-        """The least and the greatest coordinate that give each value, `inside` its bin by that share."""
-        mechanism, value = self.mechanisms[name], values[name]
-        half = 0.5 if isinstance(mechanism.column, Continuous) and mechanism.column.whole else 0.0
-        keys = torch.zeros_like(value, dtype=torch.long)
-        low, high = (
-            mechanism.to_noise(end, values, _FixedDraw(keys, draw=0, share=share))[:, 0]
-            for end, share in ((value - half, inside), (value + half, 1 - inside))
-        )
-        return low, high
+    def noise_ranges(
+        self, values: Values, near: Tensor, names: Collection[str], inside: float = 1e-12
+    ) -> Tensor:
+        """The least and the greatest coordinates that give `values`, as ends by rows by ranked columns.
+
+        Only the columns in `names` are filled in, each `inside` its bin by that share. A discrete value
+        leaves open what it is in the anchor group, on which later columns depend. It is put nearest to
+        the coordinates `near`.
+        """
+        route, central = self.route(values), NoiseDraw(torch.zeros_like(near[:, 0], dtype=torch.long))
+        ends, places = near.new_zeros(2, *near.shape), {name: place for place, name in enumerate(self.ranked)}
+        for name, mechanism in self.mechanisms.items():
+            effect, place = self.effects.get(name), places.get(name)
+            is_open = bool(self.effects) and place is not None and self._draws_differ(name)
+            if effect and not is_open:
+                route.up(effect, Position(values[name], central(name)), effect.tie_of(values))
+            elif is_open or (self.effects and name in self._caused):
+                noise = self._encode_column(name, route, central)
+            if place is not None and (is_open or name in names):
+                ends[:, :, place] = mapped.noise_range(effect, mechanism, route, inside)
+            if is_open and place is not None:
+                low, high = ends[:, :, place]
+                margin = 1e-6 * (high - low).clamp(max=1)
+                noise[:, 0] = near[:, place].clamp(low + margin, high - margin)
+                self.decode_column(name, noise, route, values[name])
+                route.own[name] = values[name]
+        return ends
 
     def to_bytes(self) -> bytes:
-        settings = {"sensitive": self.sensitive, "resolving": self.resolving, "seed": self.seed}
+        settings = {name: getattr(self, name) for name in ("sensitive", "resolving", "seed", "anchors")}
+        settings["effects"] = tuple(self.effects.values())
         return archive.pack(self.fitted, self.columns.values(), settings)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "StructuralModel":
         fitted, columns, settings = archive.unpack(content)
-        return cls(
-            columns, tuple(settings["sensitive"]), fitted, tuple(settings["resolving"]), settings["seed"]
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _FixedDraw(NoiseDraw):
-    """Luck that puts everyone at one place in their interval."""
-
-    share: float
-
-    def __call__(self, column: str, part: int = 0) -> Tensor:
-        return torch.full_like(self.keys, self.share, dtype=torch.float64)
+        effects = {effect.column.name: effect for effect in settings.pop("effects", ())}
+        return cls(columns, fitted=fitted, effects=effects, **settings)
 
 
 def _nudged(noise: Tensor, amount: Tensor) -> Tensor:
@@ -184,14 +280,6 @@ def snapped(column: Column, relaxed: Tensor) -> Tensor:
 
 def intervened(values: Values, do: Setting) -> dict[str, Tensor]:
     return {**values, **{name: torch.zeros_like(values[name]) + code for name, code in do.items()}}
-
-
-def fit_scm(
-    people: EncodedRows, graph: Graph, sensitive: Sequence[str], resolving: Sequence[str] = (), seed: int = 0
-) -> StructuralModel:
-    caused = {name: parents for name, parents in graph.parents.items() if name not in sensitive}
-    fitted = {name: fit_mechanism(people, name, parents, seed) for name, parents in caused.items()}
-    return StructuralModel(people.columns, tuple(sensitive), fitted, tuple(resolving), seed)
 
 
 def names_of(names: str | Iterable[str]) -> tuple[str, ...]:

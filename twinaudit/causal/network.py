@@ -57,6 +57,7 @@ class Inputs:
     owners: Tensor  # the number of each feature's parent
     weights: Tensor  # members by rows; they average 1
     uses: Tensor  # members by features, 0 where a member must ignore one
+    effort: float = 1.0  # the share of the usual training steps
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ def _train(inputs: Inputs, start: _Start, likelihood: Likelihood, rng: torch.Gen
     output = torch.randn(members, outputs, _HIDDEN, generator=rng, device="cpu").to(device)
     parts = [part.requires_grad_() for part in (hidden, output * 0.01, start.skip.float())]
     pulls = _priors(start.prior.float()[:, None], start.shown.float(), len(inputs.owners.unique()))
-    steps = round(_STEPS * min(max((rows / 5000) ** 0.5, 0.5), 4))
+    steps = round(_STEPS * inputs.effort * min(max((rows / 5000) ** 0.5, 0.5), 4))
     update, masks = _adam(parts), (uses, uses.new_ones(()), uses)
     for step, batch in enumerate(_batches(rows, steps, rng, device)):
         with torch.enable_grad():

@@ -7,12 +7,13 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from twinaudit.causal.columns import Column
+from twinaudit.causal.columns import Column, Floats
 from twinaudit.causal.mechanisms import Values, design
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 
 _COUNTERPARTS = 3000
+_TREE_WIDTH = 8  # in more dimensions, a tree is slower than comparing every pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,7 @@ class Overlap:
     """A twin's columns are read off the reference group at the twin's parents. Is anyone real near there?"""
 
     parents: tuple[Column, ...]
-    tree: KDTree
+    points: Floats
     reach: float
 
     @classmethod
@@ -29,15 +30,24 @@ class Overlap:
         names = {parent for name in graph.descendants(set_columns) for parent in graph.parents[name]}
         parents = tuple(scm.columns[name] for name in sorted(names.difference(set_columns)))
         points = design(parents, reference.values, reference.weights)[:_COUNTERPARTS].cpu().numpy()
-        tree = KDTree(np.unique(points, axis=0))
+        distinct = np.unique(points, axis=0)
         if len(points) < 2:
-            return cls(parents, tree, 0.5)
+            return cls(parents, distinct, 0.5)
         # As far as 99% of the reference group are from their own nearest neighbour, or half a deviation.
-        apart = KDTree(points).query(points, k=2)[0][:, 1]
-        return cls(parents, tree, max(float(np.quantile(apart, 0.99)), 0.5))
+        apart = torch.cdist(*[torch.from_numpy(points)] * 2).fill_diagonal_(torch.inf).amin(1).numpy()
+        return cls(parents, distinct, max(float(np.quantile(apart, 0.99)), 0.5))
 
     def extrapolated(self, twins: Values) -> Tensor:
         like = next(iter(twins.values()))
         points = design(self.parents, twins, like).cpu().numpy()
-        nearest = self.tree.query(points, distance_upper_bound=self.reach * (1 + 1e-9))[0]
-        return torch.tensor(np.isinf(nearest), device=like.device)
+        return torch.tensor(
+            _nearest(self.points, points, self.reach) > self.reach * (1 + 1e-6), device=like.device
+        )
+
+
+def _nearest(known: Floats, points: Floats, reach: float) -> Floats:
+    """The distance to the nearest known point. Beyond `reach` it may be infinite."""
+    if known.shape[1] <= _TREE_WIDTH or not len(known) or not len(points):
+        return np.asarray(KDTree(known).query(points, distance_upper_bound=1.01 * reach)[0])
+    chunks, others = torch.from_numpy(points).float().split(4096), torch.from_numpy(known).float()
+    return torch.cat([torch.cdist(chunk, others).amin(1) for chunk in chunks]).double().numpy()

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-import torch
 from torch import Tensor
 
 from twinaudit.causal.codes import codes_warning
@@ -24,11 +23,12 @@ from twinaudit.causal.equations import (
     scm_of_equations,
     supplied_scm,
 )
+from twinaudit.causal.estimator import fit_scm
 from twinaudit.causal.frames import AnyTable, takes_any_table
 from twinaudit.causal.graph import Edges, Graph, Stated, as_sets
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level, match_level
-from twinaudit.causal.model import StructuralModel, fit_scm, names_of
+from twinaudit.causal.model import StructuralModel, names_of
 from twinaudit.causal.norms import Norm
 from twinaudit.causal.rows import Device, EncodedRows, pick_device, require_columns
 from twinaudit.causal.structure import default_order, one_hot_sets
@@ -182,8 +182,7 @@ class CausalModel:
         """
         require_same_length(centres, rows)
         origin, values = self._coordinates(centres), self._read(rows).values
-        ends = [self._causes.noise_range(name, values) for name in self._causes.ranked]
-        low, high = (torch.stack(side, dim=1) - origin for side in zip(*ends, strict=True))
+        low, high = self._causes.noise_ranges(values, origin, self._causes.ranked) - origin
         nearest = Norm.of(norm, self._causes.ranked, self._device).to_box(low, high)
         return np.asarray((nearest <= _radius(radius) + _ROUNDING).cpu())
 

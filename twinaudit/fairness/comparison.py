@@ -1,13 +1,13 @@
 """Score people beside their twins. Every quantity is taken within a draw, then averaged over draws."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from twinaudit.causal.mechanisms import Values
-from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.mechanisms import Values, same
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.groups import outcomes_of
 from twinaudit.fairness.scoring import ROUNDING, Scorer
@@ -19,6 +19,7 @@ Watch = Callable[[int, Tensor], None]
 
 DENSITY_BINS = 50
 _BATCH_ROWS = 100_000
+_NARROW = 12  # columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +49,10 @@ def batches(people: EncodedRows, draws: int) -> Iterator[Batch]:
         yield Batch(people.once_per(numbers), numbers)
 
 
-def draws_for(rows: int) -> int:
-    """How many draws each person gets: fewer in a large table, whose rows average out their error."""
-    return 16 if rows <= 50_000 else 8 if rows <= 400_000 else 4
-
-
-def is_random(scm: StructuralModel, set_columns: Iterable[str]) -> bool:
-    return any(scm.mechanisms[name].random for name in scm.graph.descendants(set_columns))
+def draws_for(rows: int, columns: int) -> int:
+    """A large table averages out the draws' noise over its rows, and a wide one over its columns too."""
+    draws = 16 if rows <= 50_000 else 8 if rows <= 400_000 else 4
+    return max(draws // math.ceil(max(columns, 1) / _NARROW), 2)
 
 
 def actual_quantities(scorer: Scorer, people: EncodedRows, scores: Tensor) -> Quantities:
@@ -133,8 +131,11 @@ def _steps(
 ) -> Quantities:
     found, values = {}, dict(people.values)
     for place, names in enumerate(steps):
+        differs = torch.stack([~same(values[name], twin[name]) for name in names]).any(0)
         values |= {name: twin[name] for name in names}
-        reached = after if place == len(steps) - 1 else scorer.score(people, values, draw)
+        reached = after if place == len(steps) - 1 else before
+        if place < len(steps) - 1 and differs.any():
+            reached = scorer.score(people, values, draw)
         found[f"step/{place}"], before = reached - before, reached
     return found
 

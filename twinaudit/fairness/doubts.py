@@ -36,11 +36,21 @@ class Doubt:
 
 def diagnostic_doubts(found: Diagnostics) -> list[Doubt]:
     """The diagnostics that fire. A missing edge is a doubt only if adding it changes the finding."""
+    balanced = {check.column for check in found.balance}  # the more direct test, where there is one
     told_apart = "A classifier can tell this group's twins from real members of the reference group."
     doubts = [
         Doubt(f'The mechanism of "{check.column}" fits badly, so the twins cannot be trusted.')
         for check in found.noise
-        if check.fires and check.moved
+        if check.fires and check.moved and check.column not in balanced
+    ]
+    doubts += [
+        Doubt(
+            f"No map makes this group's \"{check.column}\" like the reference group's. See that its kind is "
+            "right, and add any column that causes it to the graph or to `unaffected`.",
+            check.group,
+        )
+        for check in found.balance
+        if check.fires
     ]
     doubts += [
         Doubt(codes_warning(name), measure=measure, only_bars_a_pass=True)

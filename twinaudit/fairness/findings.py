@@ -9,7 +9,6 @@ from twinaudit.fairness import decomposition, measures
 from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.inspection import EXTRAPOLATED_LIMIT
 from twinaudit.fairness.measures import Measure
-from twinaudit.fairness.refits import REPLICATE_LABELS
 from twinaudit.fairness.scored_rows import steps_of
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums
@@ -33,14 +32,16 @@ class Findings:
                 self.table, self.group_counts, index, model, scale, self.classes, min_group
             )
             for group in self.group_counts.compared:
-                refits = measures.refit_effects(self.replicates, group, index, REPLICATE_LABELS, self.classes)
+                refits = measures.refit_effects(self.replicates, group, index, self.classes)
                 for method in methods:
                     sums = self.sampled_methods.get(method, self.table)
                     n = int(sums["people"][group.strata].sum())
                     values = measures.twin_values(sums, group, index, method, self.classes)
                     # Other methods borrow the transport's fitting error; the naive one mostly fits nothing.
                     exact = method == "naive" and model not in self.logged
-                    estimates = measures.twin_estimates(values, {} if exact else refits, n)
+                    estimates = measures.twin_estimates(
+                        values, {} if exact else refits, n, method == "transport"
+                    )
                     found += [
                         Measure(model, group.levels, method, name, each, n)
                         for name, each in estimates.items()

@@ -1,17 +1,21 @@
 """Run the diagnostics on an audit's groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from twinaudit.causal import diagnostics
+from twinaudit.causal.estimator import TwinFit
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.groups import GroupCounts, within
+from twinaudit.fairness.groups import Group, GroupCounts, within
 
 EXTRAPOLATED_LIMIT = 0.1
+IMBALANCE_LIMIT = (
+    0.3  # standard deviations; it lets a classifier reach an AUC of 0.58, the limit of that check
+)
 
 _ROWS = 20_000
 _CLASSIFIER_MINIMUM = 30
@@ -19,13 +23,13 @@ _CLASSIFIER_MINIMUM = 30
 
 def diagnose(
     scm: StructuralModel,
-    halves: Sequence[StructuralModel],
     graph: Graph,
     sample: EncodedRows,
     group_counts: GroupCounts,
+    choices: Sequence[Mapping[str, Any]],
 ) -> dict[str, Any]:
     people = sample.take(torch.arange(min(len(sample), _ROWS), device=sample.keys.device))
-    ranks = diagnostics.HeldOut(halves, people).ranks()
+    ranks = diagnostics.ranks_of(scm, people)
     balanced, classifier = group_counts.sample(sample, _ROWS), []
     for group in group_counts.compared:
         reference = group_counts.reference_of(group.contrast)
@@ -33,7 +37,7 @@ def diagnose(
             continue
         to = group_counts.contrasts[group.contrast]
         members, real = (balanced.take(within(balanced, each.strata)) for each in (group, reference))
-        twins = diagnostics.HeldOut(halves, members).twins(scm.setting(to))
+        twins = scm.twins(members, scm.setting(to), 0)
         found = diagnostics.twin_detectability(twins, members, real, scm.graph.descendants(to), scm.seed)
         classifier.append({"group": group.levels, **found})
     return {
@@ -41,4 +45,36 @@ def diagnose(
         "noise": diagnostics.noise_checks(scm, people, ranks),
         "missing_edges": diagnostics.contradicted_edges(scm, graph, people, ranks),
         "classifier": classifier,
+        "balance": [
+            check for group in group_counts.compared for check in _balance(group, group_counts, choices)
+        ],
     }
+
+
+def described_choices(fit: TwinFit) -> Iterator[dict[str, Any]]:
+    """For each column and level, what carries it to the anchor group, and the imbalance that is left."""
+    for name, choices in fit.selection.choices.items():
+        for (sensitive, code), choice in choices.items():
+            form = choice.fit.map.form if choice.moves else "stays"
+            yield {
+                "column": name,
+                "levels": {sensitive: (fit.people.columns[sensitive].levels or [])[code]},
+                "form": form if name in fit.selection.effects else "mechanism",
+                "imbalance": choice.imbalance,
+            }
+
+
+def _balance(
+    group: Group, group_counts: GroupCounts, choices: Sequence[Mapping[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    """A twin passes through its own levels' maps and, unless they are the anchor, the reference's."""
+    changed = [(name, own) for name, own in group.levels.items() if own != group_counts.reference[name]]
+    passed = [{name: level} for name, own in changed for level in (own, group_counts.reference[name])]
+    by_column: dict[str, list[Mapping[str, Any]]] = {}
+    for choice in (choice for choice in choices if choice["levels"] in passed):
+        by_column.setdefault(choice["column"], []).append(choice)
+    for name, own in by_column.items():
+        imbalance = max(choice["imbalance"] for choice in own)
+        forms = list(dict.fromkeys(choice["form"] for choice in own if choice["form"] != "stays"))
+        found = {"moved_by": forms, "imbalance": imbalance, "fires": imbalance > IMBALANCE_LIMIT}
+        yield {"column": name, "group": group.levels, **found}

@@ -1,7 +1,7 @@
 """An estimate, and its interval at any level of confidence."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from scipy.special import stdtrit
@@ -18,6 +18,7 @@ class Estimate:
     freedom: float = 1000
     form: Form = "plain"
     count: float = 0.0  # how many people it rests on
+    other: float | None = None  # the value under a fit that is as credible, which the interval covers too
 
     @classmethod
     def of(cls, value: Tensor, resampled: Tensor, form: Form, count: float) -> "Estimate":
@@ -31,9 +32,21 @@ class Estimate:
             freedom = 1 / (1 / freedom + 1 / max(count - 1, 1))
         return cls(float(value), error if math.isfinite(error) else None, freedom, form, count)
 
+    def moved_to(self, value: float | None) -> "Estimate":
+        """The same uncertainty around another value."""
+        if value is None or self.value is None or self.other is None:
+            return replace(self, value=value, other=None)
+        return replace(self, value=value, other=self.other + value - self.value)
+
     def interval(self, level: float = 0.95) -> Interval | None:
         if self.value is None or self.error is None:
             return None
+        if self.other is not None:
+            both = [
+                replace(self, value=each, other=None).interval(level) for each in (self.value, self.other)
+            ]
+            ends = [end for interval in both for end in interval or ()]
+            return min(ends), max(ends)
         reach = float(stdtrit(self.freedom, (1 + level) / 2))
         if self.form == "share":
             return self._wilson(min(max(self.value, 0.0), 1.0), self.error, reach)

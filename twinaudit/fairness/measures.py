@@ -1,7 +1,7 @@
 """The measures, each a formula on a group's totals. The positive class is the favourable one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from twinaudit.causal.levels import Level
 from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.intervals import Estimate, Form, ImpactRatio
+from twinaudit.fairness.refits import REPLICATE_LABELS, UNSELECTED
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, under
 
@@ -137,27 +138,29 @@ def twin_values(sums: StratumSums, group: Group, index: int, label: str, classes
     return twin_formulas(under(sums, f"{index}/actual/", group.strata), twin, classes) if twin else {}
 
 
-def refit_effects(
-    sums: StratumSums, group: Group, index: int, labels: Sequence[str], classes: bool
-) -> dict[str, Tensor]:
-    """How far each replicate's mechanisms move each measure, with the rows weighted as in that replicate."""
+def refit_effects(sums: StratumSums, group: Group, index: int, classes: bool) -> dict[str, Tensor]:
+    """How far each measure moves under the unselected fit, and then under each of its replicates.
+
+    A replicate is compared with the audit's own twins on rows that are weighted as in that replicate.
+    """
     main = twin_values(sums, group, index, "main", classes)
-    each = [twin_values(sums, group, index, label, classes) for label in labels]
+    each = [twin_values(sums, group, index, label, classes) for label in (UNSELECTED, *REPLICATE_LABELS)]
     return {
-        name: torch.stack([values[name][place] - main[name][place] for place, values in enumerate(each, 1)])
-        for name in (main if labels else ())
+        name: torch.stack([values[name][place] - main[name][place] for place, values in enumerate(each)])
+        for name in main
     }
 
 
-def twin_estimates(values: Totals, refits: Totals, n: int) -> dict[str, Estimate]:
-    """Estimates whose error covers both the sampling of rows and the fitting of mechanisms.
+def twin_estimates(values: Totals, refits: Totals, n: int, widened: bool) -> dict[str, Estimate]:
+    """Rows and fits vary together in a replicate, so their errors cancel or add as they really do.
 
-    The two vary together in a replicate, so their errors cancel or add as they really do.
+    A column with too little evidence of an effect stays as it is, which would make a model look
+    fairer than it is. So a `widened` interval also covers the fit in which every column moves.
     """
     estimates = {}
     for name, value in values.items():
-        resampled, effect = value[1:], refits.get(name)
-        if effect is not None and effect.any():
-            resampled = resampled[: len(effect)] + effect
-        estimates[name] = Estimate.of(value[0], resampled, _FORMS.get(name, "plain"), n)
+        form, effect = _FORMS.get(name, "plain"), refits.get(name)
+        refitted = value if effect is None or not effect.any() else value[: len(effect)] + effect
+        estimate, other = Estimate.of(value[0], refitted[1:], form, n), refitted[0]
+        estimates[name] = replace(estimate, other=float(other)) if widened and other.isfinite() else estimate
     return estimates

@@ -4,7 +4,7 @@ A field that is added must have a default, so that stored reports still open.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Levels = dict[str, str | bool | int | float]  # a group, by sensitive column; {} is everyone
@@ -226,8 +226,19 @@ class Agreement(ModelRow):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BalanceCheck:
+    """What moves a group's column (nothing, if it stays), and how far it is left from the reference's."""
+
+    column: str
+    group: Levels
+    moved_by: list[str]
+    imbalance: float
+    fires: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Diagnostics:
-    """Checks of the twins, on `rows` held-out rows."""
+    """Checks of the twins, on `rows` rows."""
 
     rows: int
     noise: list[NoiseCheck]
@@ -235,6 +246,7 @@ class Diagnostics:
     classifier: list[ClassifierCheck]
     overlap: list[OverlapCheck]
     like_codes: list[str] | None = None  # columns taken for amounts, whose numbers look like codes
+    balance: list[BalanceCheck] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,9 @@ Each runs on a sample and gives sums, from which the measures take differences.
 from collections.abc import Mapping, Sequence
 
 from twinaudit.causal.comparators import optimal_matches
-from twinaudit.causal.diagnostics import folds_of
+from twinaudit.causal.estimator import TwinFit
 from twinaudit.causal.fitting import Variant
+from twinaudit.causal.graph import Edge, Graph
 from twinaudit.causal.mechanisms import Mechanism
 from twinaudit.causal.model import StructuralModel, intervened
 from twinaudit.causal.randomness import uniform
@@ -18,11 +19,12 @@ from twinaudit.fairness.scoring import Scorer
 from twinaudit.fairness.sums import REPLICATES, StratumSums, added, replicate_weights
 
 REPLICATE_LABELS = [f"replicate {number}" for number in range(REPLICATES)]
-HALF_LABELS = ["half 0", "half 1"]
+UNSELECTED = "unselected"
 
 _ROWS = 5000
 _EFFORT = 3_000_000  # variants × columns × twins
 _MATCH_DRAWS = 4
+_MOST_EDGES = 40  # each costs a fit, and a round of scores
 
 
 def replicate_variants(people: EncodedRows, seed: int) -> dict[str, Variant]:
@@ -30,17 +32,17 @@ def replicate_variants(people: EncodedRows, seed: int) -> dict[str, Variant]:
     return {label: Variant(own, members=1) for label, own in zip(REPLICATE_LABELS, weights, strict=True)}
 
 
-def half_variants(people: EncodedRows, seed: int) -> dict[str, Variant]:
-    fold = folds_of(people, seed)
-    return {label: Variant((fold != index).double(), members=2) for index, label in enumerate(HALF_LABELS)}
+def replicate_models(fit: TwinFit) -> dict[str, StructuralModel]:
+    replicates = fit.replicates(replicate_weights(fit.people, fit.seed))
+    return {UNSELECTED: fit.unselected, **dict(zip(REPLICATE_LABELS, replicates, strict=True))}
 
 
-def without(parent: str) -> str:
-    return f"without {parent}"
-
-
-def dropped_edge_variants(parents: Sequence[str]) -> dict[str, Variant]:
-    return {without(parent): Variant(without=parent, members=1) for parent in parents}
+def edges_to_drop(graph: Graph, sensitive: Sequence[str]) -> list[Edge]:
+    """Those into the columns that move or, if they are too many, the attribute's own, or else none."""
+    moved = graph.descendants(sensitive)
+    edges = [(cause, effect) for cause, effect in graph.edges if effect in moved]
+    direct = [(cause, effect) for cause, effect in edges if cause in sensitive]
+    return next((each for each in (edges, direct) if len(each) <= _MOST_EDGES), [])
 
 
 def scored_sample(
@@ -52,7 +54,7 @@ def scored_sample(
 ) -> ScoredRows:
     """A scored sample, with fewer twins the more `variants` and columns there are, down to a floor."""
     columns = max(len(scm.graph.descendants(scm.sensitive)), 1)
-    twins = min(max(_EFFORT // (max(variants, 1) * columns), 1500), 12_000)
+    twins = min(max(_EFFORT // (max(variants, 1) * columns), 1500), 5000)
     people = group_counts.sample(sample, min(twins, _ROWS))
     return ScoredRows(people, group_counts, scm, scorers, min(max(twins // len(people), 1), 16), REPLICATES)
 
@@ -70,19 +72,16 @@ def under_each(scored: ScoredRows, alternatives: Mapping[str, StructuralModel]) 
 
 
 def under_replicates(
-    scored: ScoredRows,
-    refits: Mapping[str, Mapping[str, Mechanism]],
-    logged: Mapping[int, Mapping[str, Mechanism]],
+    scored: ScoredRows, models: Mapping[str, StructuralModel], logged: Mapping[int, Mapping[str, Mechanism]]
 ) -> StratumSums:
-    """The sums under each replicate: `refits` has those of moved columns, `logged` of logged scores."""
-    sums = under_each(scored, {})
+    """`models` has the unselected fit and its replicates, and `logged` the replicates of logged scores."""
+    sums = under_each(scored, {UNSELECTED: models[UNSELECTED]})
     for label in REPLICATE_LABELS:
-        scm = scored.scm.swapping({name: fits[label] for name, fits in refits.items()})
         scorers = [
             own.using(logged[i][label]) if i in logged else own for i, own in enumerate(scored.scorers)
         ]
         for contrast in range(len(scored.group_counts.contrasts)):
-            sums |= scored.with_scorers(scorers).under(scm, contrast, label)
+            sums |= scored.with_scorers(scorers).under(models[label], contrast, label)
     return sums
 
 

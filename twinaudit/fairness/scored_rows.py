@@ -74,9 +74,12 @@ class ScoredRows:
         return sums
 
     def transported(
-        self, contrast: int, twins: Callable[[int | None], Values]
+        self, contrast: int, twins: Callable[[int | None], Values], released: StructuralModel | None = None
     ) -> tuple[StratumSums, list[Quantities]]:
-        """The audit's own twins, which `twins` gives for the moved people, with the split and densities."""
+        """The audit's own twins, which `twins` gives for the moved people, with the split and densities.
+
+        `released` is the model in which resolving columns move too.
+        """
         to, moved = self.group_counts.contrasts[contrast], self.group_counts.moved(self.people, contrast)
         draws, on_moved = self._draws(self.scm, contrast), self.summer.only(moved)
         sums: StratumSums = {}
@@ -88,8 +91,7 @@ class ScoredRows:
 
         steps = steps_of(self.scm, list(to))
         found = self._compare(contrast, lambda batch: batch.joined(twins), draws, steps, watch)
-        released = replace(self.scm, resolving=())
-        if set(released.graph.descendants(to)) & set(self.scm.resolving):
+        if released and set(released.graph.descendants(to)) & set(self.scm.resolving):
             sums |= self.under(released, contrast, "released")
         return sums | self._totals(found, "transport", contrast), found
 
@@ -117,7 +119,7 @@ class ScoredRows:
         return self._totals(found, label, contrast)
 
     def _draws(self, scm: StructuralModel | None, contrast: int) -> int:
-        random = scm is not None and comparison.is_random(scm, self.group_counts.contrasts[contrast])
+        random = scm is not None and scm.is_random(self.group_counts.contrasts[contrast])
         return self.draws if random or any(scorer.random for scorer in self.scorers) else 0
 
     def _compare(

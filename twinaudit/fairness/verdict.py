@@ -70,7 +70,7 @@ def status_of(measure: Measure, limit: float, checks: int) -> tuple[Status, str]
 def shifted(measure: Measure, value: float | None) -> Measure:
     """The same uncertainty around another value."""
     assert isinstance(measure.estimate, Estimate)
-    return replace(measure, estimate=replace(measure.estimate, value=value))
+    return replace(measure, estimate=measure.estimate.moved_to(value))
 
 
 @dataclass(frozen=True)

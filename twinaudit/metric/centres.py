@@ -11,13 +11,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from twinaudit.causal.columns import Continuous, Ordered
-from twinaudit.causal.mechanisms import CachedValues, Values, same
+from twinaudit.causal.columns import Ordered
+from twinaudit.causal.mechanisms import Values, same
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 
 _INSIDE = 1e-6  # of a bin's probability: enough for rounding never to leave the bin
-_ROUNDING = 1e-9  # of a column's spread: well above the error of solving a mechanism for a value
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +62,7 @@ class Centres:
         """The valid values a step from each centre."""
         person, before = self.person[centres], {name: codes[centres] for name, codes in self.values.items()}
         noise = self.scm.nudged({name: part[person] for name, part in self.noise.items()}, step)
-        # Decoding a number that the step leaves alone gives it back only up to rounding.
-        return {
-            name: torch.where((codes - before[name]).abs() < self._rounding[name], before[name], codes)
-            for name, codes in self.scm.decode(noise, before, {}).items()
-        }
+        return self.scm.decode(noise, before, {})
 
     def moved(self, centres: Tensor, step: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The positions of the steps that change a value, and the values that they lead to."""
@@ -79,7 +74,7 @@ class Centres:
 
     def shortened(self, centres: Tensor, step: Tensor, values: Values) -> Tensor:
         """The shortest step to the same values: an ordered one needs only the near edge of its bin."""
-        needed = self._bins(centres, values, (step != 0).any(0))
+        needed = self._bins(centres, values, (step != 0).any(0), step)
         needed = torch.zeros_like(step).clamp(*needed)
         return torch.where(self.ordered & (needed.abs() < step.abs()), needed, step)
 
@@ -90,18 +85,11 @@ class Centres:
         return self._bins(everyone, self.values, self.ordered)
 
     @torch.inference_mode()
-    def _bins(self, centres: Tensor, values: Values, wanted: Tensor) -> Tensor:
+    def _bins(self, centres: Tensor, values: Values, wanted: Tensor, step: Tensor | float = 0.0) -> Tensor:
         """The steps to the two ends of each ordered value's bin, as ends by centres by coordinates."""
-        ends, names = self.people.weights.new_zeros(2, len(centres), len(wanted)), self.scm.ranked
-        values = CachedValues(values)
-        for place in (wanted & self.ordered).nonzero()[:, 0].tolist():
-            start = self.noise[names[place]][self.person[centres], 0]
-            ends[:, :, place] = torch.stack(self.scm.noise_range(names[place], values, _INSIDE)) - start
-        return ends
-
-    @cached_property
-    def _rounding(self) -> dict[str, float]:
-        return {
-            name: _ROUNDING * column.spread if isinstance(column, Continuous) else 0.0
-            for name, column in self.scm.columns.items()
-        }
+        names = [self.scm.ranked[place] for place in (wanted & self.ordered).nonzero()[:, 0].tolist()]
+        start = self.scm.coordinates(self.noise)[self.person[centres]]
+        if not names:
+            return torch.zeros_like(start).expand(2, -1, -1)
+        ends = self.scm.noise_ranges(values, start + step, names, _INSIDE)
+        return torch.where(wanted & self.ordered, ends - start, 0.0)

@@ -11,7 +11,7 @@ from twinaudit.causal.mechanisms import Values
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.randomness import uniform
 from twinaudit.causal.rows import Device, EncodedRows
-from twinaudit.metric.ball import decode_relaxed, directions
+from twinaudit.metric.ball import directions
 
 _FARTHEST = 5  # radii
 _HELD_OUT = 0.2
@@ -34,14 +34,14 @@ class Triplets:
 def make_triplets(scm: StructuralModel, people: EncodedRows, radius: float) -> Triplets:
     """Partners at a distance uniform in (0, Δ) and in (Δ, 5Δ). Every side gets random sensitive levels."""
     noise, keys, seed = scm.encode(people, draw=0), people.keys, scm.seed
-    anchor = decode_relaxed(scm, noise, people.values, scm.random_levels(keys, "anchor"))
+    anchor = scm.decode_relaxed(noise, people.values, scm.random_levels(keys, "anchor"))
     # A gap has the central rank, 0, so a value that only one side has counts in full.
     partners, coordinates = [], [scm.coordinates(noise) * _present(scm, anchor)]
     for side, low, high in (("near", 0, radius), ("far", radius, _FARTHEST * radius)):
         direction = directions(keys, len(scm.ranked), seed, side, "direction") * _present(scm, anchor)
         length = low + (high - low) * uniform(keys, seed, side, "length")
         moved = scm.nudged(noise, torch.nn.functional.normalize(direction, dim=1) * length[:, None])
-        partner = decode_relaxed(scm, moved, people.values, scm.random_levels(keys, side))
+        partner = scm.decode_relaxed(moved, people.values, scm.random_levels(keys, side))
         coordinates.append(scm.coordinates(moved) * _present(scm, partner))
         partners.append(partner)
     return Triplets((anchor, partners[0], partners[1]), torch.stack(coordinates))

@@ -75,7 +75,7 @@ def plan_audit(
     add, table = plan.add, prepared.table
     scorers = scoring.plan_scorers(plan, spec, table, serialised)
     model = fitting.plan_model(plan, spec, table)
-    refits = fitting.plan_refits(plan, model)
+    twin_model = model.for_twins()
     methods = {
         method: add(fitting.fit_method, model, method)
         for method in ("additive", "quantile")
@@ -85,14 +85,14 @@ def plan_audit(
     pairs = add(metric.write_pairs, model, spec.radius)
     net = add(metric.train_metric_net, model, pairs, spec.radius)
     comparable = add(metric.find_comparable, model, scorers, net, spec.data.id)
-    diagnostics = add(fitting.diagnose_twins, model, refits)
+    diagnostics = add(fitting.diagnose_twins, model)
 
     identity = only(spec, "sensitive", data=only(spec.data, "id"), models=scorers.spec.models)
     naive, transported, scored = "naive" in spec.methods, [], []
     for number, block in enumerate(prepared.blocks):
-        transported.append(moved := add(twins.transport_block, model, block, number))
+        transported.append(moved := add(twins.transport_block, twin_model, block, number))
         scored.append(
-            add(scoring.score_block, model, scorers, block, number, moved, methods, naive, identity)
+            add(scoring.score_block, twin_model, scorers, block, number, moved, methods, naive, identity)
         )
 
     evidence = Evidence(
@@ -101,11 +101,11 @@ def plan_audit(
         scored=scored,
         diagnostics=diagnostics,
         net=net,
-        replicates=add(robustness.score_replicates, model, scorers, refits),
+        replicates=add(robustness.score_replicates, twin_model, scorers),
         alternatives=add(
-            robustness.score_alternatives, model, scorers, refits, diagnostics, table, spec.alternative_graphs
+            robustness.score_alternatives, twin_model, scorers, diagnostics, table, spec.alternative_graphs
         ),
-        matches=add(robustness.score_matches, model, scorers) if "ot" in spec.methods else None,
+        matches=add(robustness.score_matches, twin_model, scorers) if "ot" in spec.methods else None,
         balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
         adjusted=add(
             adjusting.adjust_gaps,

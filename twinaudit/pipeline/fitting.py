@@ -1,16 +1,18 @@
 """The steps that fit a table's mechanisms, and the causal model as later steps read it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twinaudit.causal import archive
 from twinaudit.causal.comparators import fit_comparator
-from twinaudit.causal.fitting import fit_mechanism, fit_variants
+from twinaudit.causal.estimator import TwinFit, completed, fitted_in_full
+from twinaudit.causal.fitting import BRIEF, FULL, fit_mechanism
 from twinaudit.causal.graph import Graph
-from twinaudit.causal.mechanisms import Mechanism
+from twinaudit.causal.mechanisms import Mechanism, UnfittedMechanism
 from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import refits
-from twinaudit.fairness.inspection import diagnose
+from twinaudit.fairness.inspection import described_choices, diagnose
 from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.plan import Plan, step
 from twinaudit.pipeline.table import Table
@@ -18,6 +20,7 @@ from twinaudit.spec.keys import Spec
 
 MECHANISMS = "mechanisms.safetensors"
 
+_TWINS = "twins.safetensors"
 _COMPARATOR_ROWS = 20_000
 
 
@@ -27,69 +30,123 @@ def read_mechanisms(output: Output) -> dict[str, Mechanism]:
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A table with its graph, and the steps that fit its mechanisms."""
+    """A table with its graph, the step that fits its twins, and those that fit each column's noise."""
 
     table: Table
     graph: Graph
     resolving: Sequence[str]
+    twins: Output
     fits: Mapping[str, Output]  # of each column that is not sensitive, in causal order
 
     @property
     def moved(self) -> list[str]:
         return self.graph.descendants(self.table.sensitive, held=self.resolving)
 
+    def for_twins(self) -> "FittedModel":
+        """For a step that needs twins but no noise, and so need not wait for every column's fit."""
+        return replace(self, fits={})
+
     def load(self) -> StructuralModel:
-        table, fitted = self.table, {name: read_mechanisms(fit)[name] for name, fit in self.fits.items()}
-        return StructuralModel(table.columns, table.sensitive, fitted, tuple(self.resolving), table.seed)
+        scm = StructuralModel.from_bytes(self.twins.file(_TWINS).bytes())
+        return completed(scm, lambda name: read_mechanisms(self.fits[name])[name]) if self.fits else scm
+
+    def variants(self, kind: str) -> dict[str, StructuralModel]:
+        """By label, the models of one `kind`: "replicates", "edges dropped" or "released"."""
+        scm, stored = self.load(), archive.unpack(self.twins.file(f"{kind}.safetensors").bytes())[2]
+        return {
+            label: replace(
+                scm,
+                fitted={**scm.fitted, **{each.column.name: each for each in mechanisms}},
+                effects={each.column.name: each for each in effects},
+                resolving=resolving,
+            )
+            for label, (mechanisms, effects, resolving) in stored.items()
+        }
+
+    def fit_again(self, sample: EncodedRows, graph: Graph) -> StructuralModel:
+        """The twins that another graph gives. A column with the same parents keeps its mechanism."""
+        known = {
+            name: own for name, own in self.load().fitted.items() if not isinstance(own, UnfittedMechanism)
+        }
+        return _twin_fit(self.table, sample, self.graph, self.resolving, known).regraphed(graph).model
 
 
-def plan_model(plan: Plan, spec: Spec, table: Table) -> FittedModel:
-    graph = spec.causal_graph
+def plan_model(plan: Plan, spec: Spec, table: Table, varied: bool = True) -> FittedModel:
+    """If `varied`, the twins are also fitted on resamples, and without each edge."""
+    graph, resolving = spec.causal_graph, spec.resolving
+    table, full = table.of(graph.columns), fitted_in_full(graph, table.sensitive, resolving)
     fits = {
-        name: plan.add(fit_column, table.of([name, *parents]).without_groups(), name, parents)
+        name: plan.add(fit_column, table.of([name, *parents]).without_groups(), name, parents, name in full)
         for name, parents in graph.parents.items()
         if name not in spec.sensitive
     }
-    return FittedModel(table.of(graph.columns), graph, spec.resolving, fits)
-
-
-def plan_refits(plan: Plan, model: FittedModel) -> dict[str, Output]:
-    table, parents, moved = model.table.without_groups(), model.graph.parents, model.moved
-    return {
-        name: plan.add(refit_column, table.of([name, *parents[name]]), name, parents[name], name in moved)
-        for name in model.fits
-    }
+    reference = replace(table.without_groups(), reference=table.reference)
+    twins = plan.add(fit_twins, reference, graph, resolving, {name: fits[name] for name in full}, varied)
+    return FittedModel(table, graph, resolving, twins, fits)
 
 
 @step("fit {column}")
-def fit_column(out: Writer, table: Table, column: str, parents: Sequence[str]) -> None:
+def fit_column(out: Writer, table: Table, column: str, parents: Sequence[str], full: bool) -> None:
     people = table.for_fitting(table.sample(), parents)
-    out.bytes(MECHANISMS, archive.pack({column: fit_mechanism(people, column, parents, table.seed)}))
+    fitted = fit_mechanism(people, column, parents, table.seed, FULL if full else BRIEF)
+    out.bytes(MECHANISMS, archive.pack({column: fitted}))
 
 
-@step("refit {column}")
-def refit_column(out: Writer, table: Table, column: str, parents: Sequence[str], moved: bool) -> None:
-    """Fit on half the rows for the diagnostics and, if it is moved, on resamples and without each edge."""
-    people, seed = table.for_fitting(table.sample(), parents), table.seed
-    variants = refits.half_variants(people, seed)
-    if moved:
-        variants |= refits.replicate_variants(people, seed) | refits.dropped_edge_variants(parents)
-    out.bytes(MECHANISMS, archive.pack(fit_variants(people, column, parents, seed, variants)))
+@step("fit the twins")
+def fit_twins(
+    out: Writer,
+    table: Table,
+    graph: Graph,
+    resolving: Sequence[str],
+    fits: Mapping[str, Output],
+    varied: bool,
+) -> None:
+    known = {name: read_mechanisms(output)[name] for name, output in fits.items()}
+    fit = _twin_fit(table, table.sample(), graph, resolving, known)
+    out.bytes(_TWINS, fit.model.to_bytes())
+    out.json("choices.json", list(described_choices(fit)))
+    if not varied:
+        return
+
+    def write(kind: str, models: Mapping[str, StructuralModel]) -> None:
+        differences = {
+            label: (
+                tuple(own for name, own in each.fitted.items() if own is not fit.model.fitted[name]),
+                tuple(each.effects.values()),
+                each.resolving,
+            )
+            for label, each in models.items()
+        }
+        out.bytes(f"{kind}.safetensors", archive.pack({}, (), differences))
+
+    write("replicates", refits.replicate_models(fit))
+    edges = refits.edges_to_drop(fit.model.graph, table.sensitive) if not graph.conventional else []
+    labels = [f"{cause} → {effect}" for cause, effect in edges]
+    write("edges dropped", dict(zip(labels, fit.without_edges(edges), strict=True)))
+    write("released", {"": replace(fit, resolving=()).model} if resolving else {})
+
+
+def _twin_fit(
+    table: Table, sample: EncodedRows, graph: Graph, resolving: Sequence[str], known: dict[str, Mechanism]
+) -> TwinFit:
+    reference = StructuralModel(sample.columns, table.sensitive, {}).setting(table.reference)
+    own_weights = table.for_fitting(sample, table.sensitive).weights
+    return TwinFit(
+        sample, graph, table.sensitive, tuple(resolving), table.seed, reference, own_weights, known
+    )
 
 
 @step("fit the {method} method")
 def fit_method(out: Writer, model: FittedModel, method: str) -> None:
     table, fitted = model.table, model.load().fitted
     people = table.group_counts.sample(table.sample(), _COMPARATOR_ROWS)
-    mechanisms = {name: fit_comparator(method, fitted[name], people, table.seed) for name in model.moved}
-    out.bytes(MECHANISMS, archive.pack(mechanisms))
+    found = {name: fit_comparator(method, fitted[name], people, table.seed) for name in model.moved}
+    out.bytes(MECHANISMS, archive.pack({name: own for name, own in found.items() if own is not fitted[name]}))
 
 
 @step("diagnose the twins")
-def diagnose_twins(out: Writer, model: FittedModel, refitted: Mapping[str, Output]) -> None:
-    scm, variants = model.load(), {name: read_mechanisms(output) for name, output in refitted.items()}
-    halves = [
-        scm.swapping({name: own[label] for name, own in variants.items()}) for label in refits.HALF_LABELS
-    ]
-    found = diagnose(scm, halves, model.graph, model.table.sample(), model.table.group_counts)
-    out.json("diagnostics.json", found)
+def diagnose_twins(out: Writer, model: FittedModel) -> None:
+    table, choices = model.table, model.twins.file("choices.json").json()
+    out.json(
+        "diagnostics.json", diagnose(model.load(), model.graph, table.sample(), table.group_counts, choices)
+    )

@@ -63,7 +63,7 @@ def run_repair(request: Request, execute: Executor) -> None:
         for side, device in zip(sides, devices, strict=True)
     )
 
-    model = plan_model(plan, spec, training.table)
+    model = plan_model(plan, spec, training.table, varied=False)
     stated = None if outcome.column in model.fits else spec.columns.get(outcome.column, ColumnSpec())
     rows = TrainingRows(
         model,

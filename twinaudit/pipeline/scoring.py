@@ -139,14 +139,17 @@ def score_block(
     """`methods` are the fits of the other ways to make twins. `spec` says how to list people."""
     table, scm, group_counts = model.table, model.load(), model.table.group_counts
     people, sample = table.block(block), table.sample()
-    scored = ScoredRows(people, group_counts, scm, scorers.load(), draws_for(group_counts.n))
+    scored = ScoredRows(
+        people, group_counts, scm, scorers.load(), draws_for(group_counts.n, len(model.moved))
+    )
     sums = scored.actual() | scored.shapes()
     stored = transported.file("moved.safetensors").tensors(table.device)
     others = {method: scm.swapping(read_mechanisms(fit)) for method, fit in methods.items()}
+    released = model.variants("released").get("")
     for contrast, to in enumerate(group_counts.contrasts):
         moved, reference = group_counts.moved(people, contrast), group_counts.reference_of(contrast)
         twins = partial(twin_values, stored, people.take(moved), scm.setting(to), contrast)
-        totals, each_person = scored.transported(contrast, twins)
+        totals, each_person = scored.transported(contrast, twins, released)
         real = sample.take(within(sample, reference.strata if reference else []))
         alone = moved.masked_scatter(moved, Overlap.of(scm, list(to), real).extrapolated(twins(None)))
         sums |= totals | {f"extrapolated/{contrast}": scored.count(alone)}

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from twinaudit.causal.mechanisms import same
 from twinaudit.causal.model import Setting, intervened
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.comparison import draws_for
@@ -29,18 +30,17 @@ def twin_values(
 @step("transport block {number}")
 def transport_block(out: Writer, model: FittedModel, block: File, number: int) -> None:
     scm, group_counts, everyone = model.load(), model.table.group_counts, model.table.block(block)
-    stored: dict[str, Tensor] = {}
+    stored, draws = dict[str, Tensor](), draws_for(group_counts.n, len(model.moved))
     for contrast, to in enumerate(group_counts.contrasts):
         moved, do = group_counts.moved(everyone, contrast), scm.setting(to)
         people = everyone.take(moved)
-        for name in model.graph.descendants(to, held=[*scm.resolving, *scm.sensitive]):
-            mechanism = scm.fitted[name]
-            random = mechanism.random or any(f"{contrast}/0/{p}" in stored for p in model.graph.parents[name])
-            for draw in [None, *range(draws_for(group_counts.n) if random else 0)]:
-                changed = twin_values(stored, people, do, contrast, draw)
-                stored[f"{contrast}/{draw}/{name}"] = mechanism.transport(
-                    people.values, changed, scm.noise_draw(people, draw)
-                )
+        for draw in [None, *range(draws if scm.is_random(to) else 0)]:
+            twins = scm.twins(people, do, draw)
+            stored |= {
+                f"{contrast}/{draw}/{name}": twins[name]
+                for name in scm.moving(to)
+                if draw is None or not same(twins[name], stored[f"{contrast}/None/{name}"]).all()
+            }
     out.tensors("moved.safetensors", stored)
 
     twins = twin_values(stored, people, do, contrast, None)  # the last contrast sets every sensitive column

@@ -14,10 +14,8 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Continuous, Floats
-from twinaudit.causal.model import intervened
 from twinaudit.causal.randomness import NoiseDraw, generator, uniform
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.comparison import is_random
 from twinaudit.fairness.scoring import Predict
 from twinaudit.repair.new_rows import NewRowEncoder, content_keys
 
@@ -41,7 +39,7 @@ class Averaged:
 
     def _average(self, people: EncodedRows) -> Floats:
         scm, own = self.reader.scm, self.predict(people.table.reset_index(drop=True))
-        random, scores = is_random(scm, scm.sensitive), np.tile(own, (len(self.shares), 1))
+        random, scores = scm.is_random(scm.sensitive), np.tile(own, (len(self.shares), 1))
         for row, (do, share) in zip(scores, self.shares, strict=True):
             moved = torch.stack([people.values[name] != code for name, code in do.items()]).any(0)
             if moved.any():
@@ -53,16 +51,14 @@ class Averaged:
 
     def _twins(self, people: EncodedRows, do: Mapping[str, float], draws: int) -> pd.DataFrame:
         """`draws` twins of each person, ordered by draw and then by person. Equal rows are moved once."""
-        scm, mechanisms = self.reader.scm, self.reader.scm.mechanisms
+        scm = self.reader.scm
         _, first, copy_of = np.unique(people.keys.numpy(), return_index=True, return_inverse=True)
         observed = {name: codes[first].repeat(draws) for name, codes in people.values.items()}
         draw = torch.arange(draws).repeat_interleave(len(first))
         # Continuous columns stay out of the keys, or the score would jump at their smallest change.
         discrete = (observed[name] for name, own in scm.columns.items() if not isinstance(own, Continuous))
         noise_draw = _LatinHypercubeDraw((content_keys(discrete) >> 8) * draws + draw, scm.seed, draws=draws)
-        values = intervened(observed, do)
-        for name in scm.graph.descendants(do):
-            values[name] = mechanisms[name].transport(observed, values, noise_draw)
+        values = scm.transported(observed, do, noise_draw)
         changed = [*do, *scm.graph.descendants(do)]
         everyone = people.take(torch.arange(len(people)).repeat(draws))
         return everyone.written(

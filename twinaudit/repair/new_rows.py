@@ -71,4 +71,5 @@ def without(scm: StructuralModel, names: Iterable[str]) -> StructuralModel:
         scm,
         columns={name: column for name, column in scm.columns.items() if name not in gone},
         fitted={name: mechanism for name, mechanism in scm.fitted.items() if name not in gone},
+        effects={name: effect for name, effect in scm.effects.items() if name not in gone},
     )

@@ -53,9 +53,9 @@ def read_person(folder: str, report: ReportData, typed: str) -> Person:
     except (FileNotFoundError, pa.ArrowInvalid):
         raise _incomplete(folder) from None
     person, to = EncodedRows.read(own, scm.columns), scm.setting(report.reference)
-    noise_draw, steps = scm.noise_draw(person, None), steps_of(scm, list(to))
+    found, steps = scm.ranks(person), steps_of(scm, list(to))
     ranks = {
-        name: float(torch.special.ndtr(mechanism.to_ranks(person.values[name], person.values, noise_draw)))
+        name: float(torch.special.ndtr(found[name]))
         for name, mechanism in scm.fitted.items()
         if mechanism.ranked and not mechanism.column.absent(person.values[name])
     }
@@ -67,7 +67,7 @@ def read_person(folder: str, report: ReportData, typed: str) -> Person:
         ranks=ranks,
         models={name: _score_steps(stored, index, steps) for index, name in enumerate(report.models)},
         is_reference=all(float(person.values[name]) == code for name, code in to.items()),
-        random=any(scm.mechanisms[name].random for (name,) in steps[1:]),
+        random=scm.is_random(to),
         extrapolated=bool(stored["_extrapolated"]),
     )
 

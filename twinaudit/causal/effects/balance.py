@@ -1,0 +1,266 @@
+"""Does a moved column still depend on the group, given its parents? The test that g-estimation inverts.
+
+Its moments are Σ w · (group − propensity) · instrument · (test function − its regression on the parents).
+Each has mean zero under a right map if either the propensity or the regression is right, so errors in
+those two fits hardly matter (Vansteelandt and Joffe 2014, doi:10.1214/14-STS493).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, Unordered, interpolate
+from twinaudit.causal.effects.maps import Feature
+
+_SCREENING_ROWS = 6000
+_MOST_FEATURES, _MOST_INSTRUMENTS, _MOST_LEVELS = 48, 24, 12
+_SPREAD_INSTRUMENTS = 6
+_KNOTS = 60
+
+TestFunctions = Callable[[Tensor, Tensor], Tensor]  # from values and their expected ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The rows of one group, followed by those of the anchor group."""
+
+    size: int  # of the group
+    value: Tensor
+    weights: Tensor
+    features: Callable[[Sequence[Feature], int | None], Tensor]  # of so many evenly spaced rows, or of all
+
+    @cached_property
+    def in_group(self) -> Tensor:
+        return (torch.arange(len(self.value), device=self.value.device) < self.size).double()
+
+
+def spaced(rows: Tensor, count: int | None) -> Tensor:
+    return rows if count is None else rows[:: -(-len(rows) // count)]
+
+
+@dataclass(frozen=True, eq=False)
+class BalanceTest:
+    """The parts of the test that stay fixed while the map, the weights and the parents vary."""
+
+    column: Column
+    controls: list[Feature]
+    instruments: list[Feature]
+    functions: TestFunctions
+    expected: Tensor  # controls by (the rank, then the test functions)
+    whitening: Tensor
+    slopes: Tensor  # of the propensity, from which a refit starts
+    freedom: int
+
+    @classmethod
+    def of(
+        cls,
+        column: Column,
+        rows: Comparison,
+        offered: Sequence[Feature],
+        likely: Sequence[Feature],
+        instruments: int = _MOST_INSTRUMENTS,
+    ) -> "BalanceTest":
+        """`likely` lists features on which the group's effect on earlier columns depends."""
+        smaller = min(rows.size, len(rows.value) - rows.size)
+        unordered = isinstance(column, Unordered)
+        sample = rows.features(offered, _SCREENING_ROWS)
+        target = _level_flags(rows, 1)(rows.value, rows.value)[:, 0] if unordered else None
+        target = _ranks_within_groups(rows, rows.weights) if target is None else target
+        targets = spaced(torch.stack([target, rows.in_group], dim=1), _SCREENING_ROWS)
+        most = min(max(smaller // 10, 3), _MOST_FEATURES)
+        controls = [offered[place] for place in _screened(sample[:, 1:], targets, most)]
+        design = rows.features(controls, None)
+        slopes = _propensity(design, rows, None, 8)
+        chance = (design @ slopes).sigmoid()
+        signed, variance = rows.weights * (rows.in_group - chance), rows.weights**2 * chance * (1 - chance)
+
+        if unordered:
+            rank_fit, value = design.new_zeros(design.shape[1]), rows.value
+            functions = _level_flags(rows, min(max(smaller // 20, 2), _MOST_LEVELS))
+        else:
+            # The auxiliary fits see the group under a plain quantile map, which is near any right map.
+            value = _quantile_mapped(rows, signed.abs())
+            rank_fit, functions = _rank_functions(rows, value, design)
+        found = functions(value, design @ rank_fit)
+        fit = _regression(design, found, rows.weights)
+        residuals = found - design @ fit
+        if unordered:
+            # Group differences that are the same for everyone are no sign of a dependence on parents.
+            residuals = residuals - torch.outer(rows.in_group, _group_gap(residuals, rows))
+
+        terms = spaced(signed * residuals[:, 0], _SCREENING_ROWS)
+        centred = sample[:, 1:] - sample[:, 1:].mean(0)
+        strength = (terms @ centred).square() / (terms.square() @ centred.square() + 1e-9)
+        strongest = [offered[place] for place in strength.argsort(descending=True, stable=True).tolist()]
+        count = min(smaller // 25, instruments)
+        chosen = list(dict.fromkeys([*(each for each in likely if each in offered), *strongest]))[:count]
+
+        each_row = _row_moments(residuals, rows.features(chosen, None))
+        each_row = (each_row - design @ _regression(design, each_row, variance)) * variance.sqrt()[:, None]
+        whitening = _whitening(each_row.T @ each_row)
+        # Instruments were chosen for their strength, so those passed over count too.
+        freedom = len(whitening) + min(len(offered) - len(chosen), len(chosen))
+        expected = torch.column_stack([rank_fit, fit])
+        return cls(column, controls, chosen, functions, expected, whitening, slopes, freedom)
+
+
+class Balance:
+    """A test on given rows. Its moments are whitened, so their squared length is χ² under a right map."""
+
+    def __init__(self, test: BalanceTest, rows: Comparison) -> None:
+        design = rows.features(test.controls, None)
+        chance = (design @ _propensity(design, rows, test.slopes, 2)).sigmoid()
+        expected = design @ test.expected
+        self.test, self.rows, self.instruments = test, rows, rows.features(test.instruments, None)
+        self.signed = rows.weights * (rows.in_group - chance)
+        self.people = float(self.signed.abs().sum() ** 2 / (4 * self.signed.square().sum()))
+        self._rank, self._expected = expected[:, 0], expected[:, 1:]
+        self._group, anchor = slice(rows.size), slice(rows.size, None)
+        self._of_anchor = self._sum(rows.value[anchor], anchor)
+
+    def moments(self, moved: Tensor) -> Tensor:
+        """With the group's values `moved`."""
+        return self.test.whitening @ (self._sum(moved, self._group) + self._of_anchor)
+
+    def misfit(self, moved: Tensor) -> float:
+        return float(self.moments(moved).square().sum())
+
+    def change(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """Moments by rows: each row's part of the change as its value goes from `lower` to `upper`."""
+        rank, signed = self._rank[self._group], self.signed[self._group, None]
+        difference = self.test.functions(upper, rank) - self.test.functions(lower, rank)
+        return _row_moments(difference * signed, self.instruments[self._group]).T
+
+    def _sum(self, values: Tensor, rows: slice) -> Tensor:
+        residuals = self.test.functions(values, self._rank[rows]) - self._expected[rows]
+        totals = self.instruments[rows].T @ (residuals * self.signed[rows, None])
+        return torch.cat([totals[0], totals[1:, 0], totals[1 : 1 + _SPREAD_INSTRUMENTS, 1:2].flatten()])
+
+
+def _row_moments(residuals: Tensor, instruments: Tensor) -> Tensor:
+    """Every test function alone, the first with every instrument, and the second with a few."""
+    parts = [residuals, instruments[:, 1:] * residuals[:, :1]]
+    if residuals.shape[1] > 1:
+        parts.append(instruments[:, 1 : 1 + _SPREAD_INSTRUMENTS] * residuals[:, 1:2])
+    return torch.cat(parts, dim=1)
+
+
+def _whitening(covariance: Tensor) -> Tensor:
+    """Directions in which the moments hardly vary are dropped: there, rounding would count as evidence."""
+    spread = covariance.diag().sqrt()
+    scaling = torch.where(spread > 1e-4, 1 / spread, 0.0)
+    sizes, directions = torch.linalg.eigh(covariance * scaling * scaling[:, None])
+    kept = sizes > 0.01
+    whitening: Tensor = (directions[:, kept] / sizes[kept].sqrt()).T * scaling
+    return whitening
+
+
+def _regression(design: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    weighted = design.T * (weights / weights.mean())
+    ridge = 1e-3 * torch.diag(torch.ones_like(design[0]))
+    fit: Tensor = torch.linalg.solve(weighted @ design + ridge, weighted @ targets)
+    return fit
+
+
+def _propensity(design: Tensor, rows: Comparison, start: Tensor | None, steps: int) -> Tensor:
+    """Logistic regression by Newton's method. A light ridge keeps it finite where groups separate."""
+    ridge, slopes = torch.full_like(design[0], 0.3), torch.zeros_like(design[0]) if start is None else start
+    ridge[0] = 1e-6
+    for _ in range(steps):
+        chance = (design @ slopes).sigmoid()
+        gradient = (rows.weights * (rows.in_group - chance)) @ design - ridge * slopes
+        curvature = design.T * (rows.weights * chance * (1 - chance)) @ design + ridge.diag()
+        step = torch.linalg.solve(curvature, gradient)
+        slopes = slopes + step
+        if step @ gradient < 0.5:  # what is left is a small part of a standard error
+            break
+    return slopes
+
+
+def _screened(features: Tensor, targets: Tensor, most: int) -> list[int]:
+    """Forward selection of the features that predict either target: the column, or the group."""
+    joined = torch.cat([features, targets], dim=1).float()
+    joined = joined - joined.mean(0)
+    gram, chosen = (joined.T @ joined).double(), []
+    floor, width = 1e-3 * gram.diag() + 1e-6, features.shape[1]
+    for _ in range(min(most, width)):
+        left = gram.diag()
+        gains = (gram[width:, :width].square() / (left[width:] + floor[width:])[:, None]).sum(0)
+        gains = torch.where(left[:width] > floor[:width], gains / left[:width], 0.0)
+        if len(joined) * float(gains.max()) < 2:
+            break
+        chosen.append(best := int(gains.argmax()))
+        gram = gram - torch.outer(gram[best], gram[best]) / gram[best, best]
+    return chosen
+
+
+def _group_gap(values: Tensor, rows: Comparison) -> Tensor:
+    own, anchor = (
+        weights @ part / weights.sum()
+        for weights, part in zip(*(t.tensor_split([rows.size]) for t in (rows.weights, values)), strict=True)
+    )
+    return own - anchor
+
+
+def distribution(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct values, rising; the middle of each one's share of the weight; and each row's place."""
+    distinct, place = values.unique(return_inverse=True)
+    shares = torch.zeros_like(distinct).index_add_(0, place, weights + 1e-9)
+    return distinct, (shares.cumsum(0) - shares / 2) / shares.sum(), place
+
+
+def _ranks_within_groups(rows: Comparison, weights: Tensor) -> Tensor:
+    sides = zip(rows.value.tensor_split([rows.size]), weights.tensor_split([rows.size]), strict=True)
+    middles = [middle[place] for _, middle, place in (distribution(*side) for side in sides)]
+    ranks: Tensor = torch.special.ndtri(torch.cat(middles).clamp(1e-3, 1 - 1e-3))
+    return ranks
+
+
+def _quantile_mapped(rows: Comparison, weights: Tensor) -> Tensor:
+    """Everyone's values, with each of the group's replaced by the anchor group's at the same rank."""
+    (own, anchor), (own_weights, anchor_weights) = (
+        t.tensor_split([rows.size]) for t in (rows.value, weights)
+    )
+    order, (rising, anchor_order) = own.argsort(stable=True), anchor.sort(stable=True)
+    ranks = torch.empty_like(own)
+    ranks[order] = (own_weights[order].cumsum(0) - own_weights[order] / 2) / own_weights.sum()
+    reached = anchor_weights[anchor_order].cumsum(0) / anchor_weights.sum()
+    return torch.cat([rising[torch.searchsorted(reached, ranks).clamp(max=len(rising) - 1)], anchor])
+
+
+def _rank_functions(rows: Comparison, value: Tensor, design: Tensor) -> tuple[Tensor, TestFunctions]:
+    """The regression of a value's rank on the parents, and bounded functions of the rank and its residual."""
+    distinct, middles, _ = distribution(value, rows.weights)
+    wanted = torch.special.ndtr(torch.linspace(-2.6, 2.6, _KNOTS, dtype=value.dtype, device=value.device))
+    kept = torch.searchsorted((middles[1:] + middles[:-1]) / 2, wanted).unique()
+    knots, scores = distinct[kept], torch.special.ndtri(middles[kept])
+    reach = float(rows.value.max() - rows.value.min()) + 1e-9
+    knots = torch.cat([knots[:1] - reach, knots, knots[-1:] + reach])
+    scores = torch.cat([scores[:1] - 2, scores, scores[-1:] + 2])
+    rank = interpolate(value, knots, scores)
+    fit = _regression(design, rank, rows.weights)
+    for _ in range(2):  # towards the bulk of the rows: real residuals have heavy tails
+        misses = (rank - design @ fit).abs()
+        fit = _regression(design, rank, rows.weights / misses.clamp(min=1.5 * float(misses.median()) + 1e-3))
+    misses = (rank - design @ fit).abs()
+    wide = float(misses.square().mean().sqrt()) + 1e-3
+    narrow = max(1.5 * float(misses.median()), wide / 4)
+
+    def functions(values: Tensor, expected: Tensor) -> Tensor:
+        rank = interpolate(values, knots, scores)
+        near, far = (rank - expected) / narrow, ((rank - expected) / wide).clamp(-3.5, 3.5)
+        damped = (1 + near.square() / 4).rsqrt()
+        steps = [(2.5 * (rank - cut)).sigmoid() for cut in (-1, 1)]
+        return torch.stack([near * damped, damped, far, far.square(), (2 * near).sigmoid(), rank, *steps], 1)
+
+    return fit, functions
+
+
+def _level_flags(rows: Comparison, most: int) -> TestFunctions:
+    """Flags of the commonest levels."""
+    counts = torch.bincount(rows.value.long())
+    common = counts.argsort(descending=True, stable=True)[: min(most, max(int((counts > 0).sum()) - 1, 1))]
+    return lambda values, _: (values[:, None] == common).double()

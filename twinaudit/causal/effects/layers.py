@@ -1,0 +1,132 @@
+"""A model's group maps, and the way that rows take through them.
+
+Each sensitive column has a *layer*, whose maps carry every level to one *anchor* level. A row passes
+through the layers in turn to reach the anchor group, and back through them to reach any other group.
+So going from g to h and on to k is the same as going from g to k.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Column, RankedColumn
+from twinaudit.causal.effects.maps import GroupMap, Position
+from twinaudit.causal.mechanisms import CachedValues, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """How one column differs between groups. A level with no map leaves it as it is."""
+
+    column: Column
+    maps: tuple[tuple[str, int, GroupMap], ...] = ()  # the sensitive column, its level's code, and the map
+    ties: tuple[str, ...] = ()  # parents that the column often equals exactly
+
+    @cached_property
+    def reads(self) -> set[str]:
+        return {*self.ties, *(name for *_, each in self.maps for name in each.reads)}
+
+    @property
+    def is_random(self) -> bool:
+        return any(each.random for *_, each in self.maps)
+
+    def tie_of(self, values: Values) -> Tensor:
+        """Which of `ties` each row equals, counted from 1, or 0 for none. Zeros are alike by chance."""
+        value = values[self.column.name]
+        tie = torch.zeros_like(value)
+        for number, parent in reversed(list(enumerate(self.ties, 1))):
+            tie = tie.masked_fill((value == values[parent]) & (value != 0), number)
+        return tie
+
+    def tied(self, tie: Tensor, values: Values) -> Tensor:
+        """The value that each row takes from a parent, or NaN."""
+        value = torch.full_like(tie, torch.nan)
+        for number, parent in enumerate(self.ties, 1):
+            value = torch.where(tie == number, values[parent], value)
+        return value
+
+    def valid(self, value: Tensor, observed: Tensor) -> Tensor:
+        """A value that only rounding tells from the observed one is the observed one."""
+        if not isinstance(self.column, RankedColumn) or value is observed:
+            return value
+        snapped = self.column.snap(value)
+        unmoved = close(self.column, value, observed) | (snapped == self.column.snap(observed))
+        found = torch.where(unmoved & ~observed.isnan(), observed, snapped)
+        return torch.where(self.column.absent(value), value, found)
+
+    def crossed(
+        self, position: Position, sensitive: str, levels: Tensor, parents: Values, forward: bool
+    ) -> Position:
+        """Through one layer, by each row's level. Gaps and special codes are no amounts, and stay."""
+        for name, code, each in self.maps:
+            if name != sensitive:
+                continue
+            chosen = (levels == code) & ~self.column.absent(position.value)
+            if len(rows := chosen.nonzero()[:, 0]):
+                own = Position(position.value[rows], position.share[rows])
+                read = {parent: parents[parent][rows] for parent in each.reads}
+                moved = each.forward(own, read) if forward else each.inverse(own, read)
+                position = Position(*(a.index_put((rows,), b) for a, b in zip(position, moved, strict=True)))
+        return position
+
+
+def close(column: Column, left: Tensor, right: Tensor) -> Tensor:
+    """Equal but for the rounding of a trip through a map or a mechanism."""
+    return torch.isclose(left, right, 1e-10, 1e-10 * getattr(column, "spread", 0.0), equal_nan=True)
+
+
+class Route:
+    """Rows as they are at their own levels (`stages[0]`), and after each layer. Fill it in causal order."""
+
+    def __init__(self, values: Values, anchors: Iterable[tuple[str, int]]) -> None:
+        self.stages, self.sensitive = [CachedValues(values)], []
+        for name, code in anchors:
+            self.sensitive.append(name)
+            self.stages.append(CachedValues({**self.stages[-1], name: torch.full_like(values[name], code)}))
+
+    @property
+    def own(self) -> dict[str, Tensor]:
+        return self.stages[0]
+
+    @property
+    def anchored(self) -> dict[str, Tensor]:
+        return self.stages[-1]
+
+    def fill(self, name: str, find: Callable[[Values], Tensor], differs: bool) -> None:
+        """A column that has no maps. Unless it `differs` between groups, one stage serves for all."""
+        for stage in self.stages:
+            stage[name] = find(stage) if differs or stage is self.own else self.own[name]
+
+    def up(self, effect: Effect, position: Position, tie: Tensor) -> Position:
+        """From the rows' own levels to the anchor group."""
+        for layer in range(len(self.sensitive)):
+            position = self.cross(effect, position, tie, layer)
+        return position
+
+    def cross(self, effect: Effect, position: Position, tie: Tensor, layer: int) -> Position:
+        sensitive, after = self.sensitive[layer], self.stages[layer + 1]
+        position = effect.crossed(position, sensitive, self.own[sensitive], after, forward=True)
+        return self._arrive(effect, position, tie, after, self.own[effect.column.name])
+
+    def down(self, effect: Effect, position: Position, tie: Tensor, observed: Tensor) -> Position:
+        """From the anchor group to the rows' own levels."""
+        position = self._arrive(effect, position, tie, self.anchored, observed)
+        for layer, sensitive in reversed(list(enumerate(self.sensitive))):
+            position = effect.crossed(position, sensitive, self.own[sensitive], self.stages[layer + 1], False)
+            position = self._arrive(effect, position, tie, self.stages[layer], observed)
+        return position
+
+    @staticmethod
+    def _arrive(
+        effect: Effect, position: Position, tie: Tensor, stage: dict[str, Tensor], observed: Tensor
+    ) -> Position:
+        value = effect.valid(position.value, observed)
+        if effect.ties:
+            tied = effect.tied(tie, stage)
+            value = torch.where(tied.isnan(), value, tied)
+            position = Position(torch.where(tied.isnan(), position.value, tied), position.share)
+        stage[effect.column.name] = value
+        return position

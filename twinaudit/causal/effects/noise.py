@@ -1,0 +1,116 @@
+"""The noise of a column that maps move: its mechanism's noise, taken in the anchor group.
+
+Three more coordinates follow the mechanism's own: the anchor group's value before rounding, the share
+of the way through its bin, and the tie. They make the round trip exact, and the metric never sees them.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Continuous, Ordered, RankedColumn
+from twinaudit.causal.effects.layers import Effect, Route, close
+from twinaudit.causal.effects.maps import Position
+from twinaudit.causal.mechanisms import Mechanism, Values
+from twinaudit.causal.randomness import NoiseDraw
+
+_INSIDE = 1e-12
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenShare(NoiseDraw):
+    """A draw that puts each person at a given place in the interval of one column."""
+
+    column: str
+    share: Tensor
+
+    def __call__(self, column: str, part: int = 0) -> Tensor:
+        return self.share if (column, part) == (self.column, 0) else super().__call__(column, part)
+
+
+def noise_at(mechanism: Mechanism, value: Tensor, parents: Values, share: Tensor | float) -> Tensor:
+    """The rank that has `share` of the value's interval below it."""
+    keys, name = torch.zeros_like(value, dtype=torch.long), mechanism.column.name
+    given = GivenShare(keys, draw=0, column=name, share=torch.zeros_like(value) + share)
+    return mechanism.to_noise(value, parents, given)[:, 0]
+
+
+def to_noise(effect: Effect, mechanism: Mechanism, route: Route, draw: NoiseDraw) -> Tensor:
+    name, tie = effect.column.name, effect.tie_of(route.own)
+    position = route.up(effect, Position(route.own[name], draw(name)), tie)
+    given = GivenShare(draw.keys, draw.seed, draw.draw, column=name, share=position.share)
+    own = mechanism.to_noise(route.anchored[name], route.anchored, given)
+    return torch.column_stack([own, *position, tie])
+
+
+def from_noise(effect: Effect, mechanism: Mechanism, route: Route, noise: Tensor, observed: Tensor) -> None:
+    """Fills the column in at every stage of `route`."""
+    column, (stored, share, tie) = effect.column, noise[:, -3:].T
+    value = mechanism.from_noise(noise[:, :-3], route.anchored)
+    kept = close(column, value, column.snap(stored) if isinstance(column, RankedColumn) else stored)
+    if effect.ties:
+        tie = tie * (kept & close(column, effect.tied(tie, route.anchored), stored))
+    if isinstance(column, Ordered) and effect.is_random:
+        share = _share(mechanism, value, route.anchored, noise[:, 0])
+    route.down(effect, Position(torch.where(kept | (tie > 0), stored, value), share), tie, observed)
+
+
+def relaxed(effect: Effect, mechanism: Mechanism, route: Route, noise: Tensor) -> Tensor:
+    """Like `from_noise`, but it returns a real number in the value's bin, and keeps no tie."""
+    column, own, untied = effect.column, noise[:, :-3], torch.zeros_like(noise[:, 0])
+    value, share = mechanism.relaxed(own, route.anchored), noise[:, -2]
+    coupled = isinstance(column, Ordered) and effect.is_random
+    if coupled and isinstance(column, Ordered):
+        value = torch.where(column.absent(value), value, column.snap(value))
+        share = _share(mechanism, value, route.anchored, noise[:, 0])
+    position = route.down(effect, Position(value, share), untied, torch.full_like(value, torch.nan))
+    if coupled and isinstance(column, Ordered):
+        within = torch.lerp(*column.bin_edges(position.value), position.share)
+        return torch.where(column.absent(value), value, within)
+    return position.value
+
+
+def noise_range(effect: Effect | None, mechanism: Mechanism, route: Route, inside: float) -> Tensor:
+    """The least and the greatest rank that give each of the route's own values, as ends by rows."""
+    column, value = mechanism.column, route.own[mechanism.column.name]
+    assert isinstance(column, RankedColumn)
+    half, ends = 0.5 if isinstance(column, Continuous) and column.whole else 0.0, []
+    for side, share in ((-1, inside), (1, 1 - inside)):
+        end = Position(value, torch.full_like(value, share))
+        if effect and (effect.maps or effect.ties):
+            end = _outermost(effect, column, route, end, side, half)
+        reached = torch.where(column.absent(value), value, end.value + side * half)
+        ends.append(noise_at(mechanism, reached, route.anchored if effect else route.own, end.share))
+    return torch.stack(ends)
+
+
+def _outermost(
+    effect: Effect, column: RankedColumn, route: Route, start: Position, side: int, half: float
+) -> Position:
+    """The anchor group's lowest or highest value that leads back to the one at the `start`."""
+
+    def anchored(value: Tensor) -> Position:
+        position = Position(value, start.share)
+        for sensitive, stage in zip(route.sensitive, route.stages[1:], strict=True):
+            position = effect.crossed(position, sensitive, route.own[sensitive], stage, forward=True)
+        return position
+
+    reached, share = anchored(start.value)
+    if not effect.is_random:  # a map that stretches sends several values back to one
+        outer = anchored(column.bin_edges(start.value)[side > 0] + side * half).value
+        if isinstance(column, Ordered):
+            grid = outer.new_tensor(column.grid)
+            outer = grid[(torch.searchsorted(grid, outer) - (side > 0)).clamp(0, len(grid) - 1)]
+        reached = torch.where(side * outer > side * reached, outer - side * half * (1 - 1e-9), reached)
+    tied = effect.tied(effect.tie_of(route.own), route.anchored)
+    return Position(torch.where(tied.isnan(), column.snap(reached), tied), share)
+
+
+def _share(mechanism: Mechanism, value: Tensor, parents: Values, rank: Tensor) -> Tensor:
+    """The inverse of `noise_at`."""
+    low, high = (noise_at(mechanism, value, parents, end) for end in (0.0, 1.0))
+    side = torch.where(rank > 0, -1.0, 1.0)  # the smaller tail keeps its precision
+    begin, reached, end = (torch.special.ndtr(side * point) for point in (low, rank, high))
+    share: Tensor = ((reached - begin) / (end - begin)).nan_to_num(0.5)
+    return share.clamp(_INSIDE, 1 - _INSIDE)

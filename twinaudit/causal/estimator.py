@@ -1,0 +1,149 @@
+"""Fit a structural model: first what the twins need, then the noise of the other columns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Ordered
+from twinaudit.causal.effects.estimation import FEW_COLUMNS, Estimation, Selection
+from twinaudit.causal.fitting import BRIEF, FULL, Variant, fit_mechanism, fit_variants
+from twinaudit.causal.graph import Edge, Graph
+from twinaudit.causal.mechanisms import IdentityMechanism, Mechanism, UnfittedMechanism
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.randomness import uniform
+from twinaudit.causal.rows import EncodedRows
+
+_ANCHOR_SHARE = 0.1  # the reference level is the anchor if it is at least this share of the largest
+
+
+@dataclass(frozen=True, eq=False)
+class TwinFit:
+    """The fit of all that twins need. `model` gives twins, but noise only once it is `completed`."""
+
+    people: EncodedRows
+    graph: Graph
+    sensitive: tuple[str, ...]
+    resolving: tuple[str, ...] = ()
+    seed: int = 0
+    reference: Mapping[str, float] = field(default_factory=dict)  # codes
+    own_weights: Tensor | None = None  # for columns that have every sensitive column as a parent
+    mechanisms: dict[str, Mechanism] = field(default_factory=dict)  # those fitted so far
+
+    @cached_property
+    def model(self) -> StructuralModel:
+        effects = self.selection.effects
+        return replace(self._blank.swapping(self.mechanisms), effects=effects)
+
+    @cached_property
+    def selection(self) -> Selection:
+        return self._estimation.selected()
+
+    @cached_property
+    def unselected(self) -> StructuralModel:
+        """Every column moves by its best map, however weak the evidence."""
+        return replace(self.model, effects=self._unselected.effects)
+
+    def replicates(self, weights: Tensor) -> list[StructuralModel]:
+        """The unselected model fitted again, once for each row of `weights`, which is replicates by rows."""
+        variants = {str(number): Variant(own, members=1) for number, own in enumerate(weights)}
+        refits = {name: self._fit(name, variants) for name in self._unselected.mechanisms}
+        models = []
+        for label, own in zip(variants, weights, strict=True):
+            mechanisms = {name: fits[label] for name, fits in refits.items()}
+            effects = self._estimation.refitted(self._unselected, own[self._order], mechanisms)
+            models.append(replace(self.model.swapping(mechanisms), effects=effects))
+        return models
+
+    def without_edges(self, edges: Sequence[Edge]) -> Iterator[StructuralModel]:
+        """The model with each edge dropped in turn. Later columns keep their forms of map."""
+        blind: dict[Edge, Mechanism] = {}
+        for name in dict.fromkeys(effect for _, effect in edges):
+            causes, mapped = [cause for cause, effect in edges if effect == name], name in self.model.effects
+            direct = set(self.sensitive).intersection(self.graph.parents[name])
+            like = BRIEF if mapped else Variant(members=1)
+            variants = {c: replace(like, without=c) for c in causes if not mapped or direct == {c}}
+            blind |= {(c, name): fit for c, fit in (self._fit(name, variants) if variants else {}).items()}
+        for cause, name in edges:
+            mechanisms, estimation = dict(self.selection.mechanisms), self._estimation
+            if (cause, name) in blind:
+                mechanisms[name] = blind[cause, name]
+            else:
+                kept = tuple(parent for parent in estimation.graph.parents[name] if parent != cause)
+                estimation = replace(estimation, graph=Graph({**estimation.graph.parents, name: kept}))
+            effects = estimation.refitted(self.selection, 1.0, mechanisms, anew=name)
+            yield replace(self.model.swapping(mechanisms), effects=effects)
+
+    def regraphed(self, graph: Graph) -> "TwinFit":
+        """On another graph. A column with the same parents keeps its mechanism."""
+        kept = {n: own for n, own in self.mechanisms.items() if graph.parents.get(n) == self.graph.parents[n]}
+        return replace(self, graph=graph, mechanisms=kept)
+
+    @cached_property
+    def _blank(self) -> StructuralModel:
+        columns, fitted = self.people.columns, dict[str, Mechanism]()
+        for name, parents in self.graph.parents.items():
+            if isinstance(column := columns[name], Ordered) and len(column.grid) == column.state_count == 1:
+                fitted[name] = IdentityMechanism(column, (), constant=True)
+            elif name not in self.sensitive:
+                fitted[name] = UnfittedMechanism(column, tuple(columns[parent] for parent in parents))
+        anchors = tuple((name, self._anchor(name)) for name in self.sensitive)
+        return StructuralModel(columns, self.sensitive, fitted, self.resolving, self.seed, {}, anchors)
+
+    def _anchor(self, name: str) -> int:
+        sizes = torch.bincount(self.people.values[name].long())
+        wanted = int(self.reference.get(name, len(sizes)))
+        large = wanted < len(sizes) and sizes[wanted] >= _ANCHOR_SHARE * sizes.max()
+        return wanted if large else int(sizes.argmax())
+
+    @cached_property
+    def _order(self) -> Tensor:
+        return uniform(self.people.keys, self.seed, "effects").argsort()
+
+    @cached_property
+    def _estimation(self) -> Estimation:
+        people, blank = self.people.take(self._order), self._blank
+        return Estimation(people, blank.graph, blank.anchors, self.seed, self._mechanism)
+
+    @cached_property
+    def _unselected(self) -> Selection:
+        return self._estimation.unselected(self.selection)
+
+    def _mechanism(self, name: str) -> Mechanism:
+        if name not in self.mechanisms:
+            self.mechanisms[name] = self._fit(name, {"": FULL})[""]
+        return self.mechanisms[name]
+
+    def _fit(self, name: str, variants: Mapping[str, Variant]) -> dict[str, Mechanism]:
+        parents, people = self.graph.parents[name], self.people
+        if self.own_weights is not None and set(self.sensitive) <= set(parents):
+            people = replace(people, weights=self.own_weights)
+        return fit_variants(people, name, parents, self.seed, variants)
+
+
+def fitted_in_full(graph: Graph, sensitive: Sequence[str], resolving: Sequence[str]) -> list[str]:
+    """The columns whose mechanisms get a full fit in any case. Twins seldom rest on the others'."""
+    moved = graph.descendants(sensitive, held=resolving)
+    if len(moved) > FEW_COLUMNS:
+        return [name for name in moved if not set(sensitive).intersection(graph.parents[name])]
+    caused = [name for name, parents in graph.parents.items() if name not in sensitive]
+    return caused if len(caused) <= 2 * FEW_COLUMNS else moved
+
+
+def completed(model: StructuralModel, mechanism_of: Callable[[str], Mechanism]) -> StructuralModel:
+    """A model that gives twins only, with the mechanisms that its noise needs."""
+    missing = [name for name, own in model.fitted.items() if isinstance(own, UnfittedMechanism)]
+    return replace(model, fitted={**model.fitted, **{name: mechanism_of(name) for name in missing}})
+
+
+def fit_scm(
+    people: EncodedRows, graph: Graph, sensitive: Sequence[str], resolving: Sequence[str] = (), seed: int = 0
+) -> StructuralModel:
+    fit = TwinFit(people, graph, tuple(sensitive), tuple(resolving), seed)
+    full = fitted_in_full(graph, sensitive, resolving)
+    return completed(
+        fit.model,
+        lambda name: fit_mechanism(people, name, graph.parents[name], seed, FULL if name in full else BRIEF),
+    )
