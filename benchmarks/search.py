@@ -87,10 +87,9 @@ def discrete() -> None:
     centres, rng = Centres.of(scm, people, [], 0), torch.Generator().manual_seed(0)
     rows = torch.arange(len(people)).repeat(500)
     step = RADIUS * torch.randn(len(rows), len(scm.ranked), generator=rng, dtype=torch.float64)
-    values = centres.around(rows, step)
-    flips = scorer.decide(scorer.function(values)) != scorer.decide(scorer.function(people.values))[rows]
-    seen = {name: codes[flips] for name, codes in values.items()}
-    lengths = centres.shortened(rows[flips], step[flips], seen).norm(dim=1)
+    route = centres.around(rows, step)
+    flips = scorer.decide(scorer.function(route.own)) != scorer.decide(scorer.function(people.values))[rows]
+    lengths = centres.shortened(rows[flips], step[flips], route.take(flips)).norm(dim=1)
     nearest = lengths.new_full((len(people),), torch.inf).scatter_reduce(0, rows[flips], lengths, "amin")
     report("logistic, 5 ordered columns of COMPAS", scm, people, scorer, nearest)
 

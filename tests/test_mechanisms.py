@@ -197,6 +197,11 @@ def test_noise_within_an_interval_is_the_truncated_normals(low, width, share):
     assert float(found) == pytest.approx(stats.truncnorm.ppf(share, low, low + width), abs=1e-7)
 
 
+def test_the_ends_of_an_interval_are_reached_even_where_it_is_unbounded():
+    low, high, share = torch.tensor([[1.0, -40.0], [40.0, -1.0], [1.0, 0.0]], dtype=torch.float64)
+    assert between(low, high, share).tolist() == [40, -40]
+
+
 def test_keyed_numbers_are_uniform_and_unrelated():
     keys = torch.arange(20_000)
     one, other = uniform(keys, 0, "x"), uniform(keys, 0, "y")

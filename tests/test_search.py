@@ -10,6 +10,7 @@ from tests.worlds import WORLDS, edges, simulate
 from twinaudit import CausalModel
 from twinaudit.causal.equations import Equation, scm_of_equations
 from twinaudit.causal.rows import EncodedRows
+from twinaudit.metric.centres import Centres
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
@@ -138,6 +139,23 @@ def test_witnesses_are_valid_rows_that_scoring_and_decoding_confirm(discrete):
     noise = scm.nudged(noise, stored - scm.coordinates(noise))
     decoded = scm.decode(noise, whose.values, {"s": seen["s"]})
     assert all(torch.equal(decoded[name], seen[name]) for name in seen)
+
+
+def test_a_shortened_step_leads_to_the_same_row_where_groups_are_coupled():
+    """A grade can stand for two grades of the anchor group, and pay depends on which."""
+    rng = np.random.default_rng(0)
+    s = rng.random(1500) < 0.4
+    grade = np.digitize(rng.normal(-0.6 * s), [-0.8, 0, 0.8])
+    table = pd.DataFrame({"s": s * 1, "grade": grade, "pay": rng.normal(grade - 0.5 * s)})
+    scm = CausalModel.fit(table, ["s -> grade, pay", "grade -> pay"], "s", device="cpu")._causes
+    assert scm.effects["grade"].is_random
+    centres = Centres.of(scm, EncodedRows.read(table, scm.columns), BOTH, 0)
+    rows, step = torch.arange(len(centres)), torch.tensor(rng.normal(0, 0.2, (len(centres), 2)))
+    torch.testing.assert_close(dict(centres.around(rows, 0 * step).own), centres.values, rtol=0, atol=0)
+    reached = centres.around(rows, step)
+    short = centres.shortened(rows, step, reached)
+    torch.testing.assert_close(dict(centres.around(rows, short).own), dict(reached.own))
+    assert (short[:, 0].abs() < step[:, 0].abs()).double().mean() > 0.99
 
 
 def test_a_count_flips_exactly_at_the_edge_of_its_bin(discrete):

@@ -76,7 +76,7 @@ def between(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
     tail = torch.lerp(torch.erfc(-_ROOT_HALF * far), torch.erfc(-_ROOT_HALF * near), share) / 2
     # Where the tail underflows it is exponential, with the nearer end as its rate.
     remote = near - (1 - share) * torch.minimum(near - far, 1 / near.abs())
-    noise = torch.where(tail < _UNDERFLOW, remote, torch.special.ndtri(tail))
+    noise = torch.where(tail < _UNDERFLOW, torch.where(share == 0, far, remote), torch.special.ndtri(tail))
     return torch.where(upper, -noise, noise)
 
 

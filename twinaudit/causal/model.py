@@ -143,10 +143,13 @@ class StructuralModel:
 
     def decode(self, noise: Values, observed: Values, do: Setting) -> dict[str, Tensor]:
         """Valid values from noise. What has no mechanism, and is not set, stays as `observed`."""
+        return dict(self.decode_route(noise, observed, do).own)
+
+    def decode_route(self, noise: Values, observed: Values, do: Setting) -> Route:
         route = self.route(intervened(observed, do))
         for name in self.fitted:
             self.decode_column(name, noise[name], route, observed[name])
-        return dict(route.own)
+        return route
 
     def decode_column(self, name: str, noise: Tensor, route: Route, observed: Tensor) -> None:
         """Fill in one column of `route`, whose earlier columns are filled in."""
@@ -254,6 +257,22 @@ class StructuralModel:
                 self.decode_column(name, noise, route, values[name])
                 route.own[name] = values[name]
         return ends
+
+    def steady_range(self, name: str, route: Route, inside: float) -> Tensor:
+        """The least and the greatest coordinate that leave an ordered column as it is in a decoded `route`.
+
+        That holds in the anchor group too, so no later column changes. The result is ends by rows.
+        """
+        effect, mechanism = self.effects.get(name), self.mechanisms[name]
+        stages = [route.anchored] if effect else route.stages if name in self._caused else [route.own]
+        ranges = [
+            torch.stack([mapped.noise_at(mechanism, stage[name], stage, end) for end in (inside, 1 - inside)])
+            for stage in stages
+        ]
+        if effect and effect.is_random:
+            ranges.append(mapped.noise_range(effect, mechanism, route, inside))
+        low, high = torch.stack(ranges, dim=1)
+        return torch.stack([low.amax(0), high.amin(0)])
 
     def to_bytes(self) -> bytes:
         settings = {name: getattr(self, name) for name in ("sensitive", "resolving", "seed", "anchors")}

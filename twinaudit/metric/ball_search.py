@@ -80,18 +80,16 @@ class BallSearch:
 
     def _probe(self, centres: Tensor, step: Tensor) -> Tensor:
         scores = self.at_centre[centres]
-        moved, values = self.centres.moved(centres, step)
+        moved, route = self.centres.moved(centres, step)
         centres, step = centres[moved], step[moved]
-        scores[moved] = found = self.score(centres, values)
+        scores[moved] = found = self.score(centres, route.own)
         change = (found - self.actual[centres]).abs()
         flips = self.flips(centres, found) & (self.flip[centres] > 0)
         notable = (flips | (change > self.best(self.change, "amax")[self.centres.person[centres]])).nonzero()[
             :, 0
         ]
         centres, change, flips = centres[notable], change[notable], flips[notable]
-        step = self.centres.shortened(
-            centres, step[notable], {name: v[notable] for name, v in values.items()}
-        )
+        step = self.centres.shortened(centres, step[notable], route.take(notable))
         length = step.norm(dim=1)
         rows = least(centres, length, flips & (length < self.flip[centres]))
         self.flip[centres[rows]], self.flip_step[centres[rows]] = length[rows], step[rows]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Ordered
+from twinaudit.causal.effects.layers import Route
 from twinaudit.causal.mechanisms import Values, same
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
@@ -58,38 +59,42 @@ class Centres:
         return self.person.new_tensor(kinds, dtype=torch.bool)
 
     @torch.inference_mode()
-    def around(self, centres: Tensor, step: Tensor) -> dict[str, Tensor]:
-        """The valid values a step from each centre."""
+    def around(self, centres: Tensor, step: Tensor) -> Route:
+        """The rows a step from each centre. Their valid values are `own`."""
         person, before = self.person[centres], {name: codes[centres] for name, codes in self.values.items()}
         noise = self.scm.nudged({name: part[person] for name, part in self.noise.items()}, step)
-        return self.scm.decode(noise, before, {})
+        return self.scm.decode_route(noise, before, {})
 
-    def moved(self, centres: Tensor, step: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The positions of the steps that change a value, and the values that they lead to."""
+    def moved(self, centres: Tensor, step: Tensor) -> tuple[Tensor, Route]:
+        """The positions of the steps that change a value, and the rows that they lead to."""
         rows = ((step < self._room[0, centres]) | (step > self._room[1, centres])).any(1).nonzero()[:, 0]
-        values = self.around(centres[rows], step[rows])
-        kept = torch.stack([same(codes, self.values[name][centres[rows]]) for name, codes in values.items()])
+        route, centres = self.around(centres[rows], step[rows]), centres[rows]
+        kept = torch.stack([same(codes, self.values[name][centres]) for name, codes in route.own.items()])
         differ = (~kept.all(0)).nonzero()[:, 0]
-        return rows[differ], {name: codes[differ] for name, codes in values.items()}
+        return rows[differ], route if len(differ) == len(rows) else route.take(differ)
 
-    def shortened(self, centres: Tensor, step: Tensor, values: Values) -> Tensor:
-        """The shortest step to the same values: an ordered one needs only the near edge of its bin."""
-        needed = self._bins(centres, values, (step != 0).any(0), step)
-        needed = torch.zeros_like(step).clamp(*needed)
+    def shortened(self, centres: Tensor, step: Tensor, route: Route) -> Tensor:
+        """The shortest step to the same rows: an ordered value needs only the near edge of its bin."""
+        needed = torch.zeros_like(step).clamp(*self._bins(centres, route, step.any(0)))
         return torch.where(self.ordered & (needed.abs() < step.abs()), needed, step)
 
     @cached_property
     def _room(self) -> Tensor:
         """How far down and up each centre's coordinates can go with no change of value."""
         everyone = torch.arange(len(self), device=self.person.device)
-        return self._bins(everyone, self.values, self.ordered)
+        still = self.people.weights.new_zeros(2, len(self), len(self.ordered))
+        return (
+            self._bins(everyone, self.around(everyone, still[0]), self.ordered)
+            if self.ordered.any()
+            else still
+        )
 
     @torch.inference_mode()
-    def _bins(self, centres: Tensor, values: Values, wanted: Tensor, step: Tensor | float = 0.0) -> Tensor:
+    def _bins(self, centres: Tensor, route: Route, wanted: Tensor) -> Tensor:
         """The steps to the two ends of each ordered value's bin, as ends by centres by coordinates."""
-        names = [self.scm.ranked[place] for place in (wanted & self.ordered).nonzero()[:, 0].tolist()]
-        start = self.scm.coordinates(self.noise)[self.person[centres]]
-        if not names:
-            return torch.zeros_like(start).expand(2, -1, -1)
-        ends = self.scm.noise_ranges(values, start + step, names, _INSIDE)
-        return torch.where(wanted & self.ordered, ends - start, 0.0)
+        ends = self.people.weights.new_zeros(2, len(centres), len(wanted))
+        for place in (wanted & self.ordered).nonzero()[:, 0].tolist():
+            name = self.scm.ranked[place]
+            start = self.noise[name][self.person[centres], 0]
+            ends[:, :, place] = self.scm.steady_range(name, route, _INSIDE) - start
+        return ends

@@ -125,7 +125,7 @@ def _findings(search: BallSearch, slopes: Slopes, epsilon: float) -> BallFinding
 
 def _witnesses(search: BallSearch, chosen: Tensor, step: Tensor) -> tuple[pd.DataFrame, Tensor]:
     centres = search.centres
-    person, values = centres.person[chosen], centres.around(chosen, step)
+    person, values = centres.person[chosen], centres.around(chosen, step).own
     scores = search.score(chosen, values)
     numbers = {
         "_position": person,

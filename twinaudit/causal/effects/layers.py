@@ -6,6 +6,7 @@ So going from g to h and on to k is the same as going from g to k.
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -94,6 +95,13 @@ class Route:
     @property
     def anchored(self) -> dict[str, Tensor]:
         return self.stages[-1]
+
+    def take(self, rows: Tensor) -> "Route":
+        part = copy(self)
+        part.stages = [
+            CachedValues({name: codes[rows] for name, codes in each.items()}) for each in self.stages
+        ]
+        return part
 
     def fill(self, name: str, find: Callable[[Values], Tensor], differs: bool) -> None:
         """A column that has no maps. Unless it `differs` between groups, one stage serves for all."""
