@@ -196,6 +196,14 @@ def test_postcodes_with_no_kind_are_warned_of():
         CausalModel.fit(TABLE[:1500], ["group -> area"], "group")
 
 
+def test_a_count_that_one_group_has_stretched_does_not_look_like_codes():
+    rng = np.random.default_rng(0)
+    group = rng.random(5000) < 0.5
+    stretched = (rng.gamma(9, 4, 5000).round() * np.where(group, 1.25, 1)).round()
+    assert not look_like_codes("x", stretched, group[:, None] * 1.0)
+    assert look_like_codes("x", rng.choice(rng.choice(90_000, 150), 5000) * 1.0, group[:, None] * 1.0)
+
+
 @pytest.mark.parametrize("file", ["adult.csv.gz", "german.csv", "law.csv", "compas.csv"])
 def test_real_amounts_and_counts_do_not_look_like_codes(file):
     table = pd.read_csv(f"{__file__.rpartition('tests')[0]}data/{file}")

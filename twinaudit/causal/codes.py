@@ -12,7 +12,7 @@ _HEAP_ROWS, _HEAP_SHARE = 5, 0.001
 _FEWEST_AMOUNTS = 5  # distinct values; with fewer, nothing is "far outside" them
 
 _CODE_NAME = re.compile(
-    r"(?i:(^|[\W_])(zip\d?|zipcode|postcode|postal|plz|tract|fips|county|msa|naics|sic|code|id)$)"
+    r"(?i:(^|[\W_])(zip\d?|zipcode|postcode|postal|plz|tract|fips|county|district|branch|msa|naics|sic|code|id)$)"
     r"|[a-z](Code|I[dD]|Zip)$"
 )
 _FEWEST_NAMED, _FEWEST_UNNAMED = 11, 20  # distinct values; fewer are fitted one by one in any case
@@ -63,14 +63,19 @@ def look_like_codes(name: str, numbers: Floats, groups: Floats) -> bool:
         return False
     if _CODE_NAME.search(name):
         return True
-    steps = np.diff(values).astype(np.int64)
-    like_amounts = (
-        np.mean(numbers % 5 == 0) > 0.5 or np.gcd.reduce(steps) > 1 or counts[0] > 0.2 * len(numbers)
-    )
-    if like_amounts or len(values) < _FEWEST_UNNAMED or counts.mean() < 2:
+    if len(values) < _FEWEST_UNNAMED or counts.mean() < 2 or _like_amounts(values, counts):
         return False
+    steps = np.diff(values)
     scattered = np.median(steps) >= 3 and np.median(counts) >= 3
     return bool(scattered) or any(_jagged(level, counts, group) for group in groups.T)
+
+
+def _like_amounts(values: Floats, counts: np.ndarray) -> bool:
+    """Amounts are often round, have one usual value, or thin out towards an end. Codes seldom do."""
+    rows, tenth = counts.sum(), len(counts) // 10
+    rounded = counts[values % 5 == 0].sum() > rows / 2 or np.gcd.reduce(np.diff(values).astype(np.int64)) > 1
+    thinning = min(counts[:tenth].mean(), counts[-tenth:].mean()) < counts.mean() / 4
+    return bool(rounded or thinning or counts.max() > rows / 5)
 
 
 def codes_warning(name: str) -> str:

@@ -138,7 +138,9 @@ def _column_cautions(found: "DryRun") -> Iterator[list[str]]:
             yield [f"{codes_warning(name)} Until then, no limit on twins can pass."]
         if isinstance(column, RankedColumn) and column.special and "special" not in stated.get(name, {}):
             yield [heaps_warning(name, column.special)]
-    amounts = [name for name in rows if name not in (*spec.other_roles, *spec.coded_columns, *spec.sensitive)]
+    amounts = [
+        name for name in rows.columns if name not in (*spec.other_roles, *spec.coded_columns, *spec.sensitive)
+    ]
     known = [{name, *parse_formula(own.formula).columns} for name, own in spec.columns.items() if own.formula]
     for name, formula in exact_formulas(rows, amounts).items():
         if name in spec.graph_columns and {name, *parse_formula(formula).columns} not in known:

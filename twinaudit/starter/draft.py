@@ -223,7 +223,7 @@ class _Draft:
         content = {"version": 1, "name": "init", "sensitive": sensitive, "outcome": outcome}
         spec = load_spec(content | {"models": {"model": entry}}, data=literal_path(self.table.path))
         serialised = pack_scorers(spec)
-        inputs = inputs_of(spec, "model", serialised, rows, [n for n in rows if n != options.outcome])
+        inputs = inputs_of(spec, "model", serialised, rows, [n for n in rows.columns if n != options.outcome])
         for name in {*inputs} & {*options.leave_out}:
             raise InputError(
                 f'--leave-out: the model reads "{name}". If twins keep it, pass it as --unaffected.'
@@ -264,7 +264,7 @@ class _Draft:
     def _columns(self) -> Iterator[tuple[str, tuple[dict[str, Any], str]]]:
         """Each column's keys, with the reason if they are a guess."""
         rows, sensitive = self.table.rows, list(self.options.sensitive)
-        names = [name for name in rows if name in (*self.affected, *self.options.unaffected)]
+        names = [name for name in rows.columns if name in (*self.affected, *self.options.unaffected)]
         stated = {name: {"bands": bands} for name, (_, bands) in self.groups.items() if bands}
         columns = infer_columns(rows.dropna(subset=sensitive), [*sensitive, *names], sensitive, stated)
         for name in names:

@@ -27,7 +27,9 @@ def exact_formulas(table: pd.DataFrame, names: Sequence[str]) -> dict[str, str]:
     Of three columns in one relation, the computed one is taken to have most decimals, or to come last.
     """
     table = table.iloc[:: len(table) // _ROWS + 1]
-    values = {name: _amounts(table[name]) for name in table if name in names and _is_amount(table[name])}
+    values = {
+        name: _amounts(table[name]) for name in table.columns if name in names and _is_amount(table[name])
+    }
     decimals = {name: decimals_of(torch.tensor(own[~np.isnan(own)])) for name, own in values.items()}
     found: dict[str, str] = {}
     for name in sorted(values, key=lambda name: np.inf if (own := decimals[name]) is None else own)[::-1]:
