@@ -69,6 +69,45 @@ def test_nothing_blocks_a_verdict_and_the_fair_model_passes(run):
     assert [verdicts[name] for name in ("by_area", "by_purpose", "by_code")] == ["breach", "breach", "pass"]
 
 
+def test_other_orders_leave_the_gap_and_a_part_that_one_column_carries(run):
+    rows = [row for row in run.report["robustness"] if row["model"] == "by_area"]
+    assert [(row["kind"], row["name"]) for row in rows] == [
+        ("order", n) for n in ("reversed", "shuffle 1", "shuffle 2")
+    ]
+    assert rows[0]["order"] == ["months", "loan", "income", "area", "purpose", "burden"]
+    own = run.measure("by_area", MINORITY, "cdp")["value"]
+    for row in rows:
+        assert row["cdp"] == pytest.approx(own, abs=0.03)
+        assert row["split_changes"] == pytest.approx(
+            dict.fromkeys(row["order"], 0) | {"area": row["cdp"] - own}
+        )
+
+
+def product(rows):
+    return rows["x"] * rows["y"]
+
+
+def test_the_split_moves_with_the_order_as_its_closed_form_does(tmp_path):
+    """The group lowers x and y from 2 to 1. Whichever moves first gains 1 x 1, and the other 2 x 1."""
+    rng, minority = np.random.default_rng(0), np.arange(2000) % 2
+    table = pd.DataFrame(rng.normal(2 - minority, 0.3, (2, 2000)).T, columns=["x", "y"])
+    table = table.assign(group=np.where(minority, "b", "a"), applicant=range(2000))
+    models = {"m": {"python": f"{__name__}:product"}}
+    (row,) = audited(tmp_path, table, [], models=models, unaffected=[]).report["robustness"]
+    assert row["split_changes"] == pytest.approx({"x": 1, "y": -1}, abs=0.06)
+
+
+def test_a_pass_that_rests_on_the_order_is_withheld(tmp_path):
+    """y follows the resolving x. With x first, twins keep y too; with x last, they do not."""
+    rng, minority = np.random.default_rng(0), np.arange(2000) % 2
+    table = pd.DataFrame({"x": rng.normal(5 - 0.5 * minority), "applicant": range(2000)})
+    table = table.assign(y=rng.normal(table["x"], 0.3), group=np.where(minority, "b", "a"))
+    keys = {"models": {"m": {"python": f"{__name__}:product"}}, "resolving": ["x"], "limits": {"cdp": 1}}
+    (check,) = audited(tmp_path, table, [], unaffected=[], **keys).report["checks"]
+    assert check["status"] == "inconclusive"
+    assert "in another order (reversed)" in str(check)
+
+
 def test_the_report_says_that_a_heap_is_kept_as_a_code(run):
     (warning,) = run.report["warnings"]
     assert 'In "months", many rows hold 8888' in warning

@@ -61,6 +61,21 @@ def with_baseline(splits: Sequence[GapSplit], adjustments: Sequence[Adjustment])
     return [split if split.gap is None else completed(split, split.gap) for split in splits]
 
 
+def split_changes(
+    sums: StratumSums, group: Group, index: int, orders: dict[str, list[str]]
+) -> dict[str, float]:
+    """How each column's part changes from the first to the second of two labelled orders."""
+    weight = sums[f"{index}/actual/weight"][group.strata, 0].sum()
+    before, after = (
+        {
+            name: float(sums[f"{index}/{label}/{group.contrast}/step/{step}"][group.strata, 0].sum() / weight)
+            for step, name in enumerate(order, 1)
+        }
+        for label, order in orders.items()
+    )
+    return {name: after[name] - part for name, part in before.items()}
+
+
 def densities(
     sums: StratumSums, group_counts: GroupCounts, group: Group, index: int, scale: Scale
 ) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from twinaudit.fairness.records import (
 )
 
 EDGES_ADDED = "edges added"
+OTHER_ORDER = "order"
 
 _WHOLLY_UNMATCHED = 0.2  # with this share of a group extrapolated, not even a breach is believed
 
@@ -71,6 +72,14 @@ def proxy_doubt(column: str) -> Doubt:
         "so twins keep it. Add it to the graph, or list it as unaffected."
     )
     return Doubt(reason, only_bars_a_pass=True)
+
+
+def order_doubt(row: Robustness, measure: str) -> Doubt:
+    reason = (
+        f"With the columns in another order ({row.name}), this check is a breach. "
+        "List them under affected with causes first, or draw a graph."
+    )
+    return Doubt(reason, row.group, measure, only_bars_a_pass=True)
 
 
 def edge_doubts(robustness: Sequence[Robustness]) -> list[Doubt]:

@@ -75,7 +75,7 @@ class Findings:
             )
         return found
 
-    def alternatives(self, sums: StratumSums, labels: Sequence[Mapping[str, str]]) -> list[dict[str, Any]]:
+    def alternatives(self, sums: StratumSums, labels: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """The table's measures, moved by as much as each alternative moves them on the sample."""
         found = []
         for names, index, group in self._each():
@@ -86,6 +86,12 @@ class Findings:
                 moved = {name: float(whole[name][0] + other[name][0] - main[name][0]) for name in whole}
                 flips = min(max(moved["flip_rate"], 0.0), 1.0) if "flip_rate" in moved else None
                 found.append({**names, **label, "cdp": moved["cdp"], "flip_rate": flips})
+                if "order" in label:
+                    orders = {
+                        "main": [name for (name,) in self._steps(group)[1:]],
+                        str(place): label["order"],
+                    }
+                    found[-1]["split_changes"] = decomposition.split_changes(sums, group, index, orders)
         return found
 
     def _steps(self, group: Group) -> list[list[str]]:

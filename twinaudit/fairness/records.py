@@ -140,6 +140,8 @@ class Alternative(ModelRow):
     name: str
     cdp: float | None
     flip_rate: float | None
+    order: list[str] | None = None  # of the moved columns, where that is what differs
+    split_changes: dict[str, float] | None = None  # under that order, each column's part less its own
 
 
 @dataclass(frozen=True, kw_only=True)

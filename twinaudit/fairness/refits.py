@@ -59,14 +59,16 @@ def scored_sample(
     return ScoredRows(people, group_counts, scm, scorers, min(max(twins // len(people), 1), 16), REPLICATES)
 
 
-def under_each(scored: ScoredRows, alternatives: Mapping[str, StructuralModel]) -> StratumSums:
+def under_each(
+    scored: ScoredRows, alternatives: Mapping[str, StructuralModel], split: bool = False
+) -> StratumSums:
     """The sums under each alternative, and under the audit's own mechanisms as "main"."""
     contrasts = range(len(scored.group_counts.contrasts))
     each = {"main": scored.scm, **alternatives}
     return added(
         [
             scored.actual(),
-            *(scored.under(scm, c, label) for label, scm in each.items() for c in contrasts),
+            *(scored.under(scm, c, label, split) for label, scm in each.items() for c in contrasts),
         ]
     )
 

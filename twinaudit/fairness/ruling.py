@@ -58,6 +58,7 @@ def rule(
             *doubts.diagnostic_doubts(diagnostics),
             *map(doubts.proxy_doubt, proxies),
             *doubts.edge_doubts(stressed),
+            *_order_doubts(judgement, stressed),
             *doubts.disagreement_doubts(compared, borne_out),
             *doubts.overlap_doubts(adjusted),
             *floors,
@@ -117,6 +118,18 @@ def _robustness(judgement: Judgement, alternatives: Sequence[Alternative]) -> li
         ]
         found.append(Robustness(**vars(row), changes=changes, survives=not changes))
     return found
+
+
+def _order_doubts(judgement: Judgement, stressed: Sequence[Robustness]) -> list[doubts.Doubt]:
+    """A pass must not rest on a convention."""
+    mains = {(key_of(m.group), m.measure): m for m in judgement.measures if m.method == "transport"}
+    return [
+        doubts.order_doubt(row, name)
+        for row in stressed
+        for name in (row.changes if row.kind == doubts.OTHER_ORDER else [])
+        if name in judgement.limits
+        and judgement.status(shifted(mains[key_of(row.group), name], getattr(row, name)))[0] == "breach"
+    ]
 
 
 def _finding(judgement: Judgement, measure: Measure) -> object:

@@ -95,10 +95,11 @@ class ScoredRows:
             sums |= self.under(released, contrast, "released")
         return sums | self._totals(found, "transport", contrast), found
 
-    def under(self, scm: StructuralModel, contrast: int, label: str) -> StratumSums:
-        """The twins that other mechanisms would give."""
+    def under(self, scm: StructuralModel, contrast: int, label: str, split: bool = False) -> StratumSums:
+        """The twins that other mechanisms would give and, if asked, the `split` in their order."""
         do, draws = scm.setting(self.group_counts.contrasts[contrast]), self._draws(scm, contrast)
-        found = self._compare(contrast, lambda batch: scm.twins(batch.people, do, batch.draw), draws)
+        steps = steps_of(scm, list(do)) if split else []
+        found = self._compare(contrast, lambda batch: scm.twins(batch.people, do, batch.draw), draws, steps)
         return self._totals(found, label, contrast)
 
     def with_scorers(self, scorers: Sequence[Scorer]) -> "ScoredRows":

@@ -95,6 +95,12 @@ def plan_audit(
             add(scoring.score_block, twin_model, scorers, block, number, moved, methods, naive, identity)
         )
 
+    alternatives = [add(robustness.score_orders, twin_model, scorers)] if spec.graph is None else []
+    if (graphs := spec.alternative_graphs) or spec.graph is not None:
+        alternatives.append(
+            add(robustness.score_alternatives, twin_model, scorers, diagnostics, table, graphs)
+        )
+
     evidence = Evidence(
         model=model,
         scorers=scorers,
@@ -102,9 +108,7 @@ def plan_audit(
         diagnostics=diagnostics,
         net=net,
         replicates=add(robustness.score_replicates, twin_model, scorers),
-        alternatives=add(
-            robustness.score_alternatives, twin_model, scorers, diagnostics, table, spec.alternative_graphs
-        ),
+        alternatives=alternatives,
         matches=add(robustness.score_matches, twin_model, scorers) if "ot" in spec.methods else None,
         balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
         adjusted=add(

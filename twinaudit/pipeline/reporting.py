@@ -44,7 +44,7 @@ class Evidence:
     diagnostics: Output
     net: Output
     replicates: Output
-    alternatives: Output
+    alternatives: Sequence[Output]
     matches: Output | None
     balls: Output
     adjusted: Output
@@ -98,11 +98,15 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
     people, refused = clearest_first(block.file("people.parquet").frame() for block in evidence.scored)
     out.frame("people.parquet", people)
     out.bytes("model.safetensors", scm.to_bytes())
-    balls, stressed = evidence.balls.file("balls.json").json(), sums(evidence.alternatives)
+    balls = evidence.balls.file("balls.json").json()
     measures = findings.measures(list(dict.fromkeys(["transport", *spec.methods])), spec.min_group)
     found = {
         "measures": [*(each.state() for each in measures), *balls["measures"]],
-        "alternatives": findings.alternatives(stressed, evidence.alternatives.file("labels.json").json()),
+        "alternatives": [
+            row
+            for each in evidence.alternatives
+            for row in findings.alternatives(sums(each), each.file("labels.json").json())
+        ],
         "models": {name: _model(scorers, name) for name in scorers.ready},
         "groups": [
             {"group": g.levels, "n": g.n, "reference": g.is_reference, "assessed": g.n >= spec.min_group}
