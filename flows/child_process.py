@@ -1,8 +1,8 @@
 """Run a local Dask cluster or Prefect server in a process of its own, for as long as its parent lives.
 
-The parent holds our standard input. It closes when the parent is done, and also when the parent is
-killed outright, so nothing is ever left behind. A process of its own also spares users' scripts the
-`if __name__ == "__main__"` guard that Dask's workers would need.
+The parent holds our standard input, which closes when it is done or is killed, and reads our address from
+our standard output. Dask's and Prefect's own launchers would outlive a killed parent, or need an
+`if __name__ == "__main__"` guard in users' scripts.
 """
 
 import asyncio
@@ -14,17 +14,12 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
-
-import psutil
 
 LOOPBACK = "127.0.0.1"
 
-
-def _announce(folder: Path, address: str) -> None:
-    (folder / "address.partial").write_text(address)
-    (folder / "address.partial").rename(folder / "address")
+Announce = Callable[[str], object]
 
 
 def _run_scheduler(folder: Path) -> None:
@@ -44,7 +39,7 @@ def _run_scheduler(folder: Path) -> None:
     asyncio.run(schedule())
 
 
-async def _run_cluster(folder: Path, workers: int) -> None:
+async def _run_cluster(folder: Path, workers: int, announce: Announce) -> None:
     # Importing torch and Prefect takes seconds, and the scheduler needs them too, to read our tasks.
     # So import them once, and fork the scheduler and the workers from there.
     multiprocessing.set_forkserver_preload(["twinaudit.flows.preload"])
@@ -68,15 +63,15 @@ async def _run_cluster(folder: Path, workers: int) -> None:
         for number in range(workers)
     ]
     await asyncio.gather(*(nanny.start() for nanny in nannies))
-    _announce(folder, nannies[0].scheduler.address)
+    announce(nannies[0].scheduler.address)
     await asyncio.Event().wait()
 
 
-def _run_server(folder: Path, port: int) -> None:
+def _run_server(port: int, announce: Announce) -> None:
     listener = socket.create_server((LOOPBACK, port))
     address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
     os.environ["PREFECT_SERVER_UI_API_URL"] = address
-    _announce(folder, address)  # requests queue on the socket until the server is ready
+    announce(address)  # requests queue on the socket until the server is ready
 
     import uvicorn
     from prefect.server.api.server import create_app
@@ -88,20 +83,27 @@ def _run_server(folder: Path, port: int) -> None:
 
 def _end_with_parent(folder: Path, lifeline: int) -> None:
     os.read(lifeline, 1)
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            # Python's resource tracker must outlive the rest, to remove their semaphores; it ends by itself.
-            if "resource_tracker" not in " ".join(child.cmdline()):
-                child.kill()
+    # Python's resource tracker ignores this signal, and so lives to remove the workers' semaphores.
+    os.killpg(0, signal.SIGTERM)
     shutil.rmtree(folder, ignore_errors=True)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(0)
+
+
+def _main(kind: str, folder: Path, number: int) -> None:
+    gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
+    signal.signal(signal.SIGTERM, lambda *_: None)  # what we send to our process group is for the others
+    threading.Thread(target=_end_with_parent, args=(folder, os.dup(0)), daemon=True).start()
+    parent = os.dup(1)
+    os.dup2(2, 1)  # whatever else is printed goes to the log
+
+    def announce(address: str) -> None:
+        os.write(parent, f"{address}\n".encode())
+
+    if kind == "cluster":
+        asyncio.run(_run_cluster(folder, number, announce))
+    else:
+        _run_server(number, announce)
 
 
 if __name__ == "__main__":
-    kind, home, number = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
-    gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
-    threading.Thread(target=_end_with_parent, args=(home, os.dup(0)), daemon=True).start()
-    if kind == "cluster":
-        asyncio.run(_run_cluster(home, number))
-    else:
-        _run_server(home, number)
+    _main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))

@@ -25,7 +25,7 @@ _NO_ANSWER = (OSError, ValueError, RuntimeError, TypeError)  # the last two are 
 class _Client(PrefectDaskClient):
     def submit(self, func: Any, *args: Any, **options: Any) -> Any:
         """No two task runs are alike, so Dask need not hash a task's arguments to name it."""
-        return super().submit(func, *args, **options | {"pure": False})
+        return super().submit(func, *args, **options | {"pure": False})  # type: ignore[no-untyped-call]
 
 
 class ClusterRunner(DaskTaskRunner):
@@ -47,11 +47,11 @@ def connect(
 ) -> Iterator[PrefectDaskClient]:
     """A client of the scheduler, or of a new local cluster, once it has a worker."""
     if scheduler is None:
-        with local_cluster(workers) as cluster, connect(None, cluster.address(), interrupted) as client:
+        with local_cluster(workers) as cluster, connect(None, cluster.address, interrupted) as client:
             try:
                 yield client
             finally:
-                flush_workers(cluster.address())
+                flush_workers(cluster.address)
         return
     try:
         client = _Client(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 import cloudpickle
-import dask
 import distributed
+from dask.base import annotate
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import PrefectDaskFuture
@@ -109,8 +109,8 @@ class OnCluster:
             large[each.output.key] = {name: future for name, future in remote.items() if future}
             small.append(replace(each, arguments={n: v for n, v in each.arguments.items() if not remote[n]}))
         batch = Batch(small, self._folder, self._failures)
-        with dask.annotate(**{"resources": {"GPU": 1}} if steps[0].gpu and self._routes_to_gpu else {}):
-            return task_for(batch).submit(batch, large, wait_for=after), batch
+        with annotate(**{"resources": {"GPU": 1}} if steps[0].gpu and self._routes_to_gpu else {}):
+            return task_for(batch).submit(batch, large, return_state=False, wait_for=after), batch
 
     def _sent_once(self, argument: object, sent: dict[int, Any]) -> Any:
         """A large argument, such as a user's model, goes to the cluster as a future. A small one has None."""

@@ -1,15 +1,16 @@
 """Start and stop the local Dask cluster and Prefect server. Both listen on loopback only."""
 
 import os
+import select
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import httpx
@@ -28,28 +29,24 @@ class Service:
     process: subprocess.Popen[bytes]
     folder: Path
 
+    @cached_property
     def address(self) -> str:
-        for _ in self._waiting():
-            if (self.folder / "address").exists():
-                break
-        return (self.folder / "address").read_text()
+        pipe = self.process.stdout
+        if pipe and select.select([pipe], [], [], _START_SECONDS)[0] and (line := pipe.readline()):
+            return line.decode().strip()
+        raise self._failure()
 
     def healthy_address(self) -> str:
-        address = self.address()
-        with httpx.Client(trust_env=False) as client:
-            for _ in self._waiting():
-                with suppress(httpx.TransportError):
-                    if client.get(f"{address}/health").is_success:
-                        break
-        return address
+        """The request waits on the server's socket until the server is ready, or has died."""
+        try:
+            httpx.get(f"{self.address}/health", timeout=_START_SECONDS, trust_env=False).raise_for_status()
+        except httpx.HTTPError:
+            raise self._failure() from None
+        return self.address
 
-    def _waiting(self) -> Iterator[None]:
-        deadline = time.monotonic() + _START_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
-            yield
-            time.sleep(0.05)
+    def _failure(self) -> RuntimeError:
         log = (self.folder / "log").read_text(errors="replace")
-        raise RuntimeError(f"A local service did not start. Its log ends:\n{log[-2000:]}")
+        return RuntimeError(f"A local service did not start. Its log ends:\n{log[-2000:]}")
 
 
 @contextmanager
@@ -65,7 +62,7 @@ def _child_process(kind: str, argument: int, environment: Mapping[str, str]) -> 
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "twinaudit.flows.child_process", kind, str(folder), str(argument)],
             stdin=subprocess.PIPE,
-            stdout=log,
+            stdout=subprocess.PIPE,
             stderr=log,
             env=inherited
             | {name: value.replace("{folder}", str(folder)) for name, value in environment.items()},
@@ -86,12 +83,9 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.communicate(timeout=10)  # closes its input
     process.kill()
     process.wait()
-    deadline = time.monotonic() + 3
-    for member in family:
+    for survivor in psutil.wait_procs(family, timeout=1)[1]:
         with suppress(psutil.NoSuchProcess):
-            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.01)
-            member.kill()
+            survivor.kill()
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def session(workers: int | None, scheduler: str | None) -> Iterator[str | None]:
     with ExitStack() as stack:
         cluster = None if scheduler or workers == 0 else stack.enter_context(local_cluster(workers))
         api_is_ours = stack.enter_context(prefect_api()).is_ours
-        address = cluster.address() if cluster else scheduler
+        address = cluster.address if cluster else scheduler
         yield address
         if address and bool(cluster) != api_is_ours:  # one is about to stop, and the other would miss it
             from twinaudit.flows.cluster import flush_workers

@@ -13,11 +13,12 @@ from distributed import Client, LocalCluster, get_worker
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from tests import tiny
-from tests.servers import s3_environment, seaweed
+from tests.servers import s3_environment, seaweed, until
 from twinaudit import InputError, audit, storage
+from twinaudit.cli import app
 from twinaudit.flows import cluster
 from twinaudit.flows.caller import Caller, twinaudit_flow
-from twinaudit.flows.executor import flow_executor
+from twinaudit.flows.executor import batches, flow_executor
 from twinaudit.launch import run_requests
 from twinaudit.pipeline.plan import Keyed, Plan, step
 from twinaudit.pipeline.request import Request
@@ -174,6 +175,57 @@ def test_a_worker_killed_in_mid_task_changes_no_number(prefect, scheduler, clien
     tiny.assert_same_measures(tiny.report_in(runs / "a"), first_run.report)
     client.wait_for_workers(2, timeout=120)
     assert len(before - set(cluster.workers_of(client))) == 1
+
+
+def test_many_steps_share_few_tasks_and_none_shares_with_a_step_that_it_reads():
+    link, plan, ends = step("link")(lambda out, after: None), Plan("cache", "", None), range(100)
+    for _ in range(2):
+        ends = [plan.add(link, end) for end in ends]
+    found, done = batches(list(plan.steps.values()), most=8), set()
+    for batch in found:
+        assert all(done.issuperset(each.reads) for each in batch)
+        done.update(each.output for each in batch)
+    assert (len(found), len(done), sum(map(len, found))) == (16, 200, 200)
+
+
+def test_a_file_that_a_worker_finds_damaged_is_made_again(prefect, scheduler, first_run, runs):
+    (twins,) = runs.glob(".twinaudit-cache/transport_block/*/twins.parquet")
+    twins.write_bytes(twins.read_bytes()[:-9])
+    audit(first_run.spec, runs / "a", scheduler=scheduler)
+    pd.testing.assert_frame_equal(*(pd.read_parquet(run / "twins") for run in (runs / "a", first_run.folder)))
+
+
+def test_a_repair_runs_as_a_flow(prefect, scheduler, tmp_path):
+    table = tiny.table()
+    table.assign(good=(table.x2 > 0.5).astype(int)).to_csv(tmp_path / "outcomes.csv", index=False)
+    spec = tiny.write_spec(tmp_path, name="mended", outcome={"column": "good", "favourable": 1})
+    flags = [f"--data={tmp_path}/outcomes.csv", f"--out={tmp_path}/run", f"--scheduler={scheduler}"]
+    with pytest.raises(SystemExit, match="0"):
+        app(["repair", str(spec), *flags])
+    gaps = {
+        m["model"]: abs(m["value"])
+        for m in tiny.report_in(tmp_path / "run")["measures"]
+        if (m["group"], m["measure"]) == ({"s": "a"}, "cdp")
+    }
+    assert gaps["averaged-score"] < gaps["score"] / 3
+    (run,) = prefect.runs("repair mended")
+    assert (run["state_type"], run["parameters"]["spec"]) == ("COMPLETED", str(spec))
+    wanted = {"split off the held-out rows", "fit x1", "score block 0"}
+    until(lambda: wanted <= {task["name"] for task in prefect.of_run("task_runs", run)}, 60)
+
+
+def test_a_study_runs_as_a_flow(prefect, scheduler, tmp_path):
+    choices = ["--data=lin", "--radii=0.1", "--forms=distances", "--nets=graph", "--seeds=1"]
+    with pytest.raises(SystemExit, match="0"):
+        app(["study", *choices, f"--out={tmp_path}", f"--scheduler={scheduler}"])
+    (result,) = pd.read_parquet(tmp_path / "results.parquet").to_dict("records")
+    assert result["accuracy"] > 0.9
+    (run,) = prefect.post("flow_runs/filter", flows={"name": {"any_": ["twinaudit study"]}})
+    (task,) = until(lambda: prefect.of_run("task_runs", run), 60)
+    assert (run["state_type"], task["name"]) == (
+        "COMPLETED",
+        "train graph on lin, distances, radius 0.1, seeds [0]",
+    )
 
 
 @pytest.fixture(scope="module")

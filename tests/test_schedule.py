@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 
+import pandas as pd
 import pytest
 import yaml
 from prefect.events.schemas.automations import AutomationCore
@@ -11,6 +12,7 @@ from prefect.events.schemas.automations import AutomationCore
 from tests import tiny
 from tests.servers import ROOT, Api, answers, free_ports, python, until
 from twinaudit import InputError, audit
+from twinaudit.flows.audit import audit_flow
 from twinaudit.flows.serve import serve_audits
 from twinaudit.tasks.batch import TaskError
 
@@ -141,3 +143,25 @@ def test_no_row_reaches_prefect_even_when_an_error_quotes_one(prefect, scheduler
     stored = b"".join(file.read_bytes() for file in prefect.database.glob("prefect.db*"))
     assert b"raised ValueError" in stored
     assert tiny.PERSON.encode() not in stored
+
+
+@pytest.mark.parametrize("given_as", ["file", "mapping"])
+def test_the_recorded_parameters_repeat_a_run_from_any_folder(prefect, runs, variant, monkeypatch, given_as):
+    spec = variant(name=f"again-{given_as}")
+    monkeypatch.chdir(spec.parent)
+    audit(spec.name if given_as == "file" else yaml.safe_load(spec.read_text()), runs / "{timestamp}")
+    (run,) = prefect.runs(f"again-{given_as}")
+    monkeypatch.chdir(runs)
+    audit_flow(**run["parameters"])
+    first, second = (tiny.report_in(folder) for folder in sorted(runs.glob("2*")))
+    assert first["record"]["spec_sha256"] == second["record"]["spec_sha256"]
+    tiny.assert_same_measures(first, second)
+
+
+def test_a_table_from_memory_is_neither_recorded_nor_replaced_in_a_repeat(prefect, scheduler, runs, variant):
+    table = pd.read_csv(variant().parent / "table.csv", float_precision="round_trip")
+    audit(variant(name="from-memory"), runs / "{timestamp}", data=table, scheduler=scheduler)
+    (run,) = prefect.runs("from-memory")
+    assert tiny.PERSON not in json.dumps(run)
+    with pytest.raises(InputError, match="passed from Python"):
+        audit_flow(**run["parameters"])

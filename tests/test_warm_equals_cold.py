@@ -1,0 +1,166 @@
+"""Whichever key of a spec changes, a run over the earlier cache gives what a run from nothing gives.
+
+Every key must be in `CHANGES` or in `NEED_OTHER_FILES`, so a new key needs a line here.
+"""
+
+import copy
+import shutil
+from typing import get_args
+
+import pytest
+import yaml
+from scipy.special import expit
+
+from tests import tiny
+from tests.inline import audit_inline
+from tests.worlds import WORLDS, simulate
+from twinaudit.pipeline.plan import Plan
+from twinaudit.pipeline.scoring import plan_scorers
+from twinaudit.pipeline.table import Table, prepare_table, table_keys
+from twinaudit.runs.run_folder import CACHE
+from twinaudit.spec.keys import Section, Spec
+from twinaudit.spec.loading import load_spec
+
+BASE = {
+    "version": 1,
+    "name": "base",
+    "data": {"path": "table.csv", "missing": "set_aside"},
+    "sensitive": {"s": "b"},
+    "outcome": {"column": "good", "favourable": 1},
+    "graph": ["s, w -> x1", "x1 -> x2"],
+    "models": {"m": {"logistic": ["x1", "x2", "other"]}},
+    "min_group": 10,
+    "limits": {"cdp": 0.01},
+}
+
+# For each key, the parts of BASE to replace or, if they are mappings, to update.
+CHANGES = {
+    "name": {"name": "other"},
+    "notes": {"notes": ["A note."]},
+    "data.path": {"data": {"path": "other.csv"}},
+    "data.id": {"data": {"id": "id"}},
+    "data.weight": {"data": {"weight": "weight"}},
+    "data.keep.min": {"data": {"keep": {"x1": {"min": -1}}}},
+    "data.keep.max": {"data": {"keep": {"x1": {"max": 2}}}},
+    "data.missing": {"data": {"missing": "own_value"}},
+    "data.csv.na": {"data": {"csv": {"na": ["3"]}}},
+    "data.sha256": {"data": {"sha256": "0"}},
+    "sensitive": {"sensitive": {"s": "a"}},
+    "outcome.column": {"outcome": {"column": "also_good"}},
+    "outcome.favourable": {"outcome": {"favourable": 0}},
+    "graph": {"graph": [*BASE["graph"], "w -> s"]},  # changes no fit, but does change the diagnostics
+    "other_graphs": {"other_graphs": {"flat": ["s -> x1, x2"]}},
+    "columns.kind": {"columns": {"w": {"kind": "unordered"}}},
+    "columns.order": {"columns": {"w": {"order": [2, 1, 3]}}},
+    "resolving": {"resolving": ["x2"]},
+    "unaffected": {"unaffected": ["other"]},
+    "models.logistic": {"models": {"m": {"logistic": ["x1"]}}},
+    "models.column": {"models": {"m": {"column": "logged"}}},
+    "models.python": {"models": {"m": {"python": "scoring:predict"}}},
+    "models.threshold": {"models": {"m": {**BASE["models"]["m"], "threshold": 0.7}}},
+    "models.higher_is_better": {"models": {"m": {**BASE["models"]["m"], "higher_is_better": False}}},
+    "models.gate": {"models": {"m": {**BASE["models"]["m"], "gate": False}}},
+    "methods": {"methods": ["transport", "naive", "additive", "ot"]},
+    "radius": {"radius": 0.3},
+    "epsilon": {"epsilon": 0.2},
+    "min_group": {"min_group": 60},
+    "limits.cdp": {"limits": {"cdp": 0.9}},
+    "limits.flip_rate": {"limits": {"flip_rate": 0.01}},
+    "limits.impact_ratio": {"limits": {"impact_ratio": 0.8}},
+    "limits.unfair_share": {"limits": {"unfair_share": 0.01}},
+    "seed": {"seed": 1},
+}
+
+# No other value is valid for the same table and model. For these, only the cache key is checked.
+NEED_OTHER_FILES = [
+    *(f"data.csv.{key}" for key in ("separator", "decimal", "encoding", "header_row", "names", "sheet")),
+    "columns.bands",
+    *(f"models.{key}" for key in ("onnx", "saved", "averages", "folder", "inputs", "version", "favourable")),
+]
+
+
+def keys_of(annotation, path=""):
+    """The dotted paths of the keys that hold no further keys."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        for name, field in annotation.model_fields.items():
+            yield from list(keys_of(field.annotation, f"{path}{name}.")) or [f"{path}{name}"]
+    for inner in get_args(annotation):
+        yield from keys_of(inner, path)
+
+
+def test_every_key_has_a_case():
+    assert sorted(keys_of(Spec)) == sorted(["version", *CHANGES, *NEED_OTHER_FILES])
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home, table = tmp_path_factory.mktemp("keys"), simulate(WORLDS["linear"], 120)[0]
+    table = table.assign(
+        w=[1, 2, 3] * 40,
+        id=table.index[::-1],
+        weight=[1, 2] * 60,
+        other=table.x2.to_numpy()[::-1],
+        good=(table.x1 + table.index % 3 > 1.5).astype(int),
+        also_good=(table.x2 + table.index % 4 > 2).astype(int),
+        logged=expit(table.x1),
+        x2=table.x2.mask(table.index % 12 == 0),
+    )
+    table.to_csv(home / "table.csv", index=False)
+    table[:100].to_csv(home / "other.csv", index=False)
+    (home / "scoring.py").write_text(tiny.SCORERS)
+    with pytest.MonkeyPatch.context() as patch:  # how good the fits are is beside the point
+        patch.setattr("twinaudit.causal.network._STEPS", 8)
+        patch.setattr("twinaudit.pipeline.reporting.render_page", lambda *_: "")
+        yield home
+
+
+def written(home, changes):
+    spec = copy.deepcopy(BASE)
+    for key, value in changes.items():
+        spec[key] = spec.get(key, {}) | value if isinstance(value, dict) else value
+    (home / "audit.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+    return home / "audit.yaml"
+
+
+def content(run):
+    report = {key: value for key, value in run.report.items() if key not in ("record", "changes")}
+    return report, {file.relative_to(run.folder): file.read_bytes() for file in run.folder.rglob("*.parquet")}
+
+
+@pytest.fixture(scope="module")
+def base(home):
+    return audit_inline(written(home, {}), home / "base/run", net=False)
+
+
+@pytest.mark.parametrize("key", CHANGES)
+def test_warm_equals_cold(home, base, tmp_path, key):
+    spec = written(home, CHANGES[key])
+    shutil.copytree(base.folder.parent / CACHE, tmp_path / "warm" / CACHE)
+    warm = audit_inline(spec, tmp_path / "warm/run", net=False)
+    assert content(warm) != content(base)
+    if not warm.ran >= base.ran:  # or else it reused nothing, and was cold itself
+        assert content(warm) == content(audit_inline(spec, tmp_path / "cold/run", net=False))
+
+
+def with_key(section, path):
+    """With a value that no spec has. In a mapping of sections, it is set in each."""
+    if isinstance(section, dict):
+        return {name: with_key(each, path) for name, each in section.items()}
+    key, _, rest = path.partition(".")
+    return section.model_copy(update={key: with_key(getattr(section, key), rest) if rest else "m"})
+
+
+@pytest.mark.parametrize("key", NEED_OTHER_FILES)
+def test_a_change_to_the_way_a_table_or_model_is_read_is_in_the_key_of_the_step_that_reads_it(home, key):
+    spec = load_spec(
+        written(home, {"columns": {"w": {"kind": "ordered"}}, "models": {"n": BASE["models"]["m"]}})
+    )
+    table = Table(None, dict.fromkeys(spec.graph_columns, ""), ("s",), None, None, {}, [], 0, "cpu")
+
+    def output(spec):
+        plan = Plan("cache", "scratch", None)
+        if key.startswith("models."):
+            return plan_scorers(plan, spec, table, {}).ready["n"]
+        return plan.add(prepare_table, table_keys(spec), None, "", 1)
+
+    assert output(with_key(spec, key)) != output(spec) == output(copy.deepcopy(spec))
