@@ -7,6 +7,7 @@ import copy
 import shutil
 from typing import get_args
 
+import pandas as pd
 import pytest
 import yaml
 from scipy.special import expit
@@ -52,6 +53,12 @@ CHANGES = {
     "other_graphs": {"other_graphs": {"flat": ["s -> x1, x2"]}},
     "columns.kind": {"columns": {"w": {"kind": "unordered"}}},
     "columns.order": {"columns": {"w": {"order": [2, 1, 3]}}},
+    "columns.special": {"columns": {"w": {"special": [3]}}},
+    "columns.formula": {
+        "columns": {"total": {"formula": "x1 + w"}},
+        "graph": [*BASE["graph"], "x1, w -> total"],
+    },
+    "affected": {"graph": None, "unaffected": ["w"], "affected": ["x1", "x2", "other"]},
     "resolving": {"resolving": ["x2"]},
     "unaffected": {"unaffected": ["other"]},
     "models.logistic": {"models": {"m": {"logistic": ["x1"]}}},
@@ -75,6 +82,7 @@ CHANGES = {
 NEED_OTHER_FILES = [
     *(f"data.csv.{key}" for key in ("separator", "decimal", "encoding", "header_row", "names", "sheet")),
     "columns.bands",
+    "columns.flags",
     *(f"models.{key}" for key in ("onnx", "saved", "averages", "folder", "inputs", "version", "favourable")),
 ]
 
@@ -89,7 +97,14 @@ def keys_of(annotation, path=""):
 
 
 def test_every_key_has_a_case():
-    assert sorted(keys_of(Spec)) == sorted(["version", *CHANGES, *NEED_OTHER_FILES])
+    assert set(keys_of(Spec)) == {"version", *CHANGES, *NEED_OTHER_FILES}
+
+
+def echo(sample, group_counts, scm, scorers, *settings):
+    """In place of the search of balls, which is half the time: a table that depends on all it is given."""
+    twins = scm.twins(sample, scm.setting(group_counts.reference))
+    seen = {name: (one.score(sample, twins).tolist(), one.threshold) for name, one in scorers.items()}
+    return [], [], pd.DataFrame({"given": [repr((seen, settings))]})
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +117,7 @@ def home(tmp_path_factory):
         other=table.x2.to_numpy()[::-1],
         good=(table.x1 + table.index % 3 > 1.5).astype(int),
         also_good=(table.x2 + table.index % 4 > 2).astype(int),
+        total=table.x1 + [1, 2, 3] * 40,
         logged=expit(table.x1),
         x2=table.x2.mask(table.index % 12 == 0),
     )
@@ -111,6 +127,7 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:  # how good the fits are is beside the point
         patch.setattr("twinaudit.causal.network._STEPS", 8)
         patch.setattr("twinaudit.pipeline.reporting.render_page", lambda *_: "")
+        patch.setattr("twinaudit.pipeline.metric.search_groups", echo)
         yield home
 
 
@@ -147,7 +164,7 @@ def with_key(section, path):
     if isinstance(section, dict):
         return {name: with_key(each, path) for name, each in section.items()}
     key, _, rest = path.partition(".")
-    return section.model_copy(update={key: with_key(getattr(section, key), rest) if rest else "m"})
+    return section.model_copy(update={key: with_key(getattr(section, key), rest) if rest else []})
 
 
 @pytest.mark.parametrize("key", NEED_OTHER_FILES)
@@ -155,7 +172,7 @@ def test_a_change_to_the_way_a_table_or_model_is_read_is_in_the_key_of_the_step_
     spec = load_spec(
         written(home, {"columns": {"w": {"kind": "ordered"}}, "models": {"n": BASE["models"]["m"]}})
     )
-    table = Table(None, dict.fromkeys(spec.graph_columns, ""), ("s",), None, None, {}, [], 0, "cpu")
+    table = Table(None, dict.fromkeys(spec.modelled_columns, ""), ("s",), None, None, {}, [], 0, "cpu")
 
     def output(spec):
         plan = Plan("cache", "scratch", None)
