@@ -5,6 +5,8 @@ Every key must be in `CHANGES` or in `NEED_OTHER_FILES`, so a new key needs a li
 
 import copy
 import shutil
+import sqlite3
+from contextlib import closing
 from typing import get_args
 
 import pandas as pd
@@ -39,6 +41,8 @@ CHANGES = {
     "name": {"name": "other"},
     "notes": {"notes": ["A note."]},
     "data.path": {"data": {"path": "other.csv"}},
+    "data.sql": {"data": {"path": "", "sql": "select * from people where id > 9", "connection_env": "ALL"}},
+    "data.connection_env": {"data": {"path": "", "sql": "select * from people", "connection_env": "SOME"}},
     "data.id": {"data": {"id": "id"}},
     "data.weight": {"data": {"weight": "weight"}},
     "data.keep.min": {"data": {"keep": {"x1": {"min": -1}}}},
@@ -72,6 +76,7 @@ CHANGES = {
     "epsilon": {"epsilon": 0.2},
     "min_group": {"min_group": 60},
     "limits.cdp": {"limits": {"cdp": 0.9}},
+    "limits.adjusted_gap": {"limits": {"adjusted_gap": 0.01}},
     "limits.flip_rate": {"limits": {"flip_rate": 0.01}},
     "limits.impact_ratio": {"limits": {"impact_ratio": 0.8}},
     "limits.unfair_share": {"limits": {"unfair_share": 0.01}},
@@ -84,6 +89,8 @@ NEED_OTHER_FILES = [
     "columns.bands",
     "columns.flags",
     *(f"models.{key}" for key in ("onnx", "saved", "averages", "folder", "inputs", "version", "favourable")),
+    *(f"models.{key}" for key in ("lightgbm", "xgboost", "catboost", "skops", "mlflow", "trust")),
+    *(f"models.{key}" for key in ("http", "token_env", "batch", "timeout", "retries")),
 ]
 
 
@@ -128,6 +135,10 @@ def home(tmp_path_factory):
         patch.setattr("twinaudit.causal.network._STEPS", 8)
         patch.setattr("twinaudit.pipeline.reporting.render_page", lambda *_: "")
         patch.setattr("twinaudit.pipeline.metric.search_groups", echo)
+        for name, rows in (("ALL", table), ("SOME", table[:90])):
+            with closing(sqlite3.connect(home / name)) as database:
+                rows.to_sql("people", database, index=False)
+            patch.setenv(name, f"sqlite:///{home / name}")
         yield home
 
 

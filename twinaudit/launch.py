@@ -41,18 +41,22 @@ def audit(
         workers = 0
     options: dict[str, Any] = {"scheduler": scheduler, "device": device, "no_cache": no_cache}
     request = Request.of(spec, out=out, data=data, models=models, day=parse_day(date), **options)
-    (result,) = run_requests([request], workers, scheduler)
+    (result,) = run_requests([request], workers, scheduler, logged=workers == 0)
     if isinstance(result, Exception):
         raise result
     return result
 
 
 def run_requests(
-    requests: Sequence[Request], workers: int | None, scheduler: str | None, repair: bool = False
+    requests: Sequence[Request],
+    workers: int | None,
+    scheduler: str | None,
+    repair: bool = False,
+    logged: bool = True,
 ) -> list[Report | Exception]:
-    """One run's failure is its result, and does not stop the others."""
+    """One run's failure is its result, and does not stop the others. Unless `logged`, a log gets no progress."""
     try:
-        with terminable(), ProgressDisplay() as shown:
+        with terminable(), ProgressDisplay(logged) as shown:
             if workers == 0:
                 errors = [_run_here(request, shown, repair) for request in requests]
             else:

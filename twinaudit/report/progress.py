@@ -18,7 +18,8 @@ _MOST_GROUPS = 40  # rows of the early table; the report has them all
 class ProgressDisplay:
     """A bar per run in a terminal, one changing line in a notebook, and a line now and then in a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, logged: bool = True) -> None:
+        self._logged = logged
         self._console = console = Console(stderr=True)
         self._animated, self._width = console.is_terminal and not console.is_jupyter, 0
         self._bars = Progress(
@@ -42,10 +43,10 @@ class ProgressDisplay:
         self._rewrite("")
 
     def bar(self, name: str) -> Callable[[int, int, str], None]:
-        bar, logged = self._bars.add_task(printable(name), total=None, latest="starting"), 0
+        bar, last = self._bars.add_task(printable(name), total=None, latest="starting"), 0
 
         def update(done: int, total: int, latest: str) -> None:
-            nonlocal logged
+            nonlocal last
             line = printable(f"{name}: {done} of {total} steps done ({latest})")
             if self._animated:
                 self._bars.update(
@@ -53,9 +54,9 @@ class ProgressDisplay:
                 )
             elif self._console.is_jupyter:  # where rich's bars would need ipywidgets
                 self._rewrite(line)
-            elif done == total or done >= logged + 10:
+            elif self._logged and (done == total or done >= last + 10):
                 self._console.print(Text(line), soft_wrap=True)
-                logged = done
+                last = done
 
         return update
 
