@@ -222,7 +222,7 @@ def main() -> None:
                 target("one worker over two", alone.seconds / large.seconds, low=1.6)
         if "wide" in options.parts:
             ten, forty = (bench.audit(f"{n} columns", data(None, write_wide, n), 2) for n in (10, 40))
-            fits = [run.tasks["fit"] + run.tasks["refit"] for run in (ten, forty)]
+            fits = [run.tasks["fit"] for run in (ten, forty)]
             target("cost of a column's fits, at 40 over at 10", fits[1] / fits[0] / 4, high=1.25)
     sys.exit(any(missed))
 

@@ -243,7 +243,7 @@ def test_a_cluster_with_no_shared_disk_audits_from_and_to_s3(prefect, scheduler,
     s3, home = fsspec.filesystem("s3", use_listings_cache=False), tmp_path / "home"
     spec = tiny.write_spec(home, version=None)
     s3.put_file(home / "table.csv", f"{bucket}/in/table.csv")
-    for stage in ("fit_column", "refit_column", "train_metric_net"):  # the slow ones; every other stage runs
+    for stage in ("fit_column", "fit_twins", "train_metric_net"):  # the slow ones; every other stage runs
         s3.put(str(first_run.cache / stage), f"{bucket}/runs/.twinaudit-cache/{stage}", recursive=True)
     request = Request.of(spec, data=f"{bucket}/in/table.csv", out=f"{bucket}/runs/a", scheduler=scheduler)
     shutil.rmtree(home)  # so the scorer can reach the workers only through Dask

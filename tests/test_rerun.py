@@ -25,8 +25,8 @@ from twinaudit.runs import run_folder
 HERE = in_process(lambda *_: None)
 GRAPH = ["s -> x1", "s, x1 -> x2"]
 SCORING = {
-    *("check the model score", "resample the mechanisms", "try other graphs", "search the balls"),
-    *("find comparable people", "score block 0", "measure"),
+    *("check the model score", "resample the twins", "try other graphs", "search the balls"),
+    *("find comparable people", "score block 0", "adjust the gaps", "score the fixed rows", "measure"),
 }
 PAIRS = {"make pairs", "train the metric net"}
 
@@ -50,14 +50,17 @@ class Plan(dict):
 
 
 def of_column(name):
-    return {f"fit {name}", f"refit {name}"}
+    return {f"fit {name}", "fit the twins"}
 
 
 def model(**keys):
     return {"models": {"score": {"python": "scoring:predict", "version": 1, **keys}}}
 
 
-OF_THE_MODEL = {"diagnose the twins", "transport block 0", *PAIRS, *SCORING} - {"check the model score"}
+OF_THE_MODEL = {"diagnose the twins", "transport block 0", *PAIRS, *SCORING} - {
+    "check the model score",
+    "score the fixed rows",
+}
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def run_requests(
     repair: bool = False,
     logged: bool = True,
 ) -> list[Report | Exception]:
-    """One run's failure is its result, and does not stop the others. Unless `logged`, a log gets no progress."""
+    """One run's failure is its result, and stops no other. Unless `logged`, a log gets no progress."""
     try:
         with terminable(), ProgressDisplay(logged) as shown:
             if workers == 0:

@@ -76,7 +76,7 @@ def plan_audit(
     scorers = scoring.plan_scorers(plan, spec, table, serialised)
     model = fitting.plan_model(plan, spec, table)
     twin_model = model.for_twins()
-    methods = {
+    methods: dict[str, Output] = {
         method: add(fitting.fit_method, model, method)
         for method in ("additive", "quantile")
         if method in spec.methods
