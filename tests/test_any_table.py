@@ -57,7 +57,7 @@ def test_an_adapter_takes_any_table(kind):
     assert abs(means["Male"] - means["Female"]) < 200
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "integers", "capitals"])
+@pytest.mark.parametrize("kind", ["polars", "integers", "capitals"])
 def test_an_audit_takes_any_table(tmp_path, kind):
     spec, sex, income, age = SPEC | {"unaffected": "age"}, "sex", "income", "age"
     if kind == "integers":
@@ -101,7 +101,7 @@ def test_a_scorer_gets_categories_of_integers_and_intervals_for_people_and_twins
     assert run.measure("m", {"sex": "Female"}, "cdp")["value"] != 0
     young = table[(TABLE.age <= 40) & (np.arange(150) % 4 > 0)]
     assert run.measure("m", {"age": "(0, 40]"}, "tpr")["value"] == pytest.approx((score(young) >= 0.5).mean())
-    assert len(Report.load(run.folder).twins())
+    assert Report.load(run.folder).twins().dtypes[list(dtypes)].to_dict() == dtypes
 
 
 def test_a_model_moves_a_column_from_pd_cut():

@@ -4,6 +4,7 @@ import datetime
 import functools
 import gzip
 import http.server
+import json
 import shutil
 import sqlite3
 import sys
@@ -33,6 +34,7 @@ from twinaudit.ingest import readers, records, stored
 from twinaudit.ingest.prepare import preflight, prepare
 from twinaudit.ingest.readers import delimited, statistical
 from twinaudit.ingest.snapshot import snapshot
+from twinaudit.pipeline.request import Request
 
 CLEAN = loans()
 SAS = Path(__file__).parent / "fixtures/sas"  # CLEAN as ReadStat writes it, with sex coded as 1 and 2
@@ -193,12 +195,16 @@ def test_a_signed_address_is_read_by_its_ending(tmp_path, ending):
         url = f"http://127.0.0.1:{server.server_port}/{path.name}?sv=1.0&sig="
         try:
             prepared = prepare(spec_for(f"{url}a%2Bb.c"), str(tmp_path / "prepared"))
+            spec = spec_for(f"{url}a%2Bb.c", models={"m": {"logistic": "age"}})
+            request = Request.of(spec.model_dump(), out=tmp_path / "run")
             with pytest.raises(InputError, match="cannot be fetched") as error:
                 preflight(spec_for(f"{url}expired"))
         finally:
             server.shutdown()
     assert_frame_equal(audited(prepared)[prepared.columns], CLEAN)
     assert prepared.sha256 == storage.file_hash(str(path))
+    assert request.spec.data.path == url
+    assert Path(request.source).read_bytes() == path.read_bytes()
     assert "expired" not in str(error.value)
 
 
@@ -230,7 +236,7 @@ def test_two_columns_that_differ_only_in_case_are_not_guessed_between(tmp_path):
     assert list(read_back(saved(CLEAN.assign(SEX=1), tmp_path))) == [*CLEAN, "SEX"]
 
 
-@pytest.mark.parametrize("features", [{}, {"delta.enableDeletionVectors": "true"}])
+@pytest.mark.parametrize("features", [{}, {"delta.columnMapping.mode": "name"}])
 def test_delta_gives_only_the_rows_that_are_left(tmp_path, features):
     table, path = loans(400), tmp_path / "loans"
     deltalake.write_deltalake(path, table, partition_by=["sex"], configuration=features)
@@ -238,9 +244,28 @@ def test_delta_gives_only_the_rows_that_are_left(tmp_path, features):
     found = read_back(path)
     assert_frame_equal(found.sort_values("applicant", ignore_index=True)[table.columns], table.head(300))
     assert_frame_equal(read_back(path), found)
-    for part in (path / "sex=Male", tmp_path):
+    for part in [tmp_path, *path.glob("sex=*")]:
         with pytest.raises(InputError, match="Delta form"):
             preflight(spec_for(part))
+
+
+def test_delta_leaves_out_the_rows_of_a_deletion_vector(tmp_path):
+    deltalake.write_deltalake(
+        path := tmp_path / "loans", CLEAN, configuration={"delta.enableDeletionVectors": "true"}
+    )
+    (first,) = (path / "_delta_log").glob("*.json")
+    (added,) = (
+        action["add"] for action in map(json.loads, first.read_text().splitlines()) if "add" in action
+    )
+    # The library writes no vectors. This is the bitmap of rows 3, 4, 7 and 9, in the protocol's Z85.
+    bitmap = "^Bg9^0rr910000000000iXQKl0rr91000935c8Xg0@@D72lk5g"
+    vector = {"storageType": "i", "pathOrInlineDv": bitmap, "sizeInBytes": 40, "cardinality": 4}
+    actions = [
+        {"remove": {"path": added["path"], "dataChange": True}},
+        {"add": added | {"deletionVector": vector}},
+    ]
+    first.with_stem(f"{1:020d}").write_text("\n".join(map(json.dumps, actions)))
+    assert_frame_equal(read_back(path), CLEAN.drop([3, 4, 7, 9]).reset_index(drop=True))
 
 
 @pytest.mark.parametrize(

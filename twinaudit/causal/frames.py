@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from numbers import Integral
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import pandas as pd
 
 AnyTable: TypeAlias = Any  # a pandas, polars or Arrow table
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _TABLES = ("table", "left", "right", "centres", "rows", "X")
 _NAMES = ("graph", "sensitive", "resolving", "unaffected", "weight", "to", "shift", "noise", "columns")
@@ -29,7 +30,7 @@ def takes_any_table(method: Callable[Arguments, Result]) -> Callable[Arguments, 
         given |= {name: as_names(given[name]) for name in _NAMES if name in given}
         result: Any = method(*bound.args, **bound.kwargs)
         like = next(iter(tables.values())).like
-        return (like(result[0]), *result[1:]) if isinstance(result, tuple) else like(result)  # type: ignore[return-value]
+        return cast(Result, tuple(map(like, result)) if isinstance(result, tuple) else like(result))
 
     return converting
 

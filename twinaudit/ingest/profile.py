@@ -160,7 +160,9 @@ class Profile:
             return None
         if pc.any(pc.is_nan(numbers)).as_py():
             return None
-        whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-"))
+        whole = pc.equal(numbers, pc.floor(numbers))
+        if pc.any(whole).as_py():  # only then is the slower look at the text needed
+            whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-"))
         if pc.any(whole).as_py() and pc.any(pc.match_substring_regex(cells.filter(whole), _CODE)).as_py():
             return None
         self._note("whole", whole, cells, rows)

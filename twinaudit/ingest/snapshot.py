@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import tempfile
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from twinaudit import categories, storage
 from twinaudit.causal.frames import as_arrow
 from twinaudit.errors import InputError
 from twinaudit.ingest.readers.statistical import catalog_of
+from twinaudit.ingest.source import local_copy
 from twinaudit.ingest.stored import Stored
 from twinaudit.ingest.tables import Table
 from twinaudit.spec.keys import Data
@@ -26,7 +28,14 @@ def is_table(data: object) -> bool:
 
 
 def snapshot(data: Data, table: object, folder: str) -> Data:
-    """`data`, naming a file in `folder` if the rows come from a passed `table` or from a query."""
+    """`data`, naming a file in `folder` if the rows come from a passed `table`, a query or the web."""
+    if storage.is_web(data.path):
+        with tempfile.TemporaryDirectory() as local:
+            copy = local_copy(data.path, local)
+            url = storage.write_bytes(f"{folder}/web/{os.path.basename(copy)}", b"")
+            filesystem, path = storage.locate(url)
+            filesystem.put_file(copy, path)
+        return data.read_from(url)
     if is_table(table):
         name, whole = "table", _as_arrow(table).unify_dictionaries()
         schema, batches = whole.schema, whole.to_batches(_BATCH_ROWS)

@@ -3,8 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -43,18 +42,16 @@ def local_copy(url: str, folder: str) -> str:
     if not storage.is_url(url):
         return url
     filesystem, path = storage.locate(url)
-    if not filesystem.exists(path):
-        raise InputError(f"{storage.unsigned(url)} cannot be fetched. Check the address, and any signature.")
-    filesystem.get_file(path, copy := f"{folder}/{file_name(url) or 'table'}")
-    return copy
-
-
-def library(module: str, package: str, extra: str) -> Any:
-    """A form's optional library."""
     try:
-        return import_module(module)
-    except ImportError:
-        raise InputError(f'reading it needs {package}. Run: pip install "twinaudit[{extra}]"') from None
+        filesystem.get_file(path, copy := f"{folder}/{file_name(url) or 'table'}")
+    except Exception as error:
+        if not storage.is_storage_error(error):
+            raise
+        cause = getattr(error, "status", None) or type(error).__name__  # its text would hold the signature
+        raise storage.mendable(error, folder) or InputError(
+            f"{storage.unsigned(url)} cannot be fetched ({cause}). Check the address, and any signature."
+        ) from None
+    return copy
 
 
 def check_names(names: list[str]) -> None:

@@ -4,11 +4,8 @@ A hash cannot do that for code or an endpoint, whose weights may lie anywhere.
 """
 
 import hashlib
-import io
 from collections.abc import Sequence
 from contextlib import suppress
-
-import pandas as pd
 
 from twinaudit import storage
 from twinaudit.errors import InputError
@@ -31,7 +28,7 @@ def score_fixed_rows(
     """`series` is the run's folder and name. The rows are the last run's, if the models can score them."""
 
     def score(content: bytes) -> None:
-        rows = pd.read_parquet(io.BytesIO(content))
+        rows = storage.from_parquet(content)
         scores = {name: scorers.called(name)(rows).tolist() for name in models}
         out.bytes(ROWS, content)
         out.json(SCORES, {"rows_sha256": hashlib.sha256(content).hexdigest(), "scores": scores})

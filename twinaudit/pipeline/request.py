@@ -98,8 +98,8 @@ class Request:
             "no_cache": no_cache,
         } | ({"gate": True} if gate else {})
         cache = scratch if no_cache else run_folder.cache_for(folder)
-        if storage.is_web(source):
-            loaded = _with_path(loaded, storage.unsigned(source))
+        if storage.is_web(loaded.data.path):
+            loaded = _with_path(loaded, storage.unsigned(loaded.data.path))
         return cls(
             loaded, source, data_hash, serialised, folder, token, cache, scratch, day, chosen, parameters
         )

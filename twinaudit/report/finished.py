@@ -6,7 +6,7 @@ from dataclasses import fields
 
 import pandas as pd
 
-from twinaudit import storage
+from twinaudit import categories, storage
 from twinaudit.errors import InputError
 from twinaudit.fairness.records import Check, Levels, MeasureRow
 from twinaudit.report.results import Results
@@ -69,7 +69,7 @@ class Report:
             raise InputError(f"{self.folder}/twins cannot be read: {str(error).splitlines()[0]}") from None
         if len(twins) != (audited := self._data.rows.audited):
             raise InputError(f"{self.folder}/twins is incomplete: it has {len(twins):,} of {audited:,} rows.")
-        return twins
+        return categories.restored(twins)
 
     def __repr__(self) -> str:
         return f"Report({self.folder!r}, verdict={self.verdict!r})"

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from twinaudit.scorers.model import Model, library, listed
+from twinaudit.extras import library
+from twinaudit.scorers.model import Model, listed
 from twinaudit.spec.keys import ScorerSpec
 
 

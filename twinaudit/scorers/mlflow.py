@@ -12,8 +12,9 @@ import pandas as pd
 
 from twinaudit import storage
 from twinaudit.errors import InputError
+from twinaudit.extras import library
 from twinaudit.scorers import registry
-from twinaudit.scorers.model import Model, library
+from twinaudit.scorers.model import Model
 from twinaudit.spec.keys import ScorerSpec
 
 _ESTIMATORS = {"sklearn", "lightgbm", "xgboost", "catboost"}

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -36,17 +35,6 @@ class Model:
     classes: Sequence[Level] | None = None  # in the order of the answer's columns
     decision: Answer | None = None  # its own labels, where `answer` is something else
     context: AbstractContextManager[None] = _NO_CONTEXT  # entered around each call
-
-
-def library(name: str) -> Any:
-    """An optional library, whose extra has the name of its top module."""
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        extra = name.partition(".")[0]
-        if (error.name or "").partition(".")[0] != extra:
-            raise
-        raise InputError(f'needs {extra}, which is not installed: pip install "twinaudit[{extra}]"') from None
 
 
 def listed(inputs: Sequence[str] | None) -> Sequence[str]:

@@ -1,8 +1,9 @@
 """Estimators saved with skops, which opens a file without running code from it."""
 
 from twinaudit.errors import InputError
+from twinaudit.extras import library
 from twinaudit.scorers import registry
-from twinaudit.scorers.model import Model, library
+from twinaudit.scorers.model import Model
 from twinaudit.spec.keys import ScorerSpec
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 import torch
 
 from twinaudit.errors import InputError
+from twinaudit.extras import library
 from twinaudit.scorers.estimator import of_estimator
-from twinaudit.scorers.model import Model, by_class, library, listed, with_categories
+from twinaudit.scorers.model import Model, by_class, listed, with_categories
 from twinaudit.spec.keys import ScorerSpec
 
 

@@ -7,9 +7,9 @@ from itertools import islice
 import pyarrow as pa
 
 from twinaudit.errors import InputError
+from twinaudit.extras import library
 from twinaudit.ingest import records
 from twinaudit.ingest.readers.delimited import open_text
-from twinaudit.ingest.source import library
 from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
 
@@ -18,7 +18,7 @@ _RETYPED = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+))\s+(?:(i
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:
-    arff = library("arff", "liac-arff", "arff")
+    arff = library("arff")
 
     def batches() -> Iterator[pa.Table]:
         with open_text(data) as file:

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from twinaudit.errors import InputError
-from twinaudit.ingest.source import library
+from twinaudit.extras import library
 from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:
-    deltalake = library("deltalake", "deltalake", "delta")
+    deltalake = library("deltalake", "delta")
 
     @contextmanager
     def blamed() -> Iterator[None]:

@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from twinaudit.errors import InputError
+from twinaudit.extras import library
 from twinaudit.ingest import records
-from twinaudit.ingest.source import library
 from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:
-    sqlalchemy = library("sqlalchemy", "SQLAlchemy", "sql")
+    sqlalchemy = library("sqlalchemy", "sql")
     url = _url(sqlalchemy, str(data.connection_env))
 
     def batches() -> Iterator[pa.Table]:

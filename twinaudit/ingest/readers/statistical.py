@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from twinaudit import storage
 from twinaudit.errors import InputError
+from twinaudit.extras import library
 from twinaudit.ingest import records
-from twinaudit.ingest.source import file_name, library, local_copy
+from twinaudit.ingest.source import file_name, local_copy
 from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
 
@@ -20,7 +21,7 @@ BATCH_CELLS = 4_000_000  # the library skips to each batch from the file's start
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:
-    pyreadstat = library("pyreadstat", "pyreadstat", "stats")
+    pyreadstat = library("pyreadstat", "stats")
     if (ending := file_name(data.path).lower().rpartition(".")[2]) not in FUNCTIONS:
         raise InputError("this form cannot be read while it is compressed. Unpack it.")
     function = getattr(pyreadstat, f"read_{FUNCTIONS[ending]}")
