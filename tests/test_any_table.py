@@ -8,10 +8,14 @@ import polars
 import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
+from sklearn.linear_model import LogisticRegression
 
 from tests.inline import audit_inline
-from tests.table_cases import loans, saved
+from tests.table_cases import audited, loans, saved
 from twinaudit import Adapter, CausalModel, InputError, Report
+from twinaudit.ingest.prepare import prepare
+from twinaudit.scorers.serialised import open_scorer, pack_scorers
+from twinaudit.spec.loading import load_spec
 
 TABLE = loans(150)[["sex", "age", "income", "job"]].astype({"job": "category"})
 TABLE["income"] += 900.0 * (TABLE.sex == "Male")
@@ -71,6 +75,16 @@ def test_an_audit_takes_any_table(tmp_path, kind):
     women = TABLE[TABLE.sex == "Female"]
     rate = run.measure("m", {sex: "Female"}, "selection_rate")["value"]
     assert rate == pytest.approx((women.income > 70 * women.age).mean())
+
+
+def test_a_model_finds_its_inputs_under_a_header_in_capitals(tmp_path):
+    fitted = LogisticRegression().fit(TABLE[["age", "income"]], TABLE.income > 70 * TABLE.age)
+    path = saved(TABLE.rename(columns=str.upper), tmp_path)
+    spec = load_spec(SPEC, data=path, passed=["m"])
+    scorer = open_scorer(spec, "m", pack_scorers(spec, {"m": fitted})["m"])
+    scorer.calibrate(spec, rows := audited(prepare(spec, str(tmp_path))))
+    assert "AGE" in rows
+    np.testing.assert_allclose(scorer(rows), fitted.predict_proba(TABLE[["age", "income"]])[:, 1], atol=1e-6)
 
 
 def test_what_is_no_table_is_named(tmp_path):

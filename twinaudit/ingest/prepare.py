@@ -47,7 +47,7 @@ class Prepared:
     doubts: dict[str, str]
 
     def save(self) -> None:
-        """Files are listed by name alone, so that the folder can be moved."""
+        """Write prepared.json. It lists files by name alone, so that the folder can be moved."""
         content = asdict(self) | {"blocks": [url.rpartition("/")[2] for url in self.blocks]}
         del content["folder"], content["sample"]
         storage.write_json(f"{self.folder}/prepared.json", content)

@@ -145,13 +145,13 @@ class Profile:
         return self._pointed(cells).cast(pa.float64())
 
     def _pointed(self, cells: pa.Array) -> pa.Array:
-        """With decimal commas, a point marks thousands or a mistake, so the two are swapped."""
+        """The cells with decimal points. Among decimal commas, a point is made unreadable."""
         if self.decimal == ".":
             return cells
         return pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
 
     def _as_numbers(self, cells: pa.Array, rows: Numbers) -> pa.Array | None:
-        """The quick way for the usual chunk, which holds plain numbers only."""
+        """The cells as floats by Arrow's cast, or None unless all are plain numbers, as they usually are."""
         if self.reading in ("text", "truth") or cells.null_count == len(cells):
             return None
         try:
@@ -255,7 +255,7 @@ class Profile:
         return None
 
     def doubt_as_label(self, *meant: object, also: Sequence[str] = ()) -> str | None:
-        """A mark for a gap must not become a group, or count as an unfavourable outcome."""
+        """Why the column cannot name groups or outcomes: one of its levels may be a mark for a gap."""
         others = [level for level in also if self.is_text and level in self.levels]
         for level in [*self.gap_marks, *others]:
             if level not in meant:

@@ -141,7 +141,7 @@ def _numbers(values: pa.ChunkedArray, name: str, key: str) -> npt.NDArray[np.flo
 
 
 def _labels(ids: pa.ChunkedArray) -> "pd.Index[int] | pd.Index[str]":
-    """The same for one id whether the file holds it as a 32-bit or a 64-bit number."""
+    """The ids as an index, the same whether the file holds them in 32 bits or in 64."""
     labels: pd.Index[int] | pd.Index[str] = pd.Index(
         ids.to_pandas().astype("int64" if pa.types.is_integer(ids.type) else "str")
     )

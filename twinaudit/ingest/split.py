@@ -20,7 +20,7 @@ _LEAST_ROWS = 10
 
 
 def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Prepared:
-    """A row's side follows from its key. A group that would have no training rows is all trained on."""
+    """The training or the held-out rows, by their keys. A group too small to split is all trained on."""
     sample = storage.read_frame(whole.sample)
     trained = sample.loc[~_drawn(sample, spec.seed), "_stratum"].unique()
 

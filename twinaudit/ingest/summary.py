@@ -37,7 +37,7 @@ class _Counts:
 
 
 class TableSummary:
-    """`head` holds the graph's columns for `head_rows` rows. With `quick`, reading may stop there."""
+    """A table's counts and faults. `head` keeps `head_rows` rows, after which `quick` may stop reading."""
 
     def __init__(
         self, spec: Spec, head_rows: int = 0, quick: bool = False, spool: Spool | None = None
@@ -53,7 +53,7 @@ class TableSummary:
         self._counts = _Counts(Selection(spec))
 
     def count(self) -> "TableSummary":
-        """Counting goes along with learning the types, and starts again in the rare case that they change."""
+        """Read the table and raise its first fault. If a type changes on the way, counting starts again."""
         readings, sound = None, True
         for chunk in self.reader.learn():
             sound = sound and readings in (None, self.reader.readings)

@@ -22,7 +22,7 @@ _TOTAL = re.compile(
 
 
 class TypedTable:
-    """Types only widen as `learn` reads on, and `replay` reads the whole table with the final ones."""
+    """A table with a profile of each column. `learn` widens the types, and `replay` reads with the last."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class TypedTable:
 
     @property
     def columns(self) -> list[str]:
-        """Without the columns that have neither a name nor a value."""
+        """The columns' names, but for those that have neither a name nor a value."""
         return [
             name
             for name, profile in self.profiles.items()
@@ -158,7 +158,7 @@ class _RunningSum:
             self._positive += len(positive)
 
     def ends_in_its_total(self, last: object) -> bool:
-        """No person equals twenty or more others put together, to seven digits."""
+        """Whether `last` is the sum of twenty or more values before it, to seven digits."""
         if self._signed or self._positive <= 20 or not isinstance(last, int | float):
             return False
         return abs(self._total - 2 * last) <= 1e-7 * self._total

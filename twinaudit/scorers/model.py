@@ -57,7 +57,7 @@ def as_spelt_in(columns: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"\W", "_", name)
+    return re.sub(r"\W", "_", name).casefold()
 
 
 def with_categories(values: pd.Series, categories: Sequence[Level], ordered: bool = False) -> pd.Categorical:

@@ -31,7 +31,7 @@ def load_spec(
     day: datetime.date | None = None,
     passed: Iterable[str] = (),
 ) -> Spec:
-    """`data` replaces the table's path, `day` fills in dates, and `passed` names scorers from Python."""
+    """The checked spec. `data` replaces its table, `day` fills in dates, `passed` names Python's scorers."""
     day, passed = day or datetime.date.today(), list(passed)
     if isinstance(source, Mapping):
         label, url, base = "spec", None, os.getcwd()
@@ -116,7 +116,7 @@ def _blamed_on(label: str) -> Iterator[None]:
 
 
 def _without_unset(content: dict[str, Any]) -> dict[str, Any]:
-    """A section whose lines are all commented out counts as absent."""
+    """The content without its empty sections, such as one whose lines are all commented out."""
     kept = {key: value for key, value in content.items() if value is not None or key not in Spec.model_fields}
     if isinstance(models := kept.get("models"), dict):
         kept["models"] = {name: {} if scorer is None else scorer for name, scorer in models.items()}
