@@ -10,7 +10,7 @@ import torch
 from scipy import stats
 
 from tests.worlds import WORLDS, edges, simulate
-from twinaudit import CausalModel, MetricNet
+from twinaudit import CausalModel, Equation, MetricNet
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.pairs import held_out, make_pairs
@@ -84,6 +84,19 @@ def test_an_anchor_is_held_out_with_all_of_its_pairs():
     test = held_out(torch.arange(500).repeat(2), seed=0).view(2, 500)
     assert torch.equal(test[0], test[1])
     assert test[0].sum() == 100
+
+
+def test_the_audits_net_learns_a_column_that_has_more_parents_than_it_trains_on(tmp_path):
+    roots = [f"x{k}" for k in range(30)]
+    total = Equation(lambda *xs: sum(xs) / 5 + (xs[3] - xs[28]) ** 2 / 4, parents=roots)
+    model = CausalModel.from_equations({**dict.fromkeys(roots, Equation()), "y": total}, {"s": [0, 1]})
+    scm, table = model._causes, model.sample(1500)
+    learned, _ = train_on_pairs(scm, make_pairs(scm, EncodedRows.read(table, scm.columns), 0.1), 0.1, "cpu")
+    (tmp_path / "net").write_bytes(learned.to_bytes())
+    new = model.sample(500, seed=1)
+    noise = new.y - new[roots].sum(axis=1) / 5 - (new.x3 - new.x28) ** 2 / 4
+    # The best linear fit misses by 0.4.
+    assert (MetricNet.load(tmp_path / "net").embed(new).y - noise).abs().median() < 0.15
 
 
 def test_the_audits_net_is_the_models_metric_on_every_kind_of_column(mixed, tmp_path):

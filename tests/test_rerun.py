@@ -72,7 +72,7 @@ OF_THE_MODEL = {"diagnose the twins", "transport block 0", *PAIRS, *SCORING} - {
         (model(threshold=0.6), SCORING),
         ({"min_group": 50}, {"measure"}),
         ({"epsilon": 0.2}, {"search the balls", "measure"}),
-        ({"radius": 0.2}, {*PAIRS, "search the balls", "find comparable people", "measure"}),
+        ({"radius": 0.2}, {*PAIRS, "search the balls", "measure"}),
         ({"other_graphs": {"flat": ["s -> x1, x2"]}}, {"try other graphs", "measure"}),
         ({"graph": ["s -> x1", "x1 -> x2"]}, of_column("x2") | OF_THE_MODEL),
     ],

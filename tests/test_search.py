@@ -8,12 +8,10 @@ from scipy.spatial.distance import cdist
 
 from tests.worlds import WORLDS, edges, simulate
 from twinaudit import CausalModel
-from twinaudit.causal.equations import Equation, scm_of_equations
+from twinaudit.causal.equations import Equation, drawn_table, scm_of_equations
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.metric.centres import Centres
-from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
-from twinaudit.metric.pairs import make_pairs
 from twinaudit.metric.search import search_ball
 
 RADIUS, EPSILON = 0.1, 0.05
@@ -70,6 +68,34 @@ def test_a_linear_model_gives_up_99_percent_and_nobody_falsely(width, steepness)
         for limit in (RADIUS / 2, RADIUS, 1.5 * RADIUS):
             assert (radii <= limit).sum() >= 0.99 * (truth <= limit).sum() > 50
     assert np.array_equal(found.flip_radius == 0, own * twin < 0)
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_wide_table_is_searched_along_the_columns_that_only_a_pilot_probes(bare):
+    """All 40 columns count alike, so the 20 that everyone probes hold only part of the gradient."""
+    scm = scm_of_equations({f"x{k}": Equation() for k in range(40)}, {"s": [0, 1]})
+    people = EncodedRows.read(drawn_table(scm, 800), scm.columns)
+
+    def margin(table):
+        return table[scm.ranked].to_numpy() @ np.resize([1, -1], 40) / np.sqrt(40)
+
+    scorer = Scorer(lambda table: margin(table) >= 0 if bare else 0.5 + margin(table))
+    found = search_ball(scm, people, {"": scorer}, [], RADIUS, EPSILON)[""].flip_radius.numpy()
+    truth = abs(margin(people.table))
+    assert (found >= truth - 1e-12).all()
+    assert (found <= RADIUS).sum() >= 0.97 * (truth <= RADIUS).sum() > 50
+
+
+def test_a_smooth_scorer_is_sent_few_rows():
+    scm, people, _ = chain(3, rows=2000)
+    sent = []
+
+    def score(table):
+        sent.append(len(table))
+        return 1 / (1 + np.exp(-table.x0 - table.x2))
+
+    search(scm, people, Scorer(score))
+    assert sum(sent) < 27 * len(people)
 
 
 def test_a_linear_score_has_its_exact_change_and_lipschitz_constant():
@@ -191,17 +217,18 @@ def test_with_no_ranked_column_the_ball_is_the_twins():
     assert found.own_flip_radius.isinf().all()
 
 
-def test_comparable_people_are_the_nearest_accepted_of_another_group(discrete):
+@pytest.mark.parametrize("more", [0, 30])  # coordinates: by a tree, and by comparing all
+def test_comparable_people_are_the_nearest_accepted_of_another_group(discrete, more):
     scm, people = discrete
-    net, _ = train_on_pairs(scm, make_pairs(scm, people, RADIUS), RADIUS, "cpu")
     accepted, stratum = torch.tensor((points(people.table) >= 0.5).to_numpy()), people.values["s"].long()
-    found = comparable_people(scm, net, people, accepted, stratum)
-    exact = scm.coordinates(scm.encode(people))
+    extra = np.random.default_rng(0).normal(size=(len(people), more))
+    exact = torch.cat([scm.coordinates(scm.encode(people)), torch.tensor(extra)], dim=1)
+    found = comparable_people(scm, people, exact, accepted, stratum)
     allowed = (accepted[None] & (stratum[:, None] != stratum[None])).numpy()
     truth = np.where(allowed, cdist(exact, exact), np.inf)
     assert sorted(found.refused) == np.flatnonzero(~accepted).tolist()
     np.testing.assert_allclose(found.distance, truth[found.refused, found.accepted], atol=1e-12)
-    assert np.isclose(found.distance, truth.min(1)[found.refused]).mean() > 0.99
+    np.testing.assert_allclose(found.distance, truth.min(1)[found.refused], atol=1e-5)
     job = people.table.job.to_numpy()
     assert found.differs.tolist() == np.where(job[found.refused] != job[found.accepted], "job", "").tolist()
-    assert comparable_people(scm, net, people, accepted & False, stratum).empty
+    assert comparable_people(scm, people, exact, accepted & False, stratum).empty

@@ -1,7 +1,7 @@
 """The graph-shaped net: one small network per column, which sees that column and its parents."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -86,6 +86,16 @@ class GraphShapedNet:
     @property
     def trained(self) -> list[Tensor]:
         return [self.hidden, self.location, self.log_scale, self.bend_in, self.bend_out]
+
+    def widened(self, narrowing: Tensor) -> "GraphShapedNet":
+        """The net on all features that equals this one on `narrowing` @ features."""
+
+        def wide(weights: Tensor) -> Tensor:
+            others, features = weights.tensor_split([-narrowing.shape[1]], dim=2)
+            return torch.cat([others, features @ narrowing], dim=2)
+
+        reading = ("hidden", "location", "log_scale", "bend_in")
+        return replace(self, **{name: wide(getattr(self, name)) for name in reading})
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "GraphShapedNet":
         return GraphShapedNet(**{name: change(part) for name, part in vars(self).items()})

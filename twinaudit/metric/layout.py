@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import Column, Continuous, Ordered, RankedColumn
+from twinaudit.causal.effects.layers import Effect, Route
+from twinaudit.causal.effects.maps import Position
 from twinaudit.causal.graph import MAX_COLUMNS, Edges, Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.mechanisms import CachedValues, IdentityMechanism, Values, design
@@ -26,15 +28,23 @@ class Layout:
     parents: Mapping[str, tuple[str, ...]]
     by_value: tuple[str, ...] = ()  # resolving columns, whose coordinate is their standardised value
     relaxed: bool = False  # whether the net learns from relaxed values
+    # The model's group maps. A column that has one sees its parents as they are in the anchor group,
+    # so the net need not learn the maps again, which would take every parent at great precision.
+    effects: tuple[Effect, ...] = ()
+    anchors: tuple[tuple[str, int], ...] = ()
 
     @classmethod
     def of(cls, scm: StructuralModel) -> "Layout":
-        parents, mechanisms = scm.graph.parents, scm.mechanisms
+        parents, mechanisms = dict(scm.graph.parents), scm.mechanisms
+        for name, effect in scm.effects.items():
+            parents[name] = tuple(sorted({*parents[name], *scm.sensitive, *effect.reads}))
         return cls(
             scm.columns,
             {name: parents[name] for name in scm.ranked},
             tuple(name for name in scm.ranked if isinstance(mechanisms[name], IdentityMechanism)),
             relaxed=True,
+            effects=tuple(scm.effects[name] for name in mechanisms if name in scm.effects),
+            anchors=scm.anchors,
         )
 
     @classmethod
@@ -75,11 +85,25 @@ class Layout:
     def blocks(self, values: Values) -> Iterator[Tensor]:
         """For each coordinate, inputs by rows: the column (NaN for a gap), a one, then its parents."""
         valid = CachedValues({name: snapped(column, values[name]) for name, column in self.columns.items()})
+        anchored, mapped = self._anchored(values, valid)
         for name, parents in self.parents.items():
-            features = design(
-                tuple(self.columns[parent] for parent in parents), valid, values[name]
-            ).T.float()
-            yield torch.cat([self._own(name, values[name])[None].float(), features[-1:], features[:-1]])
+            own = self._own(name, mapped.get(name, values[name]))
+            seen = anchored if name in mapped else valid
+            features = design(tuple(self.columns[parent] for parent in parents), seen, own).T.float()
+            yield torch.cat([own[None].float(), features[-1:], features[:-1]])
+
+    def _anchored(self, values: Values, valid: Values) -> tuple[Values, Values]:
+        """The valid values as the maps carry them to the anchor group, and each mapped column's own input."""
+        route, own = Route(valid, self.anchors), {}
+        for effect in self.effects:
+            name, column = effect.column.name, effect.column
+            value, share = values[name], torch.full_like(values[name], 0.5)
+            if isinstance(column, Ordered):  # a relaxed value says where in its bin the person lies
+                low, high = column.bin_edges(valid[name])
+                share = torch.where(value == valid[name], share, ((value - low) / (high - low)).clamp(0, 1))
+            reached = route.up(effect, Position(value, share), effect.tie_of(valid)).value
+            own[name] = value if isinstance(column, Ordered) else reached
+        return CachedValues({**route.anchored, **{name: valid[name] for name, _ in self.anchors}}), own
 
     def bins(self, values: Values) -> dict[int, tuple[Tensor, Tensor]]:
         """For each coordinate that a valid value pins only to an interval, that interval's ends."""

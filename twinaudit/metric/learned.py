@@ -1,7 +1,7 @@
 """A trained metric net on tensors of codes, and the audit's way to train one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -17,10 +17,12 @@ from twinaudit.metric.accuracy import accuracy_of
 from twinaudit.metric.examples import Examples, Form
 from twinaudit.metric.graph_net import GraphShapedNet
 from twinaudit.metric.layout import Layout
+from twinaudit.metric.narrowing import narrowed
 from twinaudit.metric.pairs import held_out, read_noise, read_side
 from twinaudit.metric.training import train, train_on_noise
 
 _SIDES = ("left", "right")
+_CHUNK = 2**23  # inputs that are held at once: 32 MB
 _BEYOND = 8.0  # no value of a table lies this far out on an axis
 
 
@@ -40,9 +42,8 @@ class LearnedMetric:
 
     def coordinates(self, values: Values, *, central: bool = True) -> Tensor:
         """Rows by coordinates. A valid ordered value stands for the middle of its noise, if `central`."""
-        chunks = zip(
-            *(codes.split(2**14 if codes.is_cpu else 2**18) for codes in values.values()), strict=True
-        )
+        rows = _CHUNK // self.weights.hidden[:, 0].numel() + 1
+        chunks = zip(*(codes.split(min(rows, 2**14)) for codes in values.values()), strict=True)
         return torch.cat([self._embedded(dict(zip(values, chunk, strict=True)), central) for chunk in chunks])
 
     def _embedded(self, values: Values, central: bool) -> Tensor:
@@ -59,12 +60,15 @@ class LearnedMetric:
         return found.T
 
     def to_bytes(self) -> bytes:
-        return archive.to_safetensors(vars(self.weights), {"a metric net": self.layout.state()})
+        maps = archive.pack({}, (), {"effects": self.layout.effects, "anchors": self.layout.anchors})
+        tensors = {**vars(self.weights), "maps": torch.frombuffer(bytearray(maps), dtype=torch.uint8)}
+        return archive.to_safetensors(tensors, {"a metric net": self.layout.state()})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "LearnedMetric":
         tensors, description = archive.from_safetensors(content, "a metric net")
-        return cls(Layout.from_state(description["a metric net"]), GraphShapedNet(**tensors))
+        maps = archive.unpack(tensors.pop("maps").numpy().tobytes())[2] if "maps" in tensors else {}
+        return cls(replace(Layout.from_state(description["a metric net"]), **maps), GraphShapedNet(**tensors))
 
 
 def _with_own(inputs: Tensor, own: Tensor) -> Tensor:
@@ -82,12 +86,10 @@ def train_on_pairs(
     def distances(frame: pd.DataFrame) -> Tensor:
         return torch.tensor(frame["distance"].to_numpy(float), device=device)
 
-    inputs = torch.stack([layout.inputs(read_side(scm, seen, side, device)) for side in _SIDES], dim=2)
-    noise = torch.stack([read_noise(scm, seen, side, device) for side in _SIDES], dim=1)
-    examples = Examples(
-        "distances", inputs[None], distances(seen).float()[None, None], radius, noise.float()[None]
-    )
-    net = LearnedMetric(layout, train_on_noise(examples, [scm.seed]))
+    noise = torch.stack([read_noise(scm, seen, side, device) for side in _SIDES], dim=1).float()
+    inputs, matrices = narrowed([layout.blocks(read_side(scm, seen, side, device)) for side in _SIDES], noise)
+    examples = Examples("distances", inputs[None], distances(seen).float()[None, None], radius, noise[None])
+    net = LearnedMetric(layout, train_on_noise(examples, [scm.seed]).widened(matrices))
     left, right = (net.coordinates(read_side(scm, unseen, side, device), central=False) for side in _SIDES)
     counts = {"pairs": len(pairs), "held_out": len(unseen), "radius": radius}
     return net, {**counts, **accuracy_of((left - right).norm(dim=1), distances(unseen), radius)}

@@ -9,32 +9,28 @@ from torch import Tensor
 from twinaudit.causal.columns import Floats, Unordered
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.metric.learned import LearnedMetric
 
-_CANDIDATES = 8
+_TREE_COORDINATES = 6  # with more, a k-d tree visits so many rows that comparing all is faster
+_DISTANCES = 2**22  # held at once: 16 MB
 
 Positions = npt.NDArray[np.intp]
 
 
 def comparable_people(
-    scm: StructuralModel, net: LearnedMetric, people: EncodedRows, accepted: Tensor, stratum: Tensor
+    scm: StructuralModel, people: EncodedRows, coordinates: Tensor, accepted: Tensor, stratum: Tensor
 ) -> pd.DataFrame:
     """One row per refused person who has a counterpart, nearest first.
 
-    `refused` and `accepted` are positions among `people`, `distance` is the model's own, and `differs`
-    lists the unordered columns, which add no distance, that the two do not share.
+    `refused` and `accepted` are positions among `people`, `distance` is between their `coordinates`, and
+    `differs` lists the unordered columns, which add no distance, that the two do not share.
     """
-    embedded = net.coordinates(people.values).cpu().numpy()
-    exact = scm.coordinates(scm.encode(people)).cpu().numpy()
-    passed, strata = accepted.cpu().numpy(), stratum.cpu().numpy()
+    exact, passed, strata = (part.cpu().numpy() for part in (coordinates, accepted, stratum))
     other, distance = np.zeros(len(people), np.intp), np.full(len(people), np.inf)
     for own in np.unique(strata[~passed]):
         refused, pool = np.flatnonzero(~passed & (strata == own)), np.flatnonzero(passed & (strata != own))
         if len(pool):
-            candidates = pool[_retrieve(embedded[pool], embedded[refused])]
-            lengths = np.linalg.norm(exact[candidates] - exact[refused, None], axis=2)
-            other[refused] = candidates[np.arange(len(refused)), lengths.argmin(1)]
-            distance[refused] = lengths.min(1)
+            other[refused] = pool[_nearest(exact[pool], exact[refused])]
+            distance[refused] = np.linalg.norm(exact[other[refused]] - exact[refused], axis=1)
     found = distance.argsort(kind="stable")[: np.isfinite(distance).sum()]
     return pd.DataFrame(
         {
@@ -46,13 +42,16 @@ def comparable_people(
     )
 
 
-def _retrieve(pool: Floats, wanted: Floats) -> Positions:
-    # Discrete tables repeat rows, and copies of one row must not crowd out the other candidates.
-    distinct, first = np.unique(pool, axis=0, return_index=True)
-    ranks = list(range(1, min(_CANDIDATES, len(distinct)) + 1))
-    # With many coordinates an exact query visits most of the tree, so it may settle for nearly nearest.
-    _, nearest = KDTree(distinct).query(wanted, ranks, eps=max(0, pool.shape[1] - 5) / 5)
-    return np.asarray(first[nearest])
+def _nearest(pool: Floats, wanted: Floats) -> Positions:
+    """The position in `pool` of the nearest row to each `wanted` one."""
+    distinct, first = np.unique(pool, axis=0, return_index=True)  # discrete tables repeat rows
+    if pool.shape[1] <= _TREE_COORDINATES:
+        return np.asarray(first[KDTree(distinct).query(wanted)[1]])
+    # |w − p|² ranks as |p|² / 2 − w · p does, which is one product of matrices.
+    right = np.column_stack([-distinct, (distinct**2).sum(1) / 2]).T.astype(np.float32)
+    left = np.column_stack([wanted, np.ones(len(wanted))]).astype(np.float32)
+    parts = np.array_split(left, len(left) * len(distinct) // _DISTANCES + 1)
+    return first[np.concatenate([(part @ right).argmin(1) for part in parts])]
 
 
 def _differing(scm: StructuralModel, people: EncodedRows, left: Positions, right: Positions) -> pd.Series:

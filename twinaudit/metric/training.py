@@ -22,6 +22,9 @@ _STAGES = {
 }
 _BATCH = 256  # pairs
 _RIDGE = 1e-4
+# The audit's net takes a share of its steps if it has fewer pairs, which are soon learned, or more
+# coordinates, which make each step dear. At the least share, 1,600 pairs are still told apart to 99.5%.
+_FULL_PAIRS, _FULL_COORDINATES, _LEAST_SHARE = 8000, 10, 0.36
 
 
 def train(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
@@ -44,7 +47,9 @@ def train(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
 def train_on_noise(examples: Examples, seeds: Sequence[int]) -> GraphShapedNet:
     """Like `train`, for examples that hold their rows' noise, which is each coordinate's target."""
     net = GraphShapedNet.start(examples.inputs.flatten(0, 1).flatten(2), seeds)
-    _descend(net, net.trained, noise_loss, examples, "noise")
+    _, coordinates, _, _, pairs = examples.inputs.shape
+    share = min((pairs / _FULL_PAIRS) ** 0.6, _FULL_COORDINATES / coordinates)
+    _descend(net, net.trained, noise_loss, examples, "noise", min(max(share, _LEAST_SHARE), 1))
     return net
 
 
@@ -105,8 +110,10 @@ def _descend(
     loss: Callable[[GraphShapedNet, Examples, float], Tensor],
     examples: Examples,
     stage: str,
+    share: float = 1.0,
 ) -> None:
-    steps, rate = _STAGES[stage]
+    most, rate = _STAGES[stage]
+    steps = round(most * share)
     optimisers = [Soap(part.requires_grad_()) for part in parts]
     with torch.enable_grad():
         for step, batch in zip(range(steps), batches(examples, _BATCH), strict=False):

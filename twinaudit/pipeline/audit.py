@@ -84,7 +84,7 @@ def plan_audit(
 
     pairs = add(metric.write_pairs, model, spec.radius)
     net = add(metric.train_metric_net, model, pairs, spec.radius)
-    comparable = add(metric.find_comparable, model, scorers, net, spec.data.id)
+    comparable = add(metric.find_comparable, model, scorers, spec.data.id)
     diagnostics = add(fitting.diagnose_twins, model)
 
     identity = only(spec, "sensitive", data=only(spec.data, "id"), models=scorers.spec.models)

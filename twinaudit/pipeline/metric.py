@@ -1,12 +1,14 @@
 """The steps of the causal fair metric: pairs, the net, the search of balls, and comparable people."""
 
+from functools import cache
+
 import pandas as pd
 import torch
 
 from twinaudit.causal.rows import sources_of
 from twinaudit.fairness.groups import strata_of
 from twinaudit.fairness.individual import search_groups
-from twinaudit.metric.learned import LearnedMetric, train_on_pairs
+from twinaudit.metric.learned import train_on_pairs
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
 from twinaudit.pipeline.cache import Output, Writer
@@ -47,16 +49,15 @@ def search_balls(out: Writer, model: FittedModel, scorers: Scorers, radius: floa
 
 
 @step("find comparable people")
-def find_comparable(out: Writer, model: FittedModel, scorers: Scorers, net: Output, id_: str | None) -> None:
+def find_comparable(out: Writer, model: FittedModel, scorers: Scorers, id_: str | None) -> None:
     scm, sample, frames = model.load(), model.table.sample(), []
     shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [id_]), *sources_of(scm.columns)]))]
-    saved = net.files().get("net.safetensors")
+    coordinates = cache(lambda: scm.coordinates(scm.encode(sample)))
     for name, scorer in zip(scorers.ready, scorers.load(), strict=True):
-        if saved is None or scorer.threshold is None:
+        if not scm.ranked or scorer.threshold is None:
             continue
         accepted = scorer.decide(scorer.score(sample, sample.values))
-        learned = LearnedMetric.from_bytes(saved.bytes())
-        pairs = comparable_people(scm, learned, sample, accepted, strata_of(sample))
+        pairs = comparable_people(scm, sample, coordinates(), accepted, strata_of(sample))
         sides = [
             shown.iloc[pairs[side]].add_prefix(f"{side}_").set_axis(pairs.index)
             for side in ("refused", "accepted")
