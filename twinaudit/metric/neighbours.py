@@ -51,7 +51,7 @@ def _nearest(pool: Floats, wanted: Floats) -> Positions:
     right = np.column_stack([-distinct, (distinct**2).sum(1) / 2]).T.astype(np.float32)
     left = np.column_stack([wanted, np.ones(len(wanted))]).astype(np.float32)
     parts = np.array_split(left, len(left) * len(distinct) // _DISTANCES + 1)
-    return first[np.concatenate([(part @ right).argmin(1) for part in parts])]
+    return first.take(np.concatenate([(part @ right).argmin(1) for part in parts]))
 
 
 def _differing(scm: StructuralModel, people: EncodedRows, left: Positions, right: Positions) -> pd.Series:
