@@ -32,12 +32,17 @@ def confounded(kind, rows, seed):
     return table.assign(s=np.where(in_a, "a", "b"), score=mean - GAP * in_a + rng.standard_normal(rows))
 
 
-def adjusted(table, weights=None, baseline=None):
-    """Of the column `score`, with a threshold of 0, for the columns named x."""
-    baseline = [name for name in table if name.startswith("x")] if baseline is None else baseline
+def encoded(table, names, weights=None):
+    """The rows and their groups, with "b" as the reference."""
     stratum, levels = pd.factorize(table.s)
-    columns = infer_columns(table, ["s", *baseline], ["s"], {}, None)
-    people = EncodedRows.read(table.assign(_stratum=stratum), columns, weights=weights)
+    columns = infer_columns(table, ["s", *names], ["s"], {}, None)
     strata = [{"levels": {"s": level}, "n": int((table.s == level).sum())} for level in levels]
+    people = EncodedRows.read(table.assign(_stratum=stratum), columns, weights=weights)
+    return people, GroupCounts(strata, {"s": "b"})
+
+
+def adjusted(table, weights=None, baseline=None):
+    """The adjustments of the column `score`, with a threshold of 0, for the columns named x."""
+    baseline = [name for name in table if name.startswith("x")] if baseline is None else baseline
     scorer = Scorer(lambda rows: rows.score.to_numpy(copy=True), Scale(threshold=0))
-    return adjust(people, GroupCounts(strata, {"s": "b"}), {"m": scorer}, [baseline], 0)
+    return adjust(*encoded(table, baseline, weights), {"m": scorer}, [baseline], 0)

@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from tests.confounded import GAP, adjusted, confounded
+from tests.confounded import GAP, adjusted, confounded, encoded
 from tests.inline import audit_inline
 from twinaudit.causal.graph import Graph
 from twinaudit.fairness.adjusted import baseline_of
 from twinaudit.fairness.intervals import Estimate
 from twinaudit.fairness.measures import Measure
+from twinaudit.fairness.placebo import placebo
 from twinaudit.fairness.records import (
     Adjustment,
     Diagnostics,
@@ -21,6 +22,7 @@ from twinaudit.fairness.records import (
     OverlapCheck,
 )
 from twinaudit.fairness.ruling import rule
+from twinaudit.fairness.scoring import Scale, Scorer
 
 A = {"s": "a"}
 
@@ -172,6 +174,23 @@ def test_an_audit_splits_off_what_the_baseline_explains(table, tmp_path):
     assert 0.25 < floor["low"] < min(((in_a.pay < 0) & (in_a.pay >= -1)).mean(), flips["high"])
     assert (split["not_caused"], split["unexplained"]) == pytest.approx((-0.3, 0), abs=0.09)
     assert [row["fires"] for row in run.report["agreement"]] == [False]
+    assert [abs(row["cdp"]) < 0.1 for row in run.report["placebo"]] == [True]
+
+
+@pytest.mark.parametrize(("graph", "gap"), [("s, age -> pay", 0), ("s -> pay; age -> other", -1)])
+def test_the_placebo_finds_nothing_unless_a_confounder_is_left_out(graph, gap):
+    """The real effect on pay, and the model's direct use, are no part of a placebo."""
+    rng = np.random.default_rng(0)
+    in_a = rng.random(4000) < 0.5
+    age, other, noise = rng.standard_normal((3, 4000))
+    age += 0.55 * in_a
+    table = pd.DataFrame({"s": np.where(in_a, "a", "b"), "age": age, "pay": 2 * age - 3 * in_a + noise})
+    people, counts = encoded(table.assign(other=other), ["age", "pay", "other"])
+    scorer = Scorer(lambda rows: (rows.pay + 5.0 * (rows.s == "b")).to_numpy(), Scale(threshold=5))
+    (found,) = placebo(people, counts, Graph.parse(graph.split(";")), [], {"m": scorer}, 0, {})
+    assert (found.group, found.rows) == (A, (~in_a).sum())
+    assert found.cdp == pytest.approx(gap, abs=0.25 if gap else 0.05)
+    assert found.flip_rate == pytest.approx(-0.18 * gap, abs=0.05 if gap else 0.01)
 
 
 def test_a_graph_that_misses_an_effect_is_found_out(table, tmp_path):

@@ -111,7 +111,8 @@ def disagreement_doubts(agreement: Sequence[Agreement], borne_out: Sequence[Leve
     """A breach stands if the twins understate the gap, or the group's breach is `borne_out` without twins."""
     reason = (
         "The twin gap and the adjusted gap should agree and do not, so the twins or the graph are wrong. "
-        "Look for a missing edge or a wrong kind of column, or limit adjusted_gap, which needs no twins."
+        "Add any missing edge, or list the unaffected columns in place of a graph; check the columns' kinds; "
+        "or limit adjusted_gap, which needs no twins."
     )
     return [
         Doubt(reason, row.group, None, row.cdp * (row.adjusted_gap - row.cdp) >= 0 or row.group in borne_out)

@@ -239,6 +239,16 @@ class BalanceCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Placebo(ModelRow):
+    """What twins find for a false group of `n`, drawn like `group` from `rows` of the reference group."""
+
+    n: int
+    rows: int
+    cdp: float
+    flip_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Diagnostics:
     """Checks of the twins, on `rows` rows."""
 

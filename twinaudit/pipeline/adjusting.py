@@ -1,4 +1,4 @@
-"""The step that measures the adjusted gaps. It reads no twins."""
+"""The steps that rest on the baseline: the adjusted gaps and the placebo."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,9 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.rows import EncodedRows, sources_of
 from twinaudit.errors import InputError
 from twinaudit.fairness.adjusted import adjust, baseline_of
+from twinaudit.fairness.placebo import placebo
 from twinaudit.pipeline.cache import Writer
+from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.table import Table
@@ -31,6 +33,21 @@ def adjust_gaps(out: Writer, table: Table, graph: Graph, scorers: Scorers, spec:
     own = adjusted(spec.resolving)
     total = adjusted(()) if spec.resolving else own
     out.json("adjusted.json", {"adjustments": own, "baseline_alone": total, "unusable": unusable})
+
+
+@step("try a placebo")
+def try_placebo(out: Writer, model: FittedModel, scorers: Scorers) -> None:
+    table, models = model.table, dict(zip(scorers.ready, scorers.load(), strict=True))
+    found = placebo(
+        table.sample(),
+        table.group_counts,
+        model.graph,
+        model.resolving,
+        models,
+        table.seed,
+        model.load().fitted,
+    )
+    out.json("placebo.json", [asdict(row) for row in found])
 
 
 def _with_unaffected(sample: EncodedRows, spec: Spec) -> tuple[EncodedRows, list[str]]:

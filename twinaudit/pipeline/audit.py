@@ -111,6 +111,7 @@ def plan_audit(
         alternatives=alternatives,
         matches=add(robustness.score_matches, twin_model, scorers) if "ot" in spec.methods else None,
         balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
+        placebo=add(adjusting.try_placebo, model.for_twins(), scorers),
         adjusted=add(
             adjusting.adjust_gaps,
             table,

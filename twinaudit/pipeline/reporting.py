@@ -48,6 +48,7 @@ class Evidence:
     matches: Output | None
     balls: Output
     adjusted: Output
+    placebo: Output
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         },
         "metric_net": evidence.net.file("accuracy.json").json(),
         "people": {"found": refused, "listed": len(people)},
+        "placebo": evidence.placebo.file("placebo.json").json(),
         **evidence.adjusted.file("adjusted.json").json(),
     }
     out.json("findings.json", found)

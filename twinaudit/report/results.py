@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from twinaudit.fairness.records import Check, Figure, GroupKey, GroupRow, Levels, MeasureRow, ModelRow, key_of
+from twinaudit.fairness.records import (
+    BalanceCheck,
+    Check,
+    Figure,
+    GroupKey,
+    GroupRow,
+    Levels,
+    MeasureRow,
+    ModelRow,
+    key_of,
+)
 from twinaudit.report import wording
 from twinaudit.runs.schema import ColumnRow, MovedMeasure, ReportData
 
@@ -50,6 +60,7 @@ class ModelResults:
         self.splits, self.densities = one_each(report.splits), one_each(report.densities)
         self.balls, self.highest_rates = one_each(report.balls), one_each(report.highest_rates)
         self.robustness, self.agreement = by_group(report.robustness), one_each(report.agreement or ())
+        self.placebo = next((row for row in report.placebo or () if row.model == name), None)
         self.adjustments = one_each(report.adjustments or ())
 
     def measure(self, group: Group, name: str, method: str = "transport") -> MeasureRow | None:
@@ -158,6 +169,7 @@ class Results:
         """The columns in the report's order or, of too many, those in doubt, unusual, or large."""
         found, columns = self.report.diagnostics, self.report.columns
         doubted = {check.column for check in found.noise if check.fires and check.moved}
+        doubted |= {check.column for check in found.balance if check.fires}
         doubted.update(found.like_codes or ())
         splits = [model.splits[group] for model, group in self.pairs(1)]
 
@@ -168,6 +180,14 @@ class Results:
 
         chosen = {column.name for column in sorted(columns, key=need, reverse=True)[:_TABLE_COLUMNS]}
         return [column for column in columns if column.name in chosen]
+
+    def balance(self, column: ColumnRow) -> tuple[BalanceCheck | None, BalanceCheck | None]:
+        """A column's balance in the lead group, and in the assessed group where it is worst."""
+        assessed = {key_of(group.levels) for group in self.assessed}
+        checks = (check for check in self.report.diagnostics.balance if check.column == column.name)
+        own = [check for check in checks if key_of(check.group) in assessed]
+        lead = next((check for check in own if self.lead and check.group == self.lead.levels), None)
+        return lead, max(own, key=lambda check: (check.fires, check.imbalance), default=None)
 
     @cached_property
     def plotted(self) -> list[ModelResults]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from twinaudit.fairness.doubts import diagnostic_doubts, disagreement_doubts
-from twinaudit.fairness.records import Figure, MeasureRow, Robustness
+from twinaudit.fairness.records import BalanceCheck, Figure, MeasureRow, Robustness
 from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import clipped, counted, listed, number, percent, title
 from twinaudit.runs.schema import Changes, ColumnRow
@@ -194,6 +194,22 @@ def kind(column: ColumnRow) -> str:
     values = f", {counted(column.values, 'value')}" if column.values else ""
     codes = listed(f"{code:.12g}" for code in column.special or ())
     return column.kind + values + (f"; kept as codes: {codes}" if codes else "")
+
+
+def moved_by(column: ColumnRow, check: BalanceCheck | None) -> str:
+    """What becomes of a column in a group's twins."""
+    if column.role != "moved":
+        return {"sensitive": "is set", "kept": "stays", "resolving": "stays (resolving)"}[column.role]
+    if column.formula or not check:
+        return "is computed again" if column.formula else "changes"
+    phrases = {
+        "ranks": "keeps its rank",
+        "shares": "takes the reference's shares",
+        "mechanism": "follows its mechanism",
+    }
+    return (
+        listed(phrases.get(form, f"moves by a {form}") for form in check.moved_by) or "stays: no effect found"
+    )
 
 
 def upsets(alternatives: Sequence[Robustness]) -> str:

@@ -67,6 +67,14 @@ def _print_adjusted(console: Console, results: Results) -> None:
     ]
     if rows:
         console.print(plain_table(["without twins", "", "adjusted gap", "least flip rate"], rows, [2, 3]))
+    found = [
+        f"{model.label} cdp {model.amount(row.cdp)}"
+        + ("" if row.flip_rate is None else f", flip rate {percent(row.flip_rate)}")
+        for model in results.models
+        if (row := model.placebo)
+    ]
+    if found:
+        console.print(Text(f"Placebo, where the truth is 0: {'; '.join(found)}"))
 
 
 def print_findings(console: Console, report: ReportData, page: str) -> None:

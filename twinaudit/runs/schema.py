@@ -27,6 +27,7 @@ from twinaudit.fairness.records import (
     Levels,
     MeasureRow,
     ModelRow,
+    Placebo,
     Ruling,
     Verdict,
 )
@@ -217,6 +218,7 @@ class Measured:
     metric_net: NetAccuracy | None
     people: PeopleCounts
     adjustments: list[Adjustment] | None = None
+    placebo: list[Placebo] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
