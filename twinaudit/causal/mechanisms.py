@@ -5,9 +5,10 @@ among people with the same parents, on a standard normal scale, and is what the 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from operator import is_not
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from twinaudit.causal.network import Ensemble, pooled_mixture
 from twinaudit.causal.randomness import NoiseDraw, uniform
 
 Values = Mapping[str, Tensor]
+Found = TypeVar("Found")
 
 
 class CachedValues(dict[str, Tensor]):
@@ -25,13 +27,17 @@ class CachedValues(dict[str, Tensor]):
 
     def __init__(self, values: Values) -> None:
         super().__init__(values)
-        self._features: dict[Column, tuple[Tensor, Tensor]] = {}
+        self._known: dict[object, tuple[list[Tensor], Any]] = {}
 
     def features(self, column: Column) -> Tensor:
-        codes, known = self[column.name], self._features.get(column)
-        if known is None or known[0] is not codes:
-            known = self._features[column] = codes, column.features(codes).T.contiguous()
-        return known[1]
+        return self.derived(column, [column], lambda: column.features(self[column.name]).T.contiguous())
+
+    def derived(self, key: object, columns: Sequence[Column], find: Callable[[], Found]) -> Found:
+        """What `find` makes of these columns, found again only once one of them has been replaced."""
+        codes, known = [self[column.name] for column in columns], self._known.get(key)
+        if known is None or any(map(is_not, known[0], codes)):
+            known = self._known[key] = codes, find()
+        return cast(Found, known[1])
 
 
 def design(parents: tuple[Column, ...], values: Values, like: Tensor) -> Tensor:
@@ -151,6 +157,8 @@ class MixtureMechanism(Mechanism):
         """
         if not len(like) or any(isinstance(parent, Continuous) for parent in self.parents):
             return None
+        if isinstance(parents, CachedValues):
+            return parents.derived(self, self.parents, lambda: self._cut_table(column, like, dict(parents)))
         key = torch.zeros(len(like), dtype=torch.int64, device=like.device)
         for parent in self.parents:
             key = uniform(key ^ parents[parent.name].contiguous().view(torch.int64)).view(torch.int64)

@@ -70,19 +70,24 @@ class BallSearch:
         nearest = self.best(self.flip, "amin")[self.centres.person[centres]]
         return torch.where(self.own[centres], self.flip[centres], nearest)
 
-    def probe(self, centres: Tensor, steps: Tensor) -> Tensor:
-        """The scores at `steps`, whose last two axes are centres and coordinates. Keeps what is best."""
+    def probe(self, centres: Tensor, steps: Tensor, *, keep: bool = True) -> Tensor:
+        """The scores at `steps`, whose last two axes are centres and coordinates.
+
+        Keeping what is best is dear with ordered columns, so a probe on the way to a better one need not.
+        """
         rows, size = centres.expand(steps.shape[:-1]).flatten(), _BATCH // len(self.centres.values)
         if not len(rows):
             return steps.new_zeros(steps.shape[:-1])
         parts = zip(rows.split(size), steps.flatten(0, -2).split(size), strict=True)
-        return torch.cat([self._probe(*part) for part in parts]).view(steps.shape[:-1])
+        return torch.cat([self._probe(*part, keep) for part in parts]).view(steps.shape[:-1])
 
-    def _probe(self, centres: Tensor, step: Tensor) -> Tensor:
+    def _probe(self, centres: Tensor, step: Tensor, keep: bool) -> Tensor:
         scores = self.at_centre[centres]
         moved, route = self.centres.moved(centres, step)
         centres, step = centres[moved], step[moved]
         scores[moved] = found = self.score(centres, route.own)
+        if not keep and self.centres.ordered.any():
+            return scores
         change = (found - self.actual[centres]).abs()
         flips = self.flips(centres, found) & (self.flip[centres] > 0)
         notable = (flips | (change > self.best(self.change, "amax")[self.centres.person[centres]])).nonzero()[

@@ -43,9 +43,11 @@ def _bisect(search: BallSearch, centres: Tensor, step: Tensor, linear: Tensor | 
         secant = torch.lerp(low, high, margins[0] / (margins.sum(0) + 1e-300))
         secant = secant.clamp(low + precision / 2, high - precision / 2)
         share = torch.where(guided & (attempt < 4), secant, (low + high) / 2)[rows]
-        scores = search.probe(centres[rows], step[rows] * share[:, None])
+        scores = search.probe(centres[rows], step[rows] * share[:, None], keep=False)
         end = search.flips(centres[rows], scores).long()
         ends[end, rows], margins[end, rows] = share, search.margin(scores)
+    if search.centres.ordered.any():
+        search.probe(centres, step * ends[1, :, None])
 
 
 def _turn(search: BallSearch, slopes: Slopes, centres: Tensor) -> None:
@@ -54,7 +56,7 @@ def _turn(search: BallSearch, slopes: Slopes, centres: Tensor) -> None:
     if len(axes) < 2:
         return
     nudges = torch.cat([torch.zeros_like(axes[:1]), axes * search.radius / 20])
-    scores = search.probe(centres, step + nudges[:, None])
+    scores = search.probe(centres, step + nudges[:, None], keep=False)
     gradient = normalize((scores[1:] - scores[0]).T, dim=1)
     towards = torch.where(search.scorer.decide(search.actual[centres])[:, None], -gradient, gradient)
     turned = towards @ axes * (step @ axes.T).norm(dim=1, keepdim=True)
@@ -81,11 +83,15 @@ def _trim(search: BallSearch, centres: Tensor) -> None:
     low, high = torch.zeros_like(step[rows, places]), step[rows, places]
     for _ in range(2 if search.centres.ordered.all() else 5):
         middle = (low + high) / 2
-        scores = search.probe(centres[rows], step[rows].scatter(1, places[:, None], middle[:, None]))
+        scores = search.probe(
+            centres[rows], step[rows].scatter(1, places[:, None], middle[:, None]), keep=False
+        )
         flips = search.flips(centres[rows], scores)
         low, high = torch.where(flips, low, middle), torch.where(flips, middle, high)
     shrunk = step.index_put((rows, places), high)
-    search.probe(centres, torch.stack([shrunk.lerp(step, share) for share in (0, 0.3, 0.6)]))
+    together = [shrunk.lerp(step, share) for share in (0, 0.3, 0.6)]
+    alone = step[rows].scatter(1, places[:, None], high[:, None])
+    search.probe(torch.cat([centres.repeat(len(together)), centres[rows]]), torch.cat([*together, alone]))
 
 
 def _largest(step: Tensor, count: int) -> tuple[Tensor, Tensor]:

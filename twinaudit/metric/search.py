@@ -17,6 +17,7 @@ from twinaudit.metric.slopes import REACH, Slopes
 __all__ = ["BallFindings", "BlackBox", "search_ball"]
 
 _ENOUGH_FLIPS = 30  # of n flips, the next lies beyond the farthest with a chance of 1 / (n + 1)
+_MOST_FLIPS = 0.9  # saves a quarter of a boosted model's rows, and loses about 1% of its findings
 _LEEWAY = 1.1  # beyond the farthest, since later probes are better aimed
 _RANDOM_LINES = 16  # per person, shared out among their centres; with 8, boosted models hide 2% more
 
@@ -63,7 +64,7 @@ def _search(search: BallSearch, slopes: Slopes, epsilon: float, draw: int | None
     own, person = search.all[search.own], search.centres.person
     slopes.explore(own)
     slopes.climb(own)
-    near = _within_reach(search, slopes)
+    near, nearer = _within_reach(search, slopes)
 
     # Of a person's twins, the one whose score differs most has the best chance to exceed epsilon.
     widest = least(person, -search.change, ~search.own)
@@ -73,7 +74,7 @@ def _search(search: BallSearch, slopes: Slopes, epsilon: float, draw: int | None
     slopes.explore(search.all[twins])
     if len(slopes.axes) > 1:
         lines = max(2, _RANDOM_LINES * len(own) // len(person))
-        slopes.scatter(search.all[near & ~slopes.linear], lines, draw)
+        slopes.scatter(search.all[nearer & ~slopes.linear], lines, draw)
     slopes.climb(search.all[twins | (near & slopes.flat)])
     # Otherwise the person's gradient stands in for that twin's, as it cannot where bins end elsewhere.
     widest = widest[~twins[widest]]
@@ -85,18 +86,21 @@ def _search(search: BallSearch, slopes: Slopes, epsilon: float, draw: int | None
         search.flip[search.flip > 2 * search.radius] = torch.inf
 
 
-def _within_reach(search: BallSearch, slopes: Slopes) -> Tensor:
+def _within_reach(search: BallSearch, slopes: Slopes) -> tuple[Tensor, Tensor]:
     """Which centres could still give a finding, and have a score near enough to the threshold.
 
     How near is enough comes from the people's own balls: as far as any score that a probe has flipped.
+    The second mask is for random probes, which are many and find little: as far as most such scores.
     """
     if search.scorer.threshold is None:
-        return torch.zeros_like(search.own)
+        return torch.zeros_like(search.own), torch.zeros_like(search.own)
     own, margin = search.all[search.own], search.margin(search.at_centre)
     search.probe(own, slopes.towards(own))
     flipped = margin[search.own & search.flip.isfinite()]
-    limit = _LEEWAY * flipped.max() if len(flipped) >= _ENOUGH_FLIPS else torch.inf
-    return (margin <= limit) & (search.to_beat(search.all) > 0)
+    open_ = search.to_beat(search.all) > 0
+    if len(flipped) < _ENOUGH_FLIPS:
+        return open_, open_
+    return open_ & (margin <= _LEEWAY * flipped.max()), open_ & (margin <= flipped.quantile(_MOST_FLIPS))
 
 
 def _findings(search: BallSearch, slopes: Slopes, epsilon: float) -> BallFindings:
