@@ -15,7 +15,7 @@ from twinaudit.fairness.sums import WeightedSummer, under
 from twinaudit.metric.search import BallFindings, search_ball
 
 _CURVE = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # in radii
-_EFFORT = 200_000  # people × settings × columns², as each column adds a probe through all the others
+_EFFORT = 200_000  # people × settings × columns², as each column adds a probe; the floor then takes over
 _FEWEST, _MOST = 500, 3000
 
 

@@ -74,7 +74,8 @@ def _search(search: BallSearch, slopes: Slopes, epsilon: float, draw: int | None
     slopes.explore(search.all[twins])
     if len(slopes.axes) > 1:
         lines = max(2, _RANDOM_LINES * len(own) // len(person))
-        slopes.scatter(search.all[nearer & ~slopes.linear], lines, draw)
+        cheap = search.centres.ordered.all()  # most probes then change no value, and are not scored
+        slopes.scatter(search.all[(near if cheap else nearer) & ~slopes.linear], lines, draw)
     slopes.climb(search.all[twins | (near & slopes.flat)])
     # Otherwise the person's gradient stands in for that twin's, as it cannot where bins end elsewhere.
     widest = widest[~twins[widest]]
