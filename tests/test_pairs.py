@@ -99,6 +99,21 @@ def test_the_audits_net_learns_a_column_that_has_more_parents_than_it_trains_on(
     assert (MetricNet.load(tmp_path / "net").embed(new).y - noise).abs().median() < 0.15
 
 
+def test_a_saved_net_carries_the_maps_that_couple_an_ordered_parent(tmp_path):
+    rng = np.random.default_rng(0)
+    s = rng.random(1000) < 0.4
+    grade = np.digitize(rng.normal(-0.6 * s), [-0.8, 0, 0.8])
+    table = pd.DataFrame({"s": s * 1, "grade": grade, "pay": rng.normal(grade - 0.5 * s)})
+    model, scm, people = fitted(table, ["s -> grade, pay", "grade -> pay"])
+    assert scm.effects["grade"].is_random
+    learned, figures = train_on_pairs(scm, make_pairs(scm, people, 0.1), 0.1, "cpu")
+    assert figures["accuracy"] > 0.97
+    (tmp_path / "net").write_bytes(learned.to_bytes())
+    left, right = table[:500], table[500:]
+    miss = MetricNet.load(tmp_path / "net").distance(left, right) - model.distance(left, right)
+    assert np.abs(miss).mean() < 0.02
+
+
 def test_the_audits_net_is_the_models_metric_on_every_kind_of_column(mixed, tmp_path):
     model, scm, people = mixed
     learned, figures = train_on_pairs(scm, make_pairs(scm, people, 0.1), 0.1, "cpu")

@@ -101,17 +101,24 @@ class Layout:
             if isinstance(column, Ordered):  # a relaxed value says where in its bin the person lies
                 low, high = column.bin_edges(valid[name])
                 share = torch.where(value == valid[name], share, ((value - low) / (high - low)).clamp(0, 1))
-            reached = route.up(effect, Position(value, share), effect.tie_of(valid)).value
-            own[name] = value if isinstance(column, Ordered) else reached
+            reached = route.up(effect, Position(value, share), effect.tie_of(valid))
+            own[name] = value if isinstance(column, Ordered) else reached.value
+            if isinstance(column, Ordered) and effect.is_random:
+                within = torch.lerp(*column.bin_edges(reached.value), reached.share)
+                own[name] = torch.where(column.absent(value), value, within)
         return CachedValues({**route.anchored, **{name: valid[name] for name, _ in self.anchors}}), own
 
     def bins(self, values: Values) -> dict[int, tuple[Tensor, Tensor]]:
-        """For each coordinate that a valid value pins only to an interval, that interval's ends."""
+        """For each coordinate that a valid value pins only to an interval, that interval's ends.
+
+        A coupled column needs none: the maps already put it at the middle of its bin.
+        """
+        coupled = {effect.column.name for effect in self.effects if effect.is_random}
         return {
             place: column.interval(values[name])
             for place, name in enumerate(self.parents)
             if self.relaxed
-            and name not in self.by_value
+            and name not in {*self.by_value, *coupled}
             and isinstance(column := self.columns[name], Ordered)
         }
 
