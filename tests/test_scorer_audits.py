@@ -10,7 +10,9 @@ from tests.scorer_cases import CASES, INPUTS, TABLE, applicants
 from tests.servers import python, until
 from tests.test_saved_format_1 import ROWS, SAVED
 from twinaudit import Adapter, InputError
+from twinaudit.pipeline.dry_run import dry_run
 from twinaudit.repair.candidate import Candidate
+from twinaudit.scorers.calls import Caller
 from twinaudit.scorers.serialised import open_scorer, pack_scorers
 from twinaudit.spec.loading import load_spec
 
@@ -137,3 +139,27 @@ def test_a_model_that_ends_the_command_is_named(tmp_path, source, code, said):
     with python("-m", "twinaudit", "run", spec, "--gate", "--workers=0", cwd=tmp_path) as command:
         assert command.wait() == code
         until(lambda: said in command.output, 10)
+
+
+def test_check_foretells_the_rows_that_a_run_sends_and_few_are_sent_twice(tmp_path, monkeypatch):
+    spec, sent, call = tiny.write_spec(tmp_path), [], Caller.__call__
+    foretold = dry_run(load_spec(spec)).trials["score"].rows
+    monkeypatch.setattr(Caller, "__call__", lambda *given: sent.append(given[2]) or call(*given))
+    audit_inline(spec, tmp_path / "run", net=False)
+    rows = pd.concat(sent)
+    assert foretold / 1.5 < len(rows) < foretold * 1.5
+    assert rows.duplicated().sum() == 150  # half of the people, to see that the model is steady
+
+
+def test_a_column_that_only_a_decision_rule_reads_is_found_outside_the_graph(tmp_path):
+    class WithAnExclusion:
+        def predict_proba(self, rows):
+            return 1 / (1 + np.exp(-rows["net pay"]))
+
+        def predict(self, rows):
+            return (rows["net pay"] > 0) & (rows.region != 30)
+
+    run = audit_inline(
+        SPEC, tmp_path / "run", net=False, data=TABLE[:150], models={"mine": WithAnExclusion()}
+    )
+    assert [each["column"] for each in run.report["models"]["mine"]["outside"]] == ["region"]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import LabelEncoder
 from xgboost import XGBClassifier
@@ -154,6 +155,8 @@ def test_a_model_that_decides_at_random_is_audited_by_its_probabilities():
     opened = scorer(Lottery())
     assert opened(NEW) == pytest.approx(1 - NEW.debts / 12)
     assert opened.calibration.rule == DecisionRule(None, "chance")
+    coin = DummyClassifier(strategy="uniform", random_state=0).fit(X, GOOD)  # its probabilities are all equal
+    assert scorer(coin).calibration.rule == DecisionRule(None, "chance")
 
 
 def test_the_logistic_baseline_is_scikit_learns_without_a_penalty():

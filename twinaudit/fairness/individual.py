@@ -19,6 +19,10 @@ _EFFORT = 200_000  # people × settings × columns², as each column adds a prob
 _FEWEST, _MOST = 500, 3000
 
 
+def people_searched(settings: int, columns: int) -> int:
+    return min(max(_EFFORT // (settings * max(columns, 1) ** 2), _FEWEST), _MOST)
+
+
 def search_groups(
     sample: EncodedRows,
     group_counts: GroupCounts,
@@ -29,8 +33,7 @@ def search_groups(
 ) -> tuple[list[Measure], list[dict[str, Any]], pd.DataFrame]:
     """Measures, curves and witnesses. Each ball is searched around one draw of the person's noise."""
     settings = [scm.setting(stratum["levels"]) for stratum in group_counts.strata]
-    affordable = _EFFORT // (len(settings) * max(len(scm.fitted), 1) ** 2)
-    people = group_counts.sample(sample, min(max(affordable, _FEWEST), _MOST))
+    people = group_counts.sample(sample, people_searched(len(settings), len(scm.fitted)))
     found = search_ball(scm, people, scorers, settings, radius, epsilon)
     summer, measures, summary = WeightedSummer(people, len(group_counts.strata), scm.seed), [], []
     for model, balls in found.items():

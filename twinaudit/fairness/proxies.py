@@ -14,7 +14,7 @@ from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.fairness.scoring import Scorer
 
-_ROWS = 5000
+_FEW_ROWS, _ROWS = 100, 5000
 _ASSOCIATED = 0.05  # Cohen's w, which is like a correlation
 
 
@@ -22,24 +22,29 @@ def outside_columns(
     scorer: Scorer, people: EncodedRows, graph: Sequence[str], sensitive: Sequence[str]
 ) -> list[dict[str, Any]]:
     """The columns outside the graph whose shuffling changes scores, and their tie to the attribute."""
-    some = people.take(torch.arange(min(len(people), _ROWS), device=people.keys.device))
-    scores = scorer.score(some, some.values)
-    order = torch.randperm(len(some), generator=generator(scorer.seed, "proxies"), device="cpu").numpy()
+    names = list(people.table.columns.difference([*graph, *BOOKKEEPING], sort=False))
+    # A column that is read mostly shows in a few rows, and then the others can be cleared all at once.
+    used = [name for name in names if _changes(scorer, people, [name], _FEW_ROWS)]
+    if _changes(scorer, people, rest := [name for name in names if name not in used], _ROWS):
+        used += [name for name in rest if _changes(scorer, people, [name], _ROWS)]
     found = []
-    for name in people.table.columns.difference([*graph, *BOOKKEEPING], sort=False):
-        table = some.table.copy(deep=False)
-        table[name] = table[name].iloc[order].set_axis(table.index)
-        if not torch.allclose(
-            scorer.score(replace(some, table=table), some.values), scores, rtol=1e-6, atol=1e-9
-        ):
-            ties = [
-                _association(people.table[name], people.values[column].cpu().numpy()) for column in sensitive
-            ]
-            associated = any(size >= _ASSOCIATED and p_value < 0.001 for size, p_value in ties)
-            found.append(
-                {"column": name, "association": max(size for size, _ in ties), "associated": associated}
-            )
+    for name in (name for name in names if name in used):
+        ties = [_association(people.table[name], people.values[column].cpu().numpy()) for column in sensitive]
+        associated = any(size >= _ASSOCIATED and p_value < 0.001 for size, p_value in ties)
+        found.append({"column": name, "association": max(size for size, _ in ties), "associated": associated})
     return found
+
+
+def _changes(scorer: Scorer, people: EncodedRows, names: Sequence[str], rows: int) -> bool:
+    """Whether shuffling these columns among the first `rows` people changes a score or a decision."""
+    some = people.take(torch.arange(min(len(people), rows), device=people.keys.device))
+    table = some.table.copy(deep=False)
+    for name in names:
+        order = torch.randperm(len(some), generator=generator(scorer.seed, "proxies", name), device="cpu")
+        table[name] = table[name].iloc[order.numpy()].set_axis(table.index)
+    before, after = (scorer.score(each, some.values) for each in (some, replace(some, table=table)))
+    flips = scorer.scale.band is not None and bool((scorer.decide(before) != scorer.decide(after)).any())
+    return flips or not torch.allclose(after, before, rtol=1e-6, atol=1e-9)
 
 
 def _association(values: pd.Series, group: np.ndarray) -> tuple[float, float]:

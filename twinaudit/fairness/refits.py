@@ -45,6 +45,11 @@ def edges_to_drop(graph: Graph, sensitive: Sequence[str]) -> list[Edge]:
     return next((each for each in (edges, direct) if len(each) <= _MOST_EDGES), [])
 
 
+def twins_for(variants: int, columns: int) -> int:
+    """How many twins each variant gets: fewer the more variants and moved columns there are, to a floor."""
+    return min(max(_EFFORT // max(variants * columns, 1), 1500), 5000)
+
+
 def scored_sample(
     sample: EncodedRows,
     group_counts: GroupCounts,
@@ -52,9 +57,7 @@ def scored_sample(
     scorers: Sequence[Scorer],
     variants: int = REPLICATES,
 ) -> ScoredRows:
-    """A scored sample, with fewer twins the more `variants` and columns there are, down to a floor."""
-    columns = max(len(scm.graph.descendants(scm.sensitive)), 1)
-    twins = min(max(_EFFORT // (max(variants, 1) * columns), 1500), 5000)
+    twins = twins_for(variants, len(scm.graph.descendants(scm.sensitive)))
     people = group_counts.sample(sample, min(twins, _ROWS))
     return ScoredRows(people, group_counts, scm, scorers, min(max(twins // len(people), 1), 16), REPLICATES)
 

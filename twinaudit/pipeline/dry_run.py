@@ -1,18 +1,41 @@
 """All that can be checked of an audit without fitting anything."""
 
-from dataclasses import dataclass
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
 import pandas as pd
+import torch
 
-from twinaudit.causal.columns import Column
+from twinaudit.causal.columns import Column, Floats
+from twinaudit.fairness.groups import GroupCounts
+from twinaudit.fairness.scoring import DecisionRule, Scale
 from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.summary import TableSummary
+from twinaudit.pipeline.row_estimate import rows_sent
+from twinaudit.scorers import crash_notes
+from twinaudit.scorers.calls import blamed_on
+from twinaudit.scorers.opened import OpenedScorer
 from twinaudit.scorers.serialised import open_scorer, pack_scorers
-from twinaudit.spec.keys import Spec
+from twinaudit.spec.keys import ScorerSpec, Spec
 from twinaudit.starter.settling import HEAD_ROWS, settled
 
 TRIAL_ROWS = 500
+
+_CALLS = 60  # in an audit with no limit on the batch, as benchmarks/rows_sent.py counts them
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What some real rows showed of a model. `rows` and `seconds` foretell a run, if it is one to call."""
+
+    low: float
+    high: float
+    scale: Scale
+    rows: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -21,23 +44,55 @@ class DryRun:
     intake: TableSummary
     columns: dict[str, Column]
     rows: pd.DataFrame  # the first audited ones, with all their columns
-    scores: dict[str, tuple[float, float]]  # the range on some rows, for each scorer that needs no fit
+    trials: dict[str, Trial]  # of each model that needs no fit
 
 
+@crash_notes.in_this_process()
 def dry_run(spec: Spec) -> DryRun:
     serialised = pack_scorers(spec)
     intake, columns = inspect(spec := settled(spec, serialised))
     head = intake.first_rows(HEAD_ROWS)
-    trial = head.iloc[:: max(len(head) // TRIAL_ROWS, 1)].reset_index(drop=True)
-    scores = {}
-    for name, scorer in spec.models.items():
+    some = head.iloc[:: max(len(head) // TRIAL_ROWS, 1)].reset_index(drop=True)
+    rows = partial(rows_sent, spec, GroupCounts(intake.strata, intake.reference), columns)
+    trials = {}
+    for name, entry in spec.models.items():
         if name in serialised:
-            predict = open_scorer(spec, name, serialised[name])
-            predict.calibrate(spec, trial)
-            found = predict(trial)
-        elif scorer.column is not None:
-            found = head[scorer.column].to_numpy(float)
-        else:
-            continue
-        scores[name] = (float(np.min(found)), float(np.max(found)))
-    return DryRun(spec, intake, columns, head, scores)
+            trials[name] = _tried(spec, open_scorer(spec, name, serialised[name]), some, rows)
+        elif entry.column is not None:
+            trials[name] = _trial(entry, head[entry.column].to_numpy(float), DecisionRule(entry.threshold))
+    return DryRun(spec, intake, columns, head, trials)
+
+
+def _trial(entry: ScorerSpec, scores: Floats, rule: DecisionRule) -> Trial:
+    scale = Scale.of(torch.tensor(scores), torch.ones(len(scores)), rule, entry.higher_is_better)
+    return Trial(float(scores.min()), float(scores.max()), scale)
+
+
+def _tried(spec: Spec, opened: OpenedScorer, some: pd.DataFrame, foretold: Callable[[bool], float]) -> Trial:
+    """The time of a call with one row, and of one with many, give the cost of a call and of a row."""
+    rule, caller = opened.calibrate(spec, some).rule, opened.caller
+
+    def seconds(rows: pd.DataFrame) -> float:
+        with blamed_on(caller.name):
+            start = time.perf_counter()
+            caller(caller.model.answer, caller.inputs(rows))
+            return time.perf_counter() - start
+
+    batch = some.head(caller.entry.rows_per_call or len(some))
+    per_call = min(seconds(batch.head(1)) for _ in range(2))
+    per_row = max(seconds(batch) - per_call, 0) / len(batch)
+    rows = foretold(_is_stepwise(opened, some))
+    asked = 2 if rule.by == "model" else 1
+    calls = _CALLS + rows / (caller.entry.rows_per_call or math.inf)
+    found = _trial(caller.entry, opened(some), rule)
+    return replace(
+        found, rows=int(float(f"{asked * rows:.2g}")), seconds=asked * (calls * per_call + rows * per_row)
+    )
+
+
+def _is_stepwise(opened: OpenedScorer, some: pd.DataFrame) -> bool:
+    """Whether most scores stay the same when fractions move a little way towards their column's mean."""
+    scores, numbers = opened(some), some.select_dtypes("floating")
+    fractions = numbers.loc[:, (numbers % 1 > 0).any()]
+    nudged = some.assign(**dict((fractions + 1e-4 * (fractions.mean() - fractions)).items()))
+    return bool((opened(nudged) == scores).mean() > 0.5)

@@ -103,7 +103,9 @@ def ready_scorer(
     outside = (
         []
         if entry.column
-        else outside_columns(scorer, sample, sources_of(sample.columns), list(spec.sensitive))
+        else outside_columns(
+            replace(scorer, scale=scale), sample, sources_of(sample.columns), list(spec.sensitive)
+        )
     )
     out.json("scorer.json", {**stored, "scale": asdict(scale), "outside": outside})
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from twinaudit.causal.codes import codes_warning, heaps_warning
 from twinaudit.causal.columns import Column, Derived, RankedColumn
 from twinaudit.causal.formula import parse_formula
-from twinaudit.report.wording import printable
+from twinaudit.report.wording import decision_rule, printable
 from twinaudit.starter.draft import as_yaml
 from twinaudit.starter.formulas import exact_formulas
 from twinaudit.starter.guesses import could_be_codes
@@ -121,14 +121,25 @@ def _graph(found: "DryRun") -> Iterator[list[str]]:
 
 def _scorers(found: "DryRun") -> Iterator[list[str]]:
     for name, scorer in found.spec.models.items():
-        if name not in found.scores:
+        if name not in found.trials:
             yield [name, "logistic", f"to be fitted on {', '.join(scorer.logistic or [])}"]
             continue
-        low, high = found.scores[name]
-        threshold = 0.5 if scorer.threshold is None and 0 <= low <= high <= 1 else scorer.threshold
-        decision = "no threshold, so no decisions" if threshold is None else f"threshold {threshold:g}"
-        better = "higher" if scorer.higher_is_better else "lower"
-        yield [name, scorer.sources[0], f"scores {low:.3g} to {high:.3g}; {better} is better; {decision}"]
+        trial, scale = found.trials[name], found.trials[name].scale
+        rule = decision_rule(scale.threshold, scale.decided_by, scale.higher_is_better)
+        yield [name, scorer.sources[0], f"scores {trial.low:.3g} to {trial.high:.3g}; {rule}"]
+        if trial.rows:
+            yield [
+                "",
+                "",
+                f"a run sends it about {trial.rows:,} rows, which takes it {_duration(trial.seconds)}",
+            ]
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("hours", 3600), ("minutes", 60), ("seconds", 1)):
+        if seconds >= 1.5 * size:
+            return f"about {seconds / size:,.0f} {unit}"
+    return "about a second or less"
 
 
 def _column_cautions(found: "DryRun") -> Iterator[list[str]]:

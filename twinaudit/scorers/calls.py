@@ -45,6 +45,8 @@ def blamed_on(name: str, doing: str = "raised") -> Iterator[None]:
             f'{subject} called sys.exit. Put a script\'s own work under `if __name__ == "__main__":`.'
         ) from None
     except Exception as error:  # its message may quote rows
+        if _is_lost_connection(error):
+            raise ModelUnavailable(f"{subject} {doing} {type(error).__name__}. Run again.") from None
         raise InputError(
             f"{subject} {doing} {summary(error)}", f"{subject} {doing} {type(error).__name__}."
         ) from None

@@ -38,7 +38,7 @@ def threshold_in(band: Band, customary: float) -> float:
 
 def nearest_threshold(scores: Floats, high: Flags) -> float:
     """Where no cut-off gives the decisions: the one that puts as many in the high class."""
-    return float(np.sort(scores)[min(np.count_nonzero(~high), len(scores) - 1)])
+    return float(np.sort(scores)[min(int((~high).sum()), len(scores) - 1)])
 
 
 def chance_of_outranking(scores: Floats, flagged: Flags) -> tuple[float, float]:

@@ -16,7 +16,9 @@ _CAPACITY = 500_000  # rows, at 16 bytes each; well above all that an audit of a
 def row_hashes(rows: pd.DataFrame) -> Keys:
     """Among a million rows, two different ones share a hash in one audit of 40 million."""
     nested = {name: str for name, kind in rows.dtypes.items() if kind == np.dtype(object)}  # such as lists
-    return pd.util.hash_pandas_object(rows.astype(nested) if nested else rows, index=False).to_numpy()
+    return np.asarray(
+        pd.util.hash_pandas_object(rows.astype(nested) if nested else rows, index=False), np.uint64
+    )
 
 
 class ScoreMemo:

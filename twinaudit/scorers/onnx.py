@@ -21,7 +21,7 @@ from twinaudit.scorers.model import Answer, Model, in_fixed_batches
 from twinaudit.scorers.registry import read_file
 from twinaudit.spec.keys import ScorerSpec
 
-_TYPES = {"float": "float32", "double": "float64", "string": "object"}
+_TYPES: dict[str, Any] = {"float": "float32", "double": "float64", "string": "object"}
 _GRAPH = "twinaudit-graph.onnx"
 
 
@@ -108,7 +108,7 @@ def _classes(graph: Any, folder: str) -> list[Level] | None:
 
 
 def _array(slot: Any, values: pd.DataFrame) -> np.ndarray:
-    kind = slot.type.removeprefix("tensor(").removesuffix(")")
+    kind: Any = slot.type.removeprefix("tensor(").removesuffix(")")
     values = values.astype(str).fillna("") if kind == "string" else values
     if "int" in kind and (values.astype(float) % 1 != 0).any(axis=None):
         raise InputError(f'takes whole numbers as "{slot.name}", and the table has fractions or gaps there.')

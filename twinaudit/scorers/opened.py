@@ -151,10 +151,13 @@ class OpenedScorer:
             theirs = self._plain_scores(others), self._own_high(others)
             band = cutoff.band_between(np.r_[scores, theirs[0]], np.r_[high, theirs[1]])
         if band:
-            return DecisionRule(cutoff.threshold_in(band, self._customary()), "cut-off", band)
-        if (self._own_high(rows.iloc[::-1])[::-1] != high).any():
-            return DecisionRule(None, "chance")
-        return DecisionRule(cutoff.nearest_threshold(scores, high), "model", cutoff.EVERYWHERE)
+            rule = DecisionRule(cutoff.threshold_in(band, self._customary()), "cut-off", band)
+        else:
+            rule = DecisionRule(cutoff.nearest_threshold(scores, high), "model", cutoff.EVERYWHERE)
+        # Decisions that the scores do not explain may be drawn at random.
+        again = np.flatnonzero(rule.leaves_open(scores))[::-1]
+        at_random = len(again) and (self._own_high(rows.iloc[again]) != high[again]).any()
+        return DecisionRule(None, "chance") if at_random else rule
 
 
 def _outcome(spec: Spec, table: pd.DataFrame) -> tuple[OutcomeLevels, Floats]:

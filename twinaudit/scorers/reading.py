@@ -44,7 +44,7 @@ class Reading:
 
     def _high(self, levels: Sequence[Level | None]) -> Flags:
         good = [level is not None and find_level(level, self.favourable) is not None for level in levels]
-        return np.array(good, bool) == self.higher_is_better
+        return np.array([each == self.higher_is_better for each in good], bool)
 
     def scores(self, answer: Any) -> Floats:
         if self.form == "labels":

@@ -42,12 +42,6 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name):  # not quoted, since it may be the URL itself
-        raise ValueError("give the name of an environment variable, such as LOANS_URL, and put the URL in it")
-    return name
-
-
 def _folder_name(name: str) -> str:
     if re.search(r"[/\\\x00-\x1f]", name) or not name.strip(". "):
         raise ValueError("it names a folder of runs, so it needs a letter or digit, and no slashes")

@@ -1,0 +1,44 @@
+"""About how many rows an audit will send to a model, from the spec and the sizes of the groups alone."""
+
+from collections.abc import Mapping
+
+from twinaudit.causal.columns import Column, Continuous
+from twinaudit.fairness import refits
+from twinaudit.fairness.comparison import draws_for
+from twinaudit.fairness.groups import GroupCounts
+from twinaudit.fairness.individual import people_searched
+from twinaudit.fairness.sums import REPLICATES
+from twinaudit.spec.keys import Spec
+
+# The fits decide which columns move, and the model how far the search goes. These shares stand in for
+# both. They were fitted to the cases of benchmarks/rows_sent.py.
+_NEW_IN_A_FURTHER_DRAW = 0.15  # of the twins that a discrete column gives, as most repeat
+_PROBES_PER_COLUMN, _PROBES_PER_GROUP, _PROBES_IF_STEPWISE = (
+    4,
+    2,
+    40,
+)  # for each person whose ball is searched
+
+
+def rows_sent(spec: Spec, groups: GroupCounts, columns: Mapping[str, Column], stepwise: bool) -> float:
+    """A `stepwise` score, as of trees or bare labels, has no gradient to follow and takes more probes."""
+    graph = spec.causal_graph
+    moved = graph.descendants(spec.sensitive, held=spec.resolving)
+    discrete = any(not isinstance(columns[name], Continuous) for name in moved)
+    twinned = sum(group.n for group in groups.compared) / groups.n  # twins for each person
+
+    def twins(people: float, draws: int) -> float:
+        return people * twinned * (1 + _NEW_IN_A_FURTHER_DRAW * (draws - 1) * discrete)
+
+    def variants(count: int) -> float:
+        budget = refits.twins_for(count, len(moved))
+        return count * twins(people := min(groups.n, budget), min(budget // people, 16))
+
+    draws, others = draws_for(groups.n, len(moved)), len(spec.other_graphs)
+    others += len(refits.edges_to_drop(graph, list(spec.sensitive))) if spec.graph else 3 * len(moved)
+    causes = len(graph.columns) - len(spec.sensitive)
+    searched = min(groups.n, max(people_searched(len(groups.strata), causes), 30 * len(groups.strata)))
+    probes = _PROBES_PER_COLUMN * causes + _PROBES_PER_GROUP * (len(groups.strata) - 1)
+    balls = searched * (probes + _PROBES_IF_STEPWISE * stepwise)
+    each_person = groups.n + twins(groups.n, draws) * (len(moved) + len(spec.methods))
+    return each_person + variants(REPLICATES) + variants(others) + balls
