@@ -206,6 +206,29 @@ def crowded(report, groups=200, columns=40):
     return report
 
 
+def graphless(report):
+    """The same audit with 100 columns, no graph, and another order."""
+    report = crowded(report, groups=2, columns=100)
+    report["settings"]["conventional_order"] = True
+    last = report["columns"][-1]["name"]
+    report["columns"][5] |= {"special": [8888.0]}
+    report["columns"][6] |= {"formula": "a / <b>"}
+    other = {"kind": "order", "name": "reversed", "split_changes": {MATHS: 0.01, last: -0.25}}
+    report["robustness"] += [row | other for row in report["robustness"] if row["name"] == "naive"]
+    return report
+
+
+def test_a_page_with_no_graph_names_every_column_and_draws_few(run):
+    page = page_of(graphless(run.report))
+    diagnostics = text_of(page, "diagnostics")
+    assert [k for k in range(100) if f"column{k}" not in diagnostics] == []
+    assert "kept as codes: 8888" in diagnostics
+    assert "computed as a / <b>" in diagnostics
+    assert "contradict the graph" not in text_of(page)
+    assert "20 of 102 columns" in text_of(page, "graph")
+    assert "column99, by −0.250" in text_of(page, "methods")
+
+
 def undefined(report):
     report = deepcopy(report)
     for row in [*report["measures"], *report["checks"]]:

@@ -212,11 +212,18 @@ def moved_by(column: ColumnRow, check: BalanceCheck | None) -> str:
     )
 
 
+def split_change(model: ModelResults, row: Robustness) -> str:
+    """The column whose part of the gap changes most under another order."""
+    name, change = max((row.split_changes or {}).items(), key=lambda each: abs(each[1]), default=("", 0.0))
+    return f"{clipped(name, 40)}, by {model.amount(change)}" if round(change, model.decimals) else "none"
+
+
 def upsets(alternatives: Sequence[Robustness]) -> str:
     """Name the alternatives under which a finding does not survive, the most telling first."""
     phrases = {
         "edges added": "adding the edges",
         "graph": "graph {}",
+        "order": "order: {}",
         "method": "{}",
         "edge dropped": "dropping {}",
     }
