@@ -26,7 +26,14 @@ HERE = in_process(lambda *_: None)
 GRAPH = ["s -> x1", "s, x1 -> x2"]
 SCORING = {
     *("check the model score", "resample the twins", "try other graphs", "search the balls"),
-    *("find comparable people", "score block 0", "adjust the gaps", "score the fixed rows", "measure"),
+    *(
+        "find comparable people",
+        "score block 0",
+        "adjust the gaps",
+        "try a placebo",
+        "score the fixed rows",
+        "measure",
+    ),
 }
 PAIRS = {"make pairs", "train the metric net"}
 

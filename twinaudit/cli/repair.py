@@ -1,7 +1,6 @@
 """`twinaudit repair`."""
 
-from typing import Literal
-
+from twinaudit.cli import flags
 from twinaudit.cli.output import console, tell
 
 
@@ -11,11 +10,11 @@ def repair(
     *,
     out: str | None = None,
     data: str | None = None,
-    date: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
-    no_cache: bool = False,
+    date: flags.Date = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    device: flags.Device = "auto",
+    no_cache: flags.NoCache = False,
 ) -> int:
     """Train fairer candidates, and audit them beside your model on held-out rows.
 
@@ -27,17 +26,6 @@ def repair(
         The run folder, by default runs/NAME-repair/TIMESTAMP.
     data
         A table to use in place of the spec's.
-    date
-        The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
-    workers
-        How many local Dask workers to start. By default one per core, up to 8.
-        With 0, everything runs in this process, without Prefect or Dask.
-    scheduler
-        The address of a running Dask scheduler, to use in place of local workers.
-    device
-        Where the audit's tensors are computed. With auto, on a GPU if there is one.
-    no_cache
-        Compute every stage afresh, and store nothing in the cache.
     """
     from twinaudit.launch import run_requests
     from twinaudit.pipeline.recipes import outcome_of

@@ -1,10 +1,11 @@
 """`twinaudit run`."""
 
 import gc
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
+from twinaudit.cli import flags
 from twinaudit.cli.output import tell
 from twinaudit.errors import InputError
 
@@ -13,11 +14,11 @@ def run(
     *specs: Annotated[str, Parameter(name="SPEC", required=True)],
     out: str | None = None,
     data: str | None = None,
-    date: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
-    no_cache: bool = False,
+    date: flags.Date = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    device: flags.Device = "auto",
+    no_cache: flags.NoCache = False,
     gate: bool = False,
 ) -> int:
     """Run an audit, or several side by side.
@@ -30,17 +31,6 @@ def run(
         The run folder, by default runs/NAME/TIMESTAMP. With several specs, the folder that holds them.
     data
         A table to audit in place of the spec's.
-    date
-        The day that fills in dates in the spec's paths, as 2025-06-30. By default today.
-    workers
-        How many local Dask workers to start. By default one per core, up to 8.
-        With 0, everything runs in this process, without Prefect or Dask.
-    scheduler
-        The address of a running Dask scheduler, to use in place of local workers.
-    device
-        Where tensors are computed. With auto, on a GPU if there is one.
-    no_cache
-        Compute every stage afresh, and store nothing in the cache.
     gate
         Exit with 3 on a breach and with 4 on an inconclusive audit.
     """

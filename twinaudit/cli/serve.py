@@ -1,8 +1,10 @@
 """`twinaudit serve`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
+
+from twinaudit.cli import flags
 
 
 def serve(
@@ -11,9 +13,9 @@ def serve(
     timezone: str = "UTC",
     out: str = "runs",
     port: int = 4200,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    device: flags.Device = "auto",
 ) -> None:
     """Run audits on a schedule until stopped, and show them in the Prefect UI.
 
@@ -29,12 +31,6 @@ def serve(
         The folder in which each run gets NAME/TIMESTAMP.
     port
         The port of the Prefect server that is started on loopback if PREFECT_API_URL is not set.
-    workers
-        How many local Dask workers each run starts. By default one per core, up to 8.
-    scheduler
-        The address of a running Dask scheduler, to use in place of local workers.
-    device
-        Where tensors are computed. With auto, on a GPU if there is one.
     """
     from twinaudit.flows.serve import serve_audits
 

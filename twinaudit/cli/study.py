@@ -1,8 +1,10 @@
 """`twinaudit study`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
+
+from twinaudit.cli import flags
 
 
 def study(
@@ -14,9 +16,9 @@ def study(
     forms: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     nets: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     ablations: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    device: flags.Device = "auto",
 ) -> None:
     """Measure how well metric nets learn the causal fair metric. Run it again to resume.
 
@@ -36,13 +38,6 @@ def study(
         The graph-shaped net (graph), the paper's (paper), or by default both.
     ablations
         Variants of the paper's net to add: some of embedding, decorrelation and depth.
-    workers
-        How many local Dask workers to start. By default one per core, up to 8.
-        With 0, everything runs in this process, without Prefect or Dask.
-    scheduler
-        The address of a running Dask scheduler, to use in place of local workers.
-    device
-        Where tensors are computed. With auto, on a GPU if there is one.
     """
     from twinaudit.causal.rows import pick_device
     from twinaudit.pipeline.in_process import in_process
