@@ -84,6 +84,8 @@ def still_holds(line, now):
             n.startswith(label + found) and set(n.split(found)[1].split()) <= set(required.split())
             for n in now
         )
+    if line.startswith("spec "):  # a key that had no default
+        return any(n.startswith(f"{line}, default ") for n in now)
     return line.endswith(", required") and any(n.startswith(line.removesuffix("required")) for n in now)
 
 
