@@ -163,7 +163,9 @@ class _Pass:
         if isinstance(column, Derived) or not (direct or ties) or (settled and name in settled.mechanisms):
             return None
         effect = self.rows.mapped(Effect(column, (), ties), partial(self._map, name))
-        forced = not settled and self._states_differ(name)
+        # A coupling keeps ranks in a whole group, and not within the levels of another sensitive column.
+        crossed = effect.is_random and len({sensitive for sensitive, *_ in effect.maps}) > 1
+        forced = not settled and (crossed or self._states_differ(name))
         if not forced and (settled or ties or not self._leaves_room(effect)):
             return effect
         choices, by_maps = self.found.choices[name], [stage[name] for stage in self.rows.route.stages]

@@ -47,7 +47,6 @@ class Ladder:
     balance: Balance
     share: Tensor  # of each member of the group
     tied: Tensor  # the value that a member takes from a parent, or NaN
-    couples: bool  # whether a coupling may be chosen
 
     @property
     def own(self) -> Tensor:
@@ -59,7 +58,7 @@ class Ladder:
     def best(self, earlier: Sequence[Fit]) -> Fit:
         """The cheapest map. `earlier` has those of the same group's earlier columns."""
         column, fits = self.balance.test.column, []
-        if isinstance(column, Ordered | Unordered) and self.couples:
+        if isinstance(column, Ordered | Unordered):
             fits.append(self._coupled())
         if isinstance(column, RankedColumn):
             familiar = {term for fit in earlier for term in fit.terms}

@@ -10,7 +10,7 @@ from twinaudit.causal.columns import Column, RankedColumn
 from twinaudit.causal.effects.balance import Balance, BalanceTest, Comparison, spaced
 from twinaudit.causal.effects.ladder import Ladder
 from twinaudit.causal.effects.layers import Effect, Route
-from twinaudit.causal.effects.maps import Feature, GroupMap, Position, ValueMap, basis
+from twinaudit.causal.effects.maps import Feature, GroupMap, Position, basis
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.mechanisms import Mechanism
 from twinaudit.causal.randomness import NoiseDraw
@@ -31,10 +31,9 @@ class Problem:
     offered: list[Feature]
     share: Tensor
     tied: Tensor
-    couples: bool
 
     def ladder(self, test: BalanceTest) -> Ladder:
-        return Ladder(Balance(test, self.compared), self.share, self.tied, self.couples)
+        return Ladder(Balance(test, self.compared), self.share, self.tied)
 
 
 class MovedRows:
@@ -60,12 +59,10 @@ class MovedRows:
         amounts = effect.column.amounts if isinstance(effect.column, RankedColumn) else effect.column
         for layer in range(len(self.anchors)):
             tied = effect.tied(tie, stages[layer + 1])
-            # A coupling rounds, which a value map of an earlier layer could not undo.
-            couples = not any(isinstance(each, ValueMap) for *_, each in effect.maps)
             for group, own, compared in self.comparisons(effect.column, layer, stages[layer][name]):
                 offered = self.offered(name, layer)
                 if found := choose(
-                    Problem(group, amounts, compared, offered, position.share[own], tied[own], couples)
+                    Problem(group, amounts, compared, offered, position.share[own], tied[own])
                 ):
                     effect = replace(effect, maps=(*effect.maps, (*group, found)))
             position = self.route.cross(effect, position, tie, layer)
