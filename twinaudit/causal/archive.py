@@ -14,7 +14,7 @@ from torch import Tensor
 from twinaudit.causal.columns import Column
 from twinaudit.causal.comparators import RegressionMechanism
 from twinaudit.causal.effects.layers import Effect
-from twinaudit.causal.effects.maps import Coupling, Feature, Scale, ValueMap
+from twinaudit.causal.effects.maps import Coupling, Feature, ProbitMap, Scale, ValueMap
 from twinaudit.causal.mechanisms import (
     FormulaMechanism,
     GumbelMaxMechanism,
@@ -45,6 +45,7 @@ _TYPES: dict[str, type] = {
     "ValueMap": ValueMap,
     "Scale": Scale,
     "Feature": Feature,
+    "ProbitMap": ProbitMap,
     "Coupling": Coupling,
 }
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}

@@ -115,7 +115,7 @@ class Balance:
         chance = (design @ _propensity(design, rows, test.slopes, 2)).sigmoid()
         expected = design @ test.expected
         self.test, self.rows, self.instruments = test, rows, rows.features(test.instruments, None)
-        self.signed = rows.weights * (rows.in_group - chance)
+        self.design, self.signed = design, rows.weights * (rows.in_group - chance)
         self.people = float(self.signed.abs().sum() ** 2 / (4 * self.signed.square().sum()))
         self._rank, self._expected = expected[:, 0], expected[:, 1:]
         self._group, anchor = slice(rows.size), slice(rows.size, None)

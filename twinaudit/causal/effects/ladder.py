@@ -7,16 +7,28 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from scipy.special import chdtrc, chdtri
 from torch import Tensor
 
 from twinaudit.causal.columns import Continuous, Ordered, RankedColumn, Unordered
 from twinaudit.causal.effects.balance import Balance, distribution
-from twinaudit.causal.effects.maps import KINKS, Coupling, Feature, GroupMap, Position, Scale, ValueMap
+from twinaudit.causal.effects.maps import (
+    KINKS,
+    Coupling,
+    Feature,
+    GroupMap,
+    Position,
+    ProbitMap,
+    Scale,
+    ValueMap,
+)
+from twinaudit.causal.effects.probit import RUNGS, ProbitFit
 
 # Charges, in χ². A term must beat the best of its many idle rivals, unless an earlier column needed it too.
 _FAMILIAR_TERM, _SHAPE_TERM, _OTHER_SCALE = 3.0, 6.0, 1.5
+_SLOPE, _MARGINAL = 1.5, 3.0  # a marginal map is known to be wrong about who changes
 _MOST_TERMS = 8
 _COARSE = 12  # a column with no more values is only ever shifted by whole steps
 _STEP = 0.05  # of the finite differences, in standard deviations
@@ -30,6 +42,7 @@ class Fit:
     misfit: float
     charge: float = 0.0
     free: tuple[int, ...] = ()  # the parameters of a value map that were fitted
+    rung: str = ""  # of a probit map
 
     @property
     def cost(self) -> float:
@@ -58,8 +71,10 @@ class Ladder:
     def best(self, earlier: Sequence[Fit]) -> Fit:
         """The cheapest map. `earlier` has those of the same group's earlier columns."""
         column, fits = self.balance.test.column, []
-        if isinstance(column, Ordered | Unordered):
-            fits.append(self._coupled())
+        if isinstance(column, Unordered):
+            fits.append(self._coupled(column))
+        if isinstance(column, Ordered):
+            fits += self._probits(column)
         if isinstance(column, RankedColumn):
             familiar = {term for fit in earlier for term in fit.terms}
             kinds = [fit.map.scale.kind for fit in earlier if isinstance(fit.map, ValueMap)]
@@ -70,38 +85,46 @@ class Ladder:
 
     def again(self, fit: Fit) -> GroupMap:
         """The same form, fitted to these rows."""
-        if not isinstance(fit.map, ValueMap):
-            return self._coupling()
+        if isinstance(column := self.balance.test.column, Unordered):
+            return self._coupling(column)
+        if isinstance(fit.map, ProbitMap):
+            return ProbitFit(fit.map.column, self.balance, self.tied.isnan(), fit.map).of(fit.rung)[0]
+        assert isinstance(fit.map, ValueMap)
         design = self.balance.rows.features(fit.map.modifiers, None)[: len(self.own)]
         return self._solved(fit.map, fit.free, design, 2)[0]
 
     def _valid(self, moved: Tensor) -> Tensor:
         return torch.where(self.tied.isnan(), moved, self.tied)
 
-    def _coupling(self) -> Coupling:
+    def _coupling(self, column: Unordered) -> Coupling:
         """Under overlap weights the two groups have the same parents, so their shares can be compared."""
-        column, size = self.balance.test.column, len(self.own)
-        assert isinstance(column, Ordered | Unordered)
-        value, weights = self.balance.rows.value, self.balance.signed.abs()
-        weights = torch.cat([weights[:size] * self.tied.isnan(), weights[size:]])
-        place = column.position(value) if isinstance(column, Ordered) else value.long()
-        count = len(column.grid) if isinstance(column, Ordered) else column.size
-        sides = zip(place.tensor_split([size]), weights.tensor_split([size]), strict=True)
-        totals = [torch.bincount(side, weight, count) + 1e-9 for side, weight in sides]
-        return Coupling(column, *(total / total.sum() for total in totals))
+        parts = (self.balance.rows.value.long(), self.balance.signed.abs())
+        sides = zip(*(part.tensor_split([len(self.own)]) for part in parts), strict=True)
+        totals = [torch.bincount(levels, weights, column.size) + 1e-9 for levels, weights in sides]
+        return Coupling(*(total / total.sum() for total in totals))
 
-    def _coupled(self) -> Fit:
-        coupling = self._coupling()
-        moved = coupling.forward(Position(self.own, self.share), {}).value
-        misfit = self.balance.misfit(self._valid(moved))
-        # It bends as freely as the test can see, and is charged so as to pass by chance as one term does.
-        seen = self.balance.test.expected.shape[1] - 1
-        charge = _beyond_one_term(min(int((coupling.source + coupling.target > 0.01).sum()) - 1, seen))
-        if len(coupling.source) > _COARSE and isinstance(coupling.column, Ordered):
-            charge = 2 * _beyond_one_term(seen)  # and much of its noise lies where the test does not look
-        if isinstance(coupling.column, Unordered) and len(coupling.source) > seen + 1:
+    def _coupled(self, column: Unordered) -> Fit:
+        coupling, seen = self._coupling(column), self.balance.test.expected.shape[1] - 1
+        misfit = self.balance.misfit(coupling.forward(Position(self.own, self.share), {}).value)
+        charge = _beyond_one_term(seen)
+        if column.size > seen + 1:
             misfit = min(misfit, self.staying() - charge - self._across_levels())
         return Fit(coupling, misfit, charge)
+
+    def _probits(self, column: Ordered) -> Iterator[Fit]:
+        """Each rung is charged so that it passes by chance as seldom as one term does."""
+        fitter, seen = (
+            ProbitFit(column, self.balance, self.tied.isnan()),
+            self.balance.test.expected.shape[1] - 1,
+        )
+        cuts = min(int((np.diff(column.shares) > 0.005).sum()) - 1, seen)
+        many = len(column.grid) > _COARSE  # then much of the noise of free cuts lies where no test looks
+        for rung in RUNGS:
+            found, slopes = fitter.of(rung)
+            moved = found.carried(Position(self.own, self.share), self.balance.design[: len(self.own)], 0)
+            free = 1 if rung == "shift" else 2 * seen if many else max(cuts, 1)
+            charge = _beyond_one_term(free) + _SLOPE * slopes + _MARGINAL * (rung == "marginal")
+            yield Fit(found, self.balance.misfit(self._valid(moved.value)), charge, rung=rung)
 
     def _across_levels(self) -> float:
         """The evidence of all levels together, as a χ² of one degree, since the test flags only a few."""

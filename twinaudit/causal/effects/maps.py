@@ -12,8 +12,10 @@ from torch.nn.functional import pad
 
 from twinaudit.causal.columns import Column, Continuous, Ordered, RankedColumn
 from twinaudit.causal.mechanisms import Values
+from twinaudit.causal.mixture import between
 
 KINKS = 3
+INDEX_END = 8.0  # a probit's index is held within this, where probabilities keep their precision
 _EDGE = 1e-12  # keeps a share inside its bin
 
 
@@ -141,7 +143,8 @@ class ValueMap(GroupMap):
 
 
 def _design(modifiers: Sequence[Feature], parents: Values, like: Tensor) -> Tensor:
-    bases = {each.column: basis(each.column, parents[each.column.name]) for each in modifiers}
+    columns = dict.fromkeys(each.column for each in modifiers)
+    bases = {column: basis(column, parents[column.name]) for column in columns}
     return torch.stack([torch.ones_like(like), *(bases[each.column][:, each.index] for each in modifiers)], 1)
 
 
@@ -157,35 +160,75 @@ def _kinks(like: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Coupling(GroupMap):
-    """Carries a discrete column from the `source` shares of its values to the `target` shares."""
+class ProbitMap(GroupMap):
+    """An ordered value keeps its rank among people with the same parents, by an ordered probit per group.
+
+    `slopes` and `cuts` have a row for the group and one for the anchor group.
+    """
 
     random: ClassVar[bool] = True
-    column: Column
+    column: Ordered
+    features: tuple[Feature, ...]
+    slopes: Tensor
+    cuts: Tensor
+
+    @property
+    def form(self) -> str:
+        return "ranks"
+
+    @property
+    def reads(self) -> list[str]:
+        return list(dict.fromkeys(feature.column.name for feature in self.features))
+
+    def forward(self, position: Position, parents: Values) -> Position:
+        return self.carried(position, _design(self.features, parents, position.value), 0)
+
+    def inverse(self, position: Position, parents: Values) -> Position:
+        return self.carried(position, _design(self.features, parents, position.value), 1)
+
+    def carried(self, position: Position, design: Tensor, start: int) -> Position:
+        index = (self.slopes.to(design) @ design[:, 1 : 1 + len(self.features)].T).clamp(
+            -INDEX_END, INDEX_END
+        )
+        cuts, place, end = self.cuts.to(design), self.column.position(position.value), 1 - start
+        noise = between(*(cuts[start, place + side] - index[start] for side in (0, 1)), position.share)
+        place = torch.searchsorted(cuts[end, 1:-1].contiguous(), noise + index[end])
+        low, high = (cuts[end, place + side] - index[end] for side in (0, 1))
+        return Position(design.new_tensor(self.column.grid)[place], share_between(low, high, noise))
+
+
+def share_between(low: Tensor, high: Tensor, noise: Tensor) -> Tensor:
+    """How much of the normal probability between `low` and `high` lies below `noise`."""
+    side = torch.where(noise > 0, -math.sqrt(0.5), math.sqrt(0.5))  # the smaller tail keeps its precision
+    begin, reached, end = (torch.erfc(-side.to(noise) * point) for point in (low, noise, high))
+    return ((reached - begin) / (end - begin)).nan_to_num(0.5).clamp(_EDGE, 1 - _EDGE)
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling(GroupMap):
+    """Carries unordered levels from the `source` shares to the `target` shares. As few change as can be."""
+
+    random: ClassVar[bool] = True
     source: Tensor
     target: Tensor
 
     @property
     def form(self) -> str:
-        return "ranks" if isinstance(self.column, Ordered) else "shares"
+        return "shares"
 
     def forward(self, position: Position, parents: Values) -> Position:
-        return self._carried(position, self.source.to(position.value), self.target.to(position.value))
+        return _coupled(position, self.source.to(position.value), self.target.to(position.value))
 
     def inverse(self, position: Position, parents: Values) -> Position:
-        return self._carried(position, self.target.to(position.value), self.source.to(position.value))
+        return _coupled(position, self.target.to(position.value), self.source.to(position.value))
 
-    def _carried(self, position: Position, source: Tensor, target: Tensor) -> Position:
-        """Ordered values keep their rank. Of unordered levels, as few change as the shares allow."""
-        ordered = self.column if isinstance(self.column, Ordered) else None
-        place = ordered.position(position.value) if ordered else position.value.long()
-        kept = torch.zeros_like(source) if ordered else torch.minimum(source, target)
-        leaving, arriving = (pad((shares - kept).cumsum(0), (1, 0)) for shares in (source, target))
-        mass = position.share * source[place]
-        along = leaving[place] + mass - kept[place]
-        reached = torch.searchsorted(arriving[1:-1].contiguous(), along, right=True)
-        stays = mass < kept[place]
-        place = torch.where(stays, place, reached)
-        mass = torch.where(stays, mass, kept[place] + along - arriving[place])
-        value = mass.new_tensor(ordered.grid)[place] if ordered else place.double()
-        return Position(value, (mass / target[place]).clamp(_EDGE, 1 - _EDGE))
+
+def _coupled(position: Position, source: Tensor, target: Tensor) -> Position:
+    """The shares that leave their levels are laid end to end, beside those that arrive."""
+    level, kept = position.value.long(), torch.minimum(source, target)
+    leaving, arriving = (pad((shares - kept).cumsum(0), (1, 0)) for shares in (source, target))
+    mass = position.share * source[level]
+    stays, along = mass < kept[level], leaving[level] + mass - kept[level]
+    level = torch.where(stays, level, torch.searchsorted(arriving[1:-1].contiguous(), along, right=True))
+    mass = torch.where(stays, mass, kept[level] + along - arriving[level])
+    return Position(level.double(), (mass / target[level]).clamp(_EDGE, 1 - _EDGE))

@@ -11,11 +11,9 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Continuous, Ordered, RankedColumn
 from twinaudit.causal.effects.layers import Effect, Route, close
-from twinaudit.causal.effects.maps import Position
+from twinaudit.causal.effects.maps import Position, share_between
 from twinaudit.causal.mechanisms import Mechanism, Values
 from twinaudit.causal.randomness import NoiseDraw
-
-_INSIDE = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +108,4 @@ def _outermost(
 def _share(mechanism: Mechanism, value: Tensor, parents: Values, rank: Tensor) -> Tensor:
     """The inverse of `noise_at`."""
     low, high = (noise_at(mechanism, value, parents, end) for end in (0.0, 1.0))
-    side = torch.where(rank > 0, -1.0, 1.0)  # the smaller tail keeps its precision
-    begin, reached, end = (torch.special.ndtr(side * point) for point in (low, rank, high))
-    share: Tensor = ((reached - begin) / (end - begin)).nan_to_num(0.5)
-    return share.clamp(_INSIDE, 1 - _INSIDE)
+    return share_between(low, high, rank)

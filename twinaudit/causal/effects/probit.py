@@ -1,0 +1,130 @@
+"""Fit the maps of an ordered column: ordered probit regressions of the two groups, linked by their noise."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from twinaudit.causal.columns import Ordered, interpolate
+from twinaudit.causal.effects.balance import Balance
+from twinaudit.causal.effects.maps import INDEX_END, ProbitMap
+
+# What the smaller group has of its own: a shift, its cuts, or its slopes too. "marginal" has no slopes at all.
+RUNGS = ("shift", "marginal", "cuts", "slopes")
+
+_OWN_SLOPES = 25.0  # the prior precision of a slope's difference between groups: 0.2 per standard deviation
+_POINTS = 160  # at which the latent distribution is tabulated
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One group's rows, under overlap weights."""
+
+    design: Tensor
+    place: Tensor
+    weights: Tensor
+    values: int
+
+    def cuts(self, index: Tensor) -> Tensor:
+        """Those at which the regression gives each value its observed share."""
+        points = torch.linspace(
+            -INDEX_END - 7, INDEX_END + 7, _POINTS, dtype=index.dtype, device=index.device
+        )
+        at = (index - points[0]) / (points[1] - points[0])
+        mass = torch.bincount(at.long(), self.weights * (1 - at.frac()), _POINTS)
+        mass = mass + torch.bincount(at.long() + 1, self.weights * at.frac(), _POINTS)
+        reached = torch.special.ndtri(torch.special.ndtr(points[:, None] - points) @ mass / mass.sum())
+        shares = torch.bincount(self.place, self.weights, self.values).cumsum(0)[:-1] / self.weights.sum()
+        wanted = torch.special.ndtri(shares.clamp(1e-9, 1 - 1e-9))
+        cuts = interpolate(
+            wanted, reached.nan_to_num(8).clamp(-7, 7).cummax(0).values + 1e-9 * points, points
+        )
+        apart = 1e-7 * torch.arange(len(cuts), device=cuts.device)  # a value that no row has keeps a bin
+        return pad(pad(cuts + apart, (1, 0), value=-40), (0, 1), value=40)
+
+    def fitted(
+        self, design: Tensor, offset: Tensor, ridge: Tensor, cuts: Tensor | None, steps: int
+    ) -> tuple[Tensor, float]:
+        """Slopes by Newton's method, and their effective number. Without `cuts`, they are fitted too."""
+        slopes, size = torch.zeros_like(ridge), len(ridge)
+        if cuts is None:  # the constant takes up what the cuts will
+            design, ridge = pad(design, (0, 1), value=1), pad(ridge, (0, 1), value=1e-6)
+        for _ in range(steps):
+            index = (offset + design[:, :size] @ slopes).clamp(-INDEX_END, INDEX_END)
+            own = self.cuts(index) if cuts is None else cuts
+            score, information = _truncated(own[self.place] - index, own[self.place + 1] - index)
+            curvature = design.T * (self.weights * information) @ design
+            inverse = torch.linalg.inv(curvature + ridge.diag())
+            gradient = (self.weights * score) @ design - ridge * pad(slopes, (0, len(ridge) - size))
+            slopes = slopes + (step := inverse @ gradient)[:size]
+            if step @ gradient < 1:
+                break
+        return slopes, float((inverse @ curvature).diag()[:size].sum())
+
+
+def _truncated(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of a standard normal between the two, and how much less than 1 its variance is."""
+    low, high = (low - 1e-4).clamp(max=5), (high + 1e-4).clamp(min=-5)
+    at_low, at_high = ((-end.clamp(-9, 9).square() / 2).exp() / math.sqrt(2 * math.pi) for end in (low, high))
+    mass = (torch.special.ndtr(high) - torch.special.ndtr(low)).clamp(min=1e-14)
+    mean = ((at_low - at_high) / mass).clamp(-6, 6)
+    return mean, (mean.square() + (high * at_high - low * at_low) / mass).clamp(0.02, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class ProbitFit:
+    """The larger group gives the slopes, unless they are `known`, and the smaller one departs from them."""
+
+    column: Ordered
+    balance: Balance
+    free: Tensor  # which members of the group are not tied to a parent
+    known: ProbitMap | None = None
+
+    def of(self, rung: str) -> tuple[ProbitMap, float]:
+        """The map, and how many slopes the groups do not share."""
+        (small, large), controls = self._sides, tuple(self.balance.test.controls)
+        slopes = torch.zeros_like(small.design[0]) if rung == "marginal" else self._slopes
+        cuts, index, own, extra = large.cuts(_index(large, slopes)), _index(small, slopes), slopes, 0.0
+        if rung == "shift":
+            shift = small.fitted(torch.ones_like(index)[:, None], index, index.new_ones(1), cuts, 4)[0]
+            own_cuts = cuts - shift
+        else:
+            if rung != "marginal":  # a parent that was moved at random says less of the column than it did
+                design = torch.column_stack([index, small.design] if rung == "slopes" else [index])
+                ridge = pad(torch.full_like(design[0, 1:], _OWN_SLOPES), (1, 0), value=2.0)
+                found, extra = small.fitted(design, index, ridge, None, 4)
+                own = slopes * (1 + found[0]) + (found[1:] if rung == "slopes" else 0)
+            own_cuts = small.cuts(_index(small, own))
+        pairs = [torch.stack(pair[:: self._order]) for pair in ((own, slopes), (own_cuts, cuts))]
+        if rung == "marginal":
+            return ProbitMap(self.column, (), pairs[0][:, :0], pairs[1]), extra
+        return ProbitMap(self.column, controls, *pairs), extra
+
+    @property
+    def _order(self) -> int:
+        return 1 if 2 * self.balance.rows.size <= len(self.balance.rows.value) else -1
+
+    @cached_property
+    def _sides(self) -> list[_Side]:
+        """The smaller, then the larger."""
+        rows, weights = self.balance.rows, self.balance.signed.abs()
+        weights = torch.cat([weights[: rows.size] * (self.free + 1e-6), weights[rows.size :]]) + 1e-12
+        parts = (self.balance.design[:, 1:], self.column.position(rows.value), weights)
+        sides = zip(*(part.tensor_split([rows.size]) for part in parts), strict=True)
+        count = len(self.column.grid)
+        return [_Side(design, place, own / own.mean(), count) for design, place, own in sides][:: self._order]
+
+    @cached_property
+    def _slopes(self) -> Tensor:
+        if self.known:
+            return self.known.slopes[int(self._order > 0)]
+        large = self._sides[1]
+        ridge = torch.full_like(large.design[0], 2.0)
+        return large.fitted(large.design, torch.zeros_like(large.weights), ridge, None, 6)[0]
+
+
+def _index(side: _Side, slopes: Tensor) -> Tensor:
+    return (side.design @ slopes).clamp(-INDEX_END, INDEX_END)
