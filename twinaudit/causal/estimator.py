@@ -44,16 +44,17 @@ class TwinFit:
     @cached_property
     def unselected(self) -> StructuralModel:
         """Every column moves by its best map, however weak the evidence."""
-        return replace(self.model, effects=self._unselected.effects)
+        selection = self.selection.all_moving()
+        return replace(self.model, effects=self._estimation.refitted(selection, 1.0, selection.mechanisms))
 
     def replicates(self, weights: Tensor) -> list[StructuralModel]:
         """The unselected model fitted again, once for each row of `weights`, which is replicates by rows."""
         variants = {str(number): Variant(own, members=1) for number, own in enumerate(weights)}
-        refits = {name: self._fit(name, variants) for name in self._unselected.mechanisms}
+        refits = {name: self._fit(name, variants) for name in self.selection.mechanisms}
         models = []
         for label, own in zip(variants, weights, strict=True):
             mechanisms = {name: fits[label] for name, fits in refits.items()}
-            effects = self._estimation.refitted(self._unselected, own[self._order], mechanisms)
+            effects = self._estimation.refitted(self.selection.all_moving(), own[self._order], mechanisms)
             models.append(replace(self.model.swapping(mechanisms), effects=effects))
         return models
 
@@ -106,10 +107,6 @@ class TwinFit:
     def _estimation(self) -> Estimation:
         people, blank = self.people.take(self._order), self._blank
         return Estimation(people, blank.graph, blank.anchors, self.seed, self._mechanism)
-
-    @cached_property
-    def _unselected(self) -> Selection:
-        return self._estimation.unselected(self.selection)
 
     def _mechanism(self, name: str) -> Mechanism:
         if name not in self.mechanisms:

@@ -24,6 +24,10 @@ FEW_COLUMNS = 5  # with no more to move, every mechanism is cheap enough to fit 
 
 _CHANCE = 1e-3  # a misfit that is any rarer under a right map is not put down to chance
 _TOLERATED = 0.1  # an imbalance, in standard deviations, that no mechanism would improve on
+# Once a parent moves at random, no later column can be expected to stay, or to move simply. Terms then
+# cost about 2 each, as in Akaike's criterion: on real groups, higher charges left a fifth of the gap out.
+_DENSE_GAIN, _DENSE_THRESHOLD, _DENSE_RATE = 25.0, 1.0, 0.35
+_POWERFUL = 1000  # effective people, with whom the test sees a misfit of a tenth of a standard deviation
 _MAP_CHARGE, _MECHANISM_CHARGE = 3.0, 8.0  # in χ², for each group: a mechanism is judged on its own rows
 
 
@@ -49,6 +53,7 @@ class Selection:
     """What moves each column: its maps or, for those in `mechanisms`, its mechanism."""
 
     thresholds: Mapping[Group, float]  # the gain that a map needs, where it is not the strict one
+    dense: frozenset[Group] = frozenset()  # the groups in which a discrete column clearly differs
     effects: dict[str, Effect] = field(default_factory=dict)
     mechanisms: dict[str, Mechanism] = field(default_factory=dict)
     choices: dict[str, dict[Group, Choice]] = field(default_factory=dict)
@@ -60,12 +65,25 @@ class Selection:
         fits = [choice.fit for choice in earlier if choice.moves]
         likely = [each for fit in fits for _, each in fit.terms if isinstance(each, Feature)]
         ladder = problem.ladder(BalanceTest.of(problem.column, problem.compared, problem.offered, likely))
-        fit, staying = ladder.best(fits), ladder.staying()
+        fit, staying = (
+            ladder.best(fits, _DENSE_RATE if problem.group in self.dense else 1.0),
+            ladder.staying(),
+        )
         choice = Choice(ladder.balance.test, fit, staying - fit.cost, False, staying, ladder.balance.people)
         return self.decided(choice, problem.group)
 
+    def all_moving(self) -> "Selection":
+        """With every column moved by its best map, however weak the evidence: noisier, but with no lean."""
+        choices = {
+            name: {group: replace(choice, moves=True) for group, choice in own.items()}
+            for name, own in self.choices.items()
+        }
+        return replace(self, choices=choices)
+
     def decided(self, choice: Choice, group: Group) -> Choice:
-        moves = choice.gain > self.thresholds.get(group, evidence.STRICT)
+        """A random move breaks exact relations with later columns, so it is not made on weak evidence alone."""
+        lenient = group in self.dense or not choice.fit.map.random
+        moves = choice.gain > (self.thresholds.get(group, evidence.STRICT) if lenient else evidence.STRICT)
         return replace(
             choice, moves=moves, misfit=choice.fit.misfit if moves else choice.gain + choice.fit.cost
         )
@@ -88,11 +106,14 @@ class Estimation:
             for group, choice in choices.items():
                 gains.setdefault(group, []).append(choice.gain)
         thresholds = {group: evidence.threshold(own) for group, own in gains.items()}
-        return _Pass(self, Selection(thresholds), strict).run()
-
-    def unselected(self, selection: Selection) -> Selection:
-        """Every column moves by its best map, however weak the evidence. It is noisier, but has no lean."""
-        return _Pass(self, Selection(dict.fromkeys(selection.thresholds, -math.inf)), selection, True).run()
+        dense = frozenset(
+            group
+            for choices in strict.choices.values()
+            for group, choice in choices.items()
+            if choice.fit.map.random and choice.gain > _DENSE_GAIN
+        )
+        thresholds |= {group: min(thresholds[group], _DENSE_THRESHOLD) for group in dense}
+        return _Pass(self, Selection(thresholds, dense), strict).run()
 
     def refitted(
         self,
@@ -136,12 +157,10 @@ class Estimation:
 class _Pass:
     """One pass over the columns. Choices made `before` hold until an earlier column's changes."""
 
-    def __init__(
-        self, estimation: Estimation, found: Selection, before: Selection | None = None, settled: bool = False
-    ) -> None:
-        """If `settled`, the columns that their mechanisms move are the same as before."""
-        self.estimation, self.found, self.before, self.settled = estimation, found, before, settled
-        self.rows, self.valid = estimation.rows(), set(found.thresholds) if before else set()
+    def __init__(self, estimation: Estimation, found: Selection, before: Selection | None = None) -> None:
+        self.estimation, self.found, self.before = estimation, found, before
+        self.rows = estimation.rows()
+        self.valid = set(found.thresholds) - found.dense if before else set()
 
     def run(self) -> Selection:
         for name in self.estimation.moved:
@@ -159,19 +178,20 @@ class _Pass:
         """Maps stand for a direct effect. A column that is moved only through others has its mechanism."""
         graph, column, ties = self.rows.graph, self.rows.people.columns[name], self.estimation.ties[name]
         direct = any(sensitive in graph.parents[name] for sensitive, _ in self.rows.anchors)
-        settled = self.before if self.settled else None
-        if isinstance(column, Derived) or not (direct or ties) or (settled and name in settled.mechanisms):
+        if isinstance(column, Derived) or not (direct or ties):
             return None
         effect = self.rows.mapped(Effect(column, (), ties), partial(self._map, name))
         # A coupling keeps ranks in a whole group, and not within the levels of another sensitive column.
         crossed = effect.is_random and len({sensitive for sensitive, *_ in effect.maps}) > 1
-        forced = not settled and (crossed or self._states_differ(name))
-        if not forced and (settled or ties or not self._leaves_room(effect)):
+        forced = crossed or self._states_differ(name)
+        if not forced and (ties or not self._leaves_room(effect)):
             return effect
         choices, by_maps = self.found.choices[name], [stage[name] for stage in self.rows.route.stages]
         misfits = self._mechanism_misfits(name)
         cost = sum(each.misfit + each.moves * (each.fit.charge + _MAP_CHARGE) for each in choices.values())
-        if forced or sum(misfits.values()) + _MECHANISM_CHARGE * len(misfits) < cost:
+        # In a small group a plain map passes for want of power, though it ignores its parents' moves.
+        doubts = [min(each.people / _POWERFUL, 1) if self._follows(name) else 1 for each in choices.values()]
+        if forced or sum(misfits.values()) + _MECHANISM_CHARGE * sum(doubts) < cost:
             choices |= {group: replace(choices[group], misfit=misfit) for group, misfit in misfits.items()}
             return None
         for stage, codes in zip(self.rows.route.stages, by_maps, strict=True):
@@ -191,8 +211,15 @@ class _Pass:
     def _leaves_room(self, effect: Effect) -> bool:
         """Whether the column's mechanism could do better than its maps, and so is worth trying."""
         if len(self.estimation.moved) <= FEW_COLUMNS:
-            return bool(effect.maps)
+            return bool(effect.maps) or self._follows(effect.column.name)
         return any(each.imbalance > _TOLERATED for each in self.found.choices[effect.column.name].values())
+
+    def _follows(self, name: str) -> bool:
+        """Whether a parent of the column has moved."""
+        effects, mechanisms = self.found.effects, self.found.mechanisms
+        return any(
+            p in mechanisms or (p in effects and effects[p].maps) for p in self.rows.graph.parents[name]
+        )
 
     def _mechanism_misfits(self, name: str) -> dict[Group, float]:
         self.rows.follow(self.estimation.mechanism_of(name))

@@ -4,6 +4,7 @@ A map's *cost* is its misfit, a χ², plus a charge for each term beyond the fir
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -27,8 +28,9 @@ from twinaudit.causal.effects.maps import (
 from twinaudit.causal.effects.probit import RUNGS, ProbitFit
 
 # Charges, in χ². A term must beat the best of its many idle rivals, unless an earlier column needed it too.
-_FAMILIAR_TERM, _SHAPE_TERM, _OTHER_SCALE = 3.0, 6.0, 1.5
-_SLOPE, _MARGINAL = 1.5, 3.0  # a marginal map is known to be wrong about who changes
+_FAMILIAR_TERM, _SHAPE_TERM = 3.0, 6.0
+_SLOPE, _MARGINAL = 3.0, 3.0  # a marginal map is known to be wrong about who changes
+_DISCRETE = "discrete"
 _MOST_TERMS = 8
 _COARSE = 12  # a column with no more values is only ever shifted by whole steps
 _STEP = 0.05  # of the finite differences, in standard deviations
@@ -47,6 +49,10 @@ class Fit:
     @property
     def cost(self) -> float:
         return self.misfit + self.charge
+
+    @property
+    def family(self) -> str:
+        return self.map.scale.kind if isinstance(self.map, ValueMap) else _DISCRETE
 
     @property
     def terms(self) -> list[Term]:
@@ -68,19 +74,25 @@ class Ladder:
     def staying(self) -> float:
         return self.balance.misfit(self._valid(self.own))
 
-    def best(self, earlier: Sequence[Fit]) -> Fit:
-        """The cheapest map. `earlier` has those of the same group's earlier columns."""
+    def best(self, earlier: Sequence[Fit], rate: float) -> Fit:
+        """The cheapest map. `earlier` has those of the same group's earlier columns; `rate` scales charges."""
         column, fits = self.balance.test.column, []
         if isinstance(column, Unordered):
-            fits.append(self._coupled(column))
+            return self._coupled(column, rate)
+        assert isinstance(column, RankedColumn)
+        familiar = {term for fit in earlier for term in fit.terms}
+        fits += [fit for start in self._starts(column) for fit in self._grown(start, familiar, rate)]
+        # Where the data cannot tell families apart, a group is likelier to differ as it did before.
+        seen = Counter(fit.family for fit in earlier)
+        families = [fit.family for fit in fits] + [_DISCRETE] * isinstance(column, Ordered)
+        unusual = {
+            f: 2 * math.log((max(seen[g] for g in families) + 0.3) / (seen[f] + 0.3)) for f in families
+        }
+        fits = [replace(fit, charge=fit.charge + unusual[fit.family]) for fit in fits]
         if isinstance(column, Ordered):
-            fits += self._probits(column)
-        if isinstance(column, RankedColumn):
-            familiar = {term for fit in earlier for term in fit.terms}
-            kinds = [fit.map.scale.kind for fit in earlier if isinstance(fit.map, ValueMap)]
-            for start in self._starts(column):
-                unusual = _OTHER_SCALE * bool(kinds and start.scale.kind not in kinds)
-                fits += [replace(fit, charge=fit.charge + unusual) for fit in self._grown(start, familiar)]
+            fits += self._probits(
+                column, rate, unusual[_DISCRETE], min([math.inf, *(fit.cost for fit in fits)])
+            )
         return min(fits, key=lambda fit: fit.cost)
 
     def again(self, fit: Fit) -> GroupMap:
@@ -103,28 +115,32 @@ class Ladder:
         totals = [torch.bincount(levels, weights, column.size) + 1e-9 for levels, weights in sides]
         return Coupling(*(total / total.sum() for total in totals))
 
-    def _coupled(self, column: Unordered) -> Fit:
+    def _coupled(self, column: Unordered, rate: float) -> Fit:
         coupling, seen = self._coupling(column), self.balance.test.expected.shape[1] - 1
         misfit = self.balance.misfit(coupling.forward(Position(self.own, self.share), {}).value)
-        charge = _beyond_one_term(seen)
+        charge = rate * _beyond_one_term(seen)
         if column.size > seen + 1:
             misfit = min(misfit, self.staying() - charge - self._across_levels())
         return Fit(coupling, misfit, charge)
 
-    def _probits(self, column: Ordered) -> Iterator[Fit]:
+    def _probits(self, column: Ordered, rate: float, unusual: float, to_beat: float) -> Iterator[Fit]:
         """Each rung is charged so that it passes by chance as seldom as one term does."""
-        fitter, seen = (
-            ProbitFit(column, self.balance, self.tied.isnan()),
-            self.balance.test.expected.shape[1] - 1,
-        )
+        fitter, test = ProbitFit(column, self.balance, self.tied.isnan()), self.balance.test
+        seen = test.expected.shape[1] - 1
         cuts = min(int((np.diff(column.shares) > 0.005).sum()) - 1, seen)
-        many = len(column.grid) > _COARSE  # then much of the noise of free cuts lies where no test looks
+        if len(column.grid) > _COARSE:  # then much of the noise of free cuts lies where no test looks
+            cuts = 2 * seen
         for rung in RUNGS:
+            charge = _beyond_one_term(1 if rung in ("shift", "tilt") else cuts) + _MARGINAL * (
+                rung == "marginal"
+            )
+            if rate * charge + unusual + len(test.whitening) / 2 > to_beat:
+                continue  # even a right map would hardly do better
             found, slopes = fitter.of(rung)
             moved = found.carried(Position(self.own, self.share), self.balance.design[: len(self.own)], 0)
-            free = 1 if rung == "shift" else 2 * seen if many else max(cuts, 1)
-            charge = _beyond_one_term(free) + _SLOPE * slopes + _MARGINAL * (rung == "marginal")
-            yield Fit(found, self.balance.misfit(self._valid(moved.value)), charge, rung=rung)
+            misfit = self.balance.misfit(self._valid(moved.value))
+            yield (fit := Fit(found, misfit, rate * (charge + _SLOPE * slopes) + unusual, rung=rung))
+            to_beat = min(to_beat, fit.cost)
 
     def _across_levels(self) -> float:
         """The evidence of all levels together, as a χ² of one degree, since the test flags only a few."""
@@ -159,12 +175,12 @@ class Ladder:
             knots = min((low - centre) / spread, -0.1), max((high - centre) / spread, 0.1)
             yield ValueMap(Scale(column, kind, centre, spread), *knots, modifiers, parameters)
 
-    def _grown(self, start: ValueMap, familiar: set[Term]) -> Iterator[Fit]:
+    def _grown(self, start: ValueMap, familiar: set[Term], rate: float) -> Iterator[Fit]:
         """A shift, then one more term at a time while each earns its charge."""
         design = self.balance.instruments[: len(self.own), : 1 + len(start.modifiers)]
         terms, column = _terms(start.modifiers), start.scale.column
         new = _SHAPE_TERM + 2 * math.log(max(self.balance.test.freedom, 1))
-        charges = design.new_tensor(
+        charges = rate * design.new_tensor(
             [
                 _FAMILIAR_TERM if t in familiar else new if isinstance(t[1], Feature) else _SHAPE_TERM
                 for t in terms
@@ -172,6 +188,12 @@ class Ladder:
         )
         if aligned := self._aligned(start, design):
             yield aligned
+        if (
+            isinstance(column, Ordered)
+            and len(column.grid) <= _COARSE
+            and abs(start.parameters[0]) * start.scale.spread < np.diff(column.grid).min() / 2
+        ):
+            return  # rounding would undo it
         fit = Fit(start, math.inf)
         free, charge = [0], 0.0
         for _ in range(1 if isinstance(column, Ordered) and len(column.grid) <= _COARSE else _MOST_TERMS):

@@ -12,8 +12,9 @@ from twinaudit.causal.columns import Ordered, interpolate
 from twinaudit.causal.effects.balance import Balance
 from twinaudit.causal.effects.maps import INDEX_END, ProbitMap
 
-# What the smaller group has of its own: a shift, its cuts, or its slopes too. "marginal" has no slopes at all.
-RUNGS = ("shift", "marginal", "cuts", "slopes")
+# What the smaller group has of its own: a shift; a common factor on the slopes too; all its cuts, with
+# no slopes or with that factor; or all its slopes. A parent that was moved at random calls for the factor.
+RUNGS = ("shift", "tilt", "marginal", "cuts", "slopes")
 
 _OWN_SLOPES = 25.0  # the prior precision of a slope's difference between groups: 0.2 per standard deviation
 _POINTS = 160  # at which the latent distribution is tabulated
@@ -88,11 +89,13 @@ class ProbitFit:
         (small, large), controls = self._sides, tuple(self.balance.test.controls)
         slopes = torch.zeros_like(small.design[0]) if rung == "marginal" else self._slopes
         cuts, index, own, extra = large.cuts(_index(large, slopes)), _index(small, slopes), slopes, 0.0
-        if rung == "shift":
-            shift = small.fitted(torch.ones_like(index)[:, None], index, index.new_ones(1), cuts, 4)[0]
-            own_cuts = cuts - shift
+        if rung in ("shift", "tilt"):
+            design = torch.stack([torch.ones_like(index), index], dim=1)
+            ridge = index.new_tensor([1.0, 2.0 if rung == "tilt" else 1e9])
+            found, size = small.fitted(design, index, ridge, cuts, 4)
+            own, own_cuts, extra = slopes * (1 + found[1]), cuts - found[0], max(size - 1, 0.0)
         else:
-            if rung != "marginal":  # a parent that was moved at random says less of the column than it did
+            if rung != "marginal":
                 design = torch.column_stack([index, small.design] if rung == "slopes" else [index])
                 ridge = pad(torch.full_like(design[0, 1:], _OWN_SLOPES), (1, 0), value=2.0)
                 found, extra = small.fitted(design, index, ridge, None, 4)
