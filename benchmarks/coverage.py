@@ -16,9 +16,9 @@ import pandas as pd
 import torch
 from scipy.special import expit
 
-from twinaudit.causal.fitting import Variant, fit_variants
+from twinaudit.causal.estimator import TwinFit
+from twinaudit.causal.graph import Graph
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import refits
 from twinaudit.fairness.comparison import draws_for
@@ -26,10 +26,10 @@ from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.fairness.scored_rows import ScoredRows
 from twinaudit.fairness.scoring import Scale, Scorer
-from twinaudit.fairness.verdict import Judgement, verdict_of
+from twinaudit.fairness.verdict import Judgement, row_of, verdict_of
 
 SHARES = [0.4, 0.3, *[0.06] * 5]  # the reference, one large group and five small ones
-PARENTS = {"x1": ["s"], "x2": ["s", "x1"]}
+GRAPH = Graph.parse(["s -> x1, x2", "x1 -> x2"])
 
 
 def world(reference, noise):
@@ -48,31 +48,33 @@ def truth():
     return {"cdp": (after - before).mean(), "flip_rate": ((before >= 0.5) != (after >= 0.5)).mean()}
 
 
+def twin_measures(table, graph, reference, score, threshold, seed):
+    """An audit's measures, without its balls and diagnostics. The sensitive column is `s`."""
+    codes, levels = pd.factorize(table.s)
+    people = EncodedRows.read(table.assign(_stratum=codes), infer_columns(table, graph.columns, ["s"], {}))
+    sizes = zip(levels.tolist(), np.bincount(codes).tolist(), strict=True)
+    counts = GroupCounts(
+        [{"levels": {"s": s}, "n": n, "weight": float(n)} for s, n in sizes], {"s": reference}
+    )
+    fit = TwinFit(people, graph, ("s",), (), seed, {"s": people.columns["s"].code(reference)})
+    scorers = [Scorer(score, Scale(threshold=threshold), seed)]
+    scored = ScoredRows(people, counts, fit.model, scorers, draws_for(len(table), len(graph.columns)))
+    sample = refits.scored_sample(people, counts, fit.model, scorers)
+    replicates = refits.under_replicates(sample, refits.replicate_models(fit), {})
+    sums = scored.actual() | scored.under(fit.model, 0, "transport")
+    return Findings(counts, fit.model, {"m": scorers[0].scale}, False, sums, replicates).measures(
+        ["transport"], 30
+    )
+
+
 def one_audit(rows, seed, limit):
     rng = np.random.default_rng([rows, seed])
     group = rng.choice(len(SHARES), rows, p=SHARES)
-    table = world(group == 0, rng.standard_normal((2, rows))).assign(s=group, _stratum=group)
-    people = EncodedRows.read(table, infer_columns(table, ["s", *PARENTS], ["s"], {}))
-    group_counts = GroupCounts(
-        [{"levels": {"s": s}, "n": int(n), "weight": float(n)} for s, n in enumerate(np.bincount(group))],
-        {"s": 0},
-    )
-    variants = {"main": Variant(), **refits.replicate_variants(people, seed)}
-    fits = {name: fit_variants(people, name, parents, seed, variants) for name, parents in PARENTS.items()}
-    scm = StructuralModel(
-        people.columns, ("s",), {name: own["main"] for name, own in fits.items()}, seed=seed
-    )
-    scorers = [Scorer(model, Scale(threshold=0.5), seed)]
-    scored = ScoredRows(people, group_counts, scm, scorers, draws_for(rows))
-    replicates = refits.under_replicates(refits.scored_sample(people, group_counts, scm, scorers), fits, {})
-    sums = scored.actual() | scored.under(scm, 0, "transport")
-    measures = Findings(group_counts, scm, {"m": scorers[0].scale}, False, sums, replicates).measures(
-        ["transport"], 30
-    )
-    checks = Judgement(measures, {"cdp": limit}, 30).checks(
-        [], {str(g.levels): g.n for g in group_counts.groups}
-    )
-    found = [m.row() for m in measures if m.measure in ("cdp", "flip_rate")]
+    table = world(group == 0, rng.standard_normal((2, rows))).assign(s=group)
+    measures = twin_measures(table, GRAPH, 0, model, 0.5, seed)
+    sizes = {str({"s": s}): int(n) for s, n in enumerate(np.bincount(group))}
+    checks = Judgement(measures, {"cdp": limit}, 30).checks([], sizes)
+    found = [vars(row_of(m)) for m in measures if m.measure in ("cdp", "flip_rate")]
     return {"rows": rows, "seed": seed, "verdict": verdict_of(checks), "measures": found}
 
 

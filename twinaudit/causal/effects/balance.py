@@ -5,6 +5,7 @@ Each has mean zero under a right map if either the propensity or the regression 
 those two fits hardly matter (Vansteelandt and Joffe 2014, doi:10.1214/14-STS493).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ _SCREENING_ROWS = 6000
 _MOST_FEATURES, _MOST_INSTRUMENTS, _MOST_LEVELS = 48, 24, 12
 _SPREAD_INSTRUMENTS = 6
 _KNOTS = 60
+_CLEAR = 50.0  # a χ² so far beyond its degrees of freedom is no accident
 
 TestFunctions = Callable[[Tensor, Tensor], Tensor]  # from values and their expected ranks
 
@@ -52,7 +54,10 @@ class BalanceTest:
     expected: Tensor  # controls by (the rank, then the test functions)
     whitening: Tensor
     slopes: Tensor  # of the propensity, from which a refit starts
-    freedom: int
+
+    @property
+    def freedom(self) -> int:
+        return max(len(self.whitening), 1)
 
     @classmethod
     def of(
@@ -75,36 +80,52 @@ class BalanceTest:
         design = rows.features(controls, None)
         slopes = _propensity(design, rows, None, 8)
         chance = (design @ slopes).sigmoid()
-        signed, variance = rows.weights * (rows.in_group - chance), rows.weights**2 * chance * (1 - chance)
+        signed = rows.weights * (rows.in_group - chance)
+        # Half as expected and half as it fell out, so that a few odd rows cannot pass for evidence.
+        variance = (rows.weights**2 * chance * (1 - chance) + signed.square()) / 2
 
         if unordered:
-            rank_fit, value = design.new_zeros(design.shape[1]), rows.value
+            rank_fit, mapped = design.new_zeros(design.shape[1]), rows.value
             functions = _level_flags(rows, min(max(smaller // 20, 2), _MOST_LEVELS))
         else:
             # The auxiliary fits see the group under a plain quantile map, which is near any right map.
-            value = _quantile_mapped(rows, signed.abs())
-            rank_fit, functions = _rank_functions(rows, value, design)
-        found = functions(value, design @ rank_fit)
+            mapped = _quantile_mapped(rows, signed.abs())
+            rank_fit, functions = _rank_functions(rows, mapped, design)
+        found = functions(mapped, design @ rank_fit)
         fit = _regression(design, found, rows.weights)
-        residuals = found - design @ fit
-        if unordered:
-            # Group differences that are the same for everyone are no sign of a dependence on parents.
-            residuals = residuals - torch.outer(rows.in_group, _group_gap(residuals, rows))
+        near, own = (each - design @ fit for each in (found, functions(rows.value, design @ rank_fit)))
+        if unordered:  # a difference that is the same for everyone is no sign of a dependence on parents
+            near = near - torch.outer(rows.in_group, _group_gap(near, rows))
 
-        terms = spaced(signed * residuals[:, 0], _SCREENING_ROWS)
-        centred = sample[:, 1:] - sample[:, 1:].mean(0)
+        terms, centred = spaced(signed * near[:, 0], _SCREENING_ROWS), sample[:, 1:] - sample[:, 1:].mean(0)
         strength = (terms @ centred).square() / (terms.square() @ centred.square() + 1e-9)
-        strongest = [offered[place] for place in strength.argsort(descending=True, stable=True).tolist()]
-        count = min(smaller // 25, instruments)
-        chosen = list(dict.fromkeys([*(each for each in likely if each in offered), *strongest]))[:count]
+        # Picking the strongest of many idle instruments would make chance look like evidence.
+        order, bar = (
+            strength.argsort(descending=True, stable=True).tolist(),
+            6 + 2 * math.log(len(offered) + 1),
+        )
+        clear = [offered[place] for place in order if strength[place] > bar]
+        preferred = [
+            *(each for each in likely if each in offered),
+            *clear[: instruments // 2],
+            *controls,
+            *offered,
+        ]
+        chosen = list(dict.fromkeys(preferred))[: min(smaller // 25, instruments)]
+        multipliers = rows.features(chosen, None)
 
-        each_row = _row_moments(residuals, rows.features(chosen, None))
-        each_row = (each_row - design @ _regression(design, each_row, variance)) * variance.sqrt()[:, None]
-        whitening = _whitening(each_row.T @ each_row)
-        # Instruments were chosen for their strength, so those passed over count too.
-        freedom = len(whitening) + min(len(offered) - len(chosen), len(chosen))
+        def covariance(residuals: Tensor) -> Tensor:
+            each_row = _row_moments(residuals, multipliers)
+            each_row = each_row - design @ _regression(design, each_row, variance)
+            return each_row.T * variance @ each_row
+
+        # To be fair to staying, it is weighed by the values as they are, unless it is out of the question.
+        as_it_is = covariance(own)
+        whitening = _whitening(as_it_is)
+        if (whitening @ (signed @ _row_moments(own, multipliers))).square().sum() > len(whitening) + _CLEAR:
+            whitening = _whitening(torch.lerp(covariance(near), as_it_is, 0.05))
         expected = torch.column_stack([rank_fit, fit])
-        return cls(column, controls, chosen, functions, expected, whitening, slopes, freedom)
+        return cls(column, controls, chosen, functions, expected, whitening, slopes)
 
 
 class Balance:

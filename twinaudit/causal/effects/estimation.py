@@ -27,6 +27,8 @@ _TOLERATED = 0.1  # an imbalance, in standard deviations, that no mechanism woul
 # Once a parent moves at random, no later column can be expected to stay, or to move simply. Terms then
 # cost about 2 each, as in Akaike's criterion: on real groups, higher charges left a fifth of the gap out.
 _DENSE_GAIN, _DENSE_THRESHOLD, _DENSE_RATE = 25.0, 1.0, 0.35
+_SEARCH = 1.5  # what the best of several families gains by chance, beyond what one would
+_RANDOM_GAIN = 13.0
 _POWERFUL = 1000  # effective people, with whom the test sees a misfit of a tenth of a standard deviation
 _MAP_CHARGE, _MECHANISM_CHARGE = 3.0, 8.0  # in χ², for each group: a mechanism is judged on its own rows
 
@@ -37,15 +39,19 @@ class Choice:
 
     test: BalanceTest
     fit: Fit
-    gain: float  # over staying
+    staying: float  # the misfit of no map at all
     moves: bool
     misfit: float  # of whatever moves the column in the end
     people: float  # the effective number: a misfit is that many times a squared standardised difference
 
     @property
+    def gain(self) -> float:
+        return self.staying - max(self.fit.cost, self.fit.misfit) - _SEARCH
+
+    @property
     def imbalance(self) -> float:
         """How far the moved column is from the anchor group's beyond chance, in standard deviations."""
-        return math.sqrt(max(self.misfit - chdtri(max(self.test.freedom, 1), _CHANCE), 0) / self.people)
+        return math.sqrt(max(self.misfit - chdtri(self.test.freedom, _CHANCE), 0) / self.people)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,7 @@ class Selection:
             ladder.best(fits, _DENSE_RATE if problem.group in self.dense else 1.0),
             ladder.staying(),
         )
-        choice = Choice(ladder.balance.test, fit, staying - fit.cost, False, staying, ladder.balance.people)
+        choice = Choice(ladder.balance.test, fit, staying, False, staying, ladder.balance.people)
         return self.decided(choice, problem.group)
 
     def all_moving(self) -> "Selection":
@@ -81,12 +87,10 @@ class Selection:
         return replace(self, choices=choices)
 
     def decided(self, choice: Choice, group: Group) -> Choice:
-        """A random move breaks exact relations with later columns, so it is not made on weak evidence alone."""
+        """A random move breaks exact relations with later columns, so it needs strong evidence."""
         lenient = group in self.dense or not choice.fit.map.random
-        moves = choice.gain > (self.thresholds.get(group, evidence.STRICT) if lenient else evidence.STRICT)
-        return replace(
-            choice, moves=moves, misfit=choice.fit.misfit if moves else choice.gain + choice.fit.cost
-        )
+        moves = choice.gain > (self.thresholds.get(group, evidence.STRICT) if lenient else _RANDOM_GAIN)
+        return replace(choice, moves=moves, misfit=choice.fit.misfit if moves else choice.staying)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,6 +247,6 @@ class _Pass:
         for layer in range(len(self.rows.anchors)):
             for _, own, compared in self.rows.comparisons(flag, layer, states):
                 test = BalanceTest.of(flag, compared, self.rows.offered(name, layer), [], instruments=0)
-                if Balance(test, compared).misfit(states[own]) > chdtri(max(test.freedom, 1), _CHANCE):
+                if Balance(test, compared).misfit(states[own]) > chdtri(test.freedom, _CHANCE):
                     return True
         return False

@@ -75,7 +75,7 @@ class Ladder:
         return self.balance.misfit(self._valid(self.own))
 
     def best(self, earlier: Sequence[Fit], rate: float) -> Fit:
-        """The cheapest map. `earlier` has those of the same group's earlier columns; `rate` scales charges."""
+        """The cheapest map. `earlier` has those of the group's earlier columns, and `rate` scales charges."""
         column, fits = self.balance.test.column, []
         if isinstance(column, Unordered):
             return self._coupled(column, rate)
@@ -134,7 +134,7 @@ class Ladder:
             charge = _beyond_one_term(1 if rung in ("shift", "tilt") else cuts) + _MARGINAL * (
                 rung == "marginal"
             )
-            if rate * charge + unusual + len(test.whitening) / 2 > to_beat:
+            if rate * charge + unusual + test.freedom / 2 > to_beat:
                 continue  # even a right map would hardly do better
             found, slopes = fitter.of(rung)
             moved = found.carried(Position(self.own, self.share), self.balance.design[: len(self.own)], 0)
@@ -179,7 +179,7 @@ class Ladder:
         """A shift, then one more term at a time while each earns its charge."""
         design = self.balance.instruments[: len(self.own), : 1 + len(start.modifiers)]
         terms, column = _terms(start.modifiers), start.scale.column
-        new = _SHAPE_TERM + 2 * math.log(max(self.balance.test.freedom, 1))
+        new = _SHAPE_TERM + 2 * math.log(self.balance.test.freedom)
         charges = rate * design.new_tensor(
             [
                 _FAMILIAR_TERM if t in familiar else new if isinstance(t[1], Feature) else _SHAPE_TERM
@@ -216,7 +216,7 @@ class Ladder:
         value, scale, heaps = self.balance.rows.value, start.scale, []
         for side in value.tensor_split([len(self.own)]):
             distinct, counts = side[side != 0 if scale.kind == "log" else ...].unique(return_counts=True)
-            if not len(counts) or counts.max() < max(0.03 * len(side), 3):
+            if not len(counts) or counts.max() < max(0.03 * len(side), 8):
                 return None
             heaps.append(distinct[counts.argmax()])
         if heaps[0] == heaps[1]:
