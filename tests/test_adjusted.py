@@ -69,6 +69,14 @@ def test_with_no_baseline_it_is_welchs_test():
     assert found.decision.value == pytest.approx((b >= 0).mean() - (a >= 0).mean())
 
 
+def test_one_wild_value_does_not_undo_the_adjustment():
+    table = confounded("linear", 800, 0)
+    clean, wild = (
+        adjusted(each)[0].score for each in (table, table.assign(x0=table.x0.mask(table.index == 3, 1e12)))
+    )
+    assert (wild.value, wild.error) == pytest.approx((clean.value, clean.error), abs=clean.error)
+
+
 def test_weights_choose_whose_gap_it_is():
     table = confounded("linear", 6000, 1)
     in_a, weights = table.s == "a", pd.Series(np.where(table.x3 > 0, 5.0, 1.0))
@@ -191,6 +199,17 @@ def test_the_placebo_finds_nothing_unless_a_confounder_is_left_out(graph, gap):
     assert (found.group, found.rows) == (A, (~in_a).sum())
     assert found.cdp == pytest.approx(gap, abs=0.25 if gap else 0.05)
     assert found.flip_rate == pytest.approx(-0.18 * gap, abs=0.05 if gap else 0.01)
+
+
+def test_the_placebo_survives_columns_that_do_not_vary_in_the_reference_group():
+    table = confounded("linear", 800, 0)
+    in_a = table.s == "a"
+    table = table.assign(x1=table.x1.where(in_a), x2=table.x2.round().where(in_a, 0))
+    table["x3"] = np.where(in_a, pd.cut(table.x3, 3, labels=["p", "q", "r"]), "p")
+    graph = Graph.from_order(["s"], ["x0"], ["x1", "x2", "x3", "score"])
+    scorer = Scorer(lambda rows: rows.score.to_numpy(copy=True))
+    (found,) = placebo(*encoded(table, graph.columns[1:]), graph, [], {"m": scorer}, 0, {})
+    assert (found.cdp, found.flip_rate) == (pytest.approx(0, abs=0.1), None)
 
 
 def test_a_graph_that_misses_an_effect_is_found_out(table, tmp_path):

@@ -91,8 +91,9 @@ class _CrossFit:
 
     def difference(self, residuals: Tensor, members: Tensor, log_odds: Tensor, floor: float) -> Difference:
         """With the influence function's variance, plus what one person who differs by `floor` adds."""
-        ceiling = max(len(self.reference) / 10, 20)  # so that one person cannot carry the reference group
-        odds = log_odds[self.reference].exp().clamp(1e-30, ceiling)
+        # One person must not carry the reference group, least of all one beyond every member of the group.
+        ceiling = min(max(len(self.reference) / 10, 20), float(log_odds[members].max().exp()))
+        odds = log_odds[self.reference].exp().clamp(max=ceiling) + 1e-30
         means, variances, counts = [], [], []
         for rows, weights in (
             (self.reference, self.weights[self.reference] * odds),

@@ -20,6 +20,7 @@ _ALL_KNOTS, _ROWS_PER_KNOT = 400, 250
 _KNOTS = (4, 16, 40)  # for one column: the fewest in a wide table, the fewest in a short one, and the most
 _MULTIPLIED = 20  # the features whose products are offered
 _MOST_TERMS = 120  # bends and products in one fit
+_WILD = 3  # an amount this many ranges beyond the middle 98% of its column
 _ROUNDS = 5  # of Newton's method and of the penalties, together
 
 
@@ -33,7 +34,7 @@ class Design:
 
     @classmethod
     def of(cls, people: EncodedRows, names: Sequence[str], strata: Tensor) -> "Design":
-        columns = [(people.columns[name], people.values[name].cpu()) for name in names]
+        columns = [(people.columns[name], _tamed(people, name)) for name in names]
         by_width, by_length = _ALL_KNOTS // max(len(names), 1), len(people) // _ROWS_PER_KNOT
         knots = min(max(by_width, _KNOTS[0]), max(by_length, _KNOTS[1]), _KNOTS[2])
         nothing = torch.zeros(len(people), 0, device="cpu")
@@ -54,11 +55,23 @@ class Design:
         return torch.cat([self.main[rows], self.optional[rows[:, None], terms]], dim=1).double()
 
 
+def _tamed(people: EncodedRows, name: str) -> Tensor:
+    """A column's codes, with wild amounts at the edge of the rest, which one of them would flatten."""
+    column, codes = people.columns[name], people.values[name].cpu()
+    if not isinstance(column, RankedColumn) or (absent := column.absent(codes)).all():
+        return codes
+    low, high = codes[~absent].quantile(codes.new_tensor([0.01, 0.99])).tolist()
+    reach = _WILD * (high - low) or math.inf
+    tame = codes[~absent & (codes >= low - reach) & (codes <= high + reach)]
+    return torch.where(absent, codes, codes.clamp(tame.min(), tame.max()))
+
+
 def _standard(features: Tensor) -> Tensor:
     """Centred and scaled, without constants. A rare flag is not scaled up to an outlier."""
-    spread = features.std(0, correction=0)
-    scale = torch.maximum(spread, features.abs().amax(0) / 8)
-    return ((features - features.mean(0)) / scale)[:, spread > 1e-6 * scale].float()
+    centred, rounding = features - features.mean(0), 16 * torch.finfo(features.dtype).eps
+    spread = centred.square().mean(0).sqrt()
+    scale = torch.maximum(spread, centred.abs().amax(0) / 8)
+    return (centred / scale)[:, spread > rounding * features.abs().amax(0)].float()
 
 
 def _bends(column: RankedColumn, codes: Tensor, count: int) -> Tensor:

@@ -58,11 +58,15 @@ def placebo(
         column = Unordered(name=name, levels=["reference", "false"])
         return replace(rows, columns={**rows.columns, name: column}, values={**rows.values, name: codes})
 
-    roots = replace(graph, parents={**graph.parents, **dict.fromkeys(sensitive, ())})
+    # A column may have one value throughout the reference group, which leaves nothing to fit or to move.
+    steady = [column for column in graph.columns if column != name and _is_steady(people, column)]
+    roots = replace(graph, parents={**graph.parents, **dict.fromkeys([*sensitive, *steady], ())})
     known = {
         column: own
         for column, own in fitted.items()
-        if not isinstance(own, UnfittedMechanism) and set(sensitive).isdisjoint(graph.parents[column])
+        if not isinstance(own, UnfittedMechanism)
+        and set(sensitive).isdisjoint(graph.parents[column])
+        and column not in steady
     }
     seen = labelled(people, is_false.double())
     scm = TwinFit(seen, roots, (name,), tuple(resolving), seed, {name: 0}, mechanisms=known).model
@@ -88,6 +92,11 @@ def placebo(
             scorers, compare(list(scorers.values()), members, actual, twins, _DRAWS), strict=True
         )
     ]
+
+
+def _is_steady(people: EncodedRows, name: str) -> bool:
+    codes = people.values[name]
+    return len(codes[~people.columns[name].absent(codes)].unique()) < 2
 
 
 def _chances(
