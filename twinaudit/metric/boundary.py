@@ -7,6 +7,8 @@ from torch.nn.functional import normalize
 from twinaudit.metric.ball_search import BallSearch
 from twinaudit.metric.slopes import AXES, PILOT, REACH, Slopes
 
+_HALVINGS = 5  # to a sixteenth of a radius; more find no more, given `_round_down`
+_FINE = 2.0**-9  # of a step: what four probes reach where the score is linear
 _SHRUNK = 4  # how many of a step's largest coordinates are shrunk; a tree's nearest corner seldom has more
 
 
@@ -19,25 +21,30 @@ def close_in(search: BallSearch, slopes: Slopes, centres: Tensor) -> None:
     leading = centres[search.flip[centres].isfinite() & (search.flip[centres] == search.to_beat(centres))]
     _turn(search, slopes, leading)
     _trim(search, leading[~slopes.linear[leading]])
-    _by_intercepts(search, centres[slopes.flat[centres] & (search.to_beat(centres) > 0)])
+    if slopes.flat[search.own].double().mean() > 0.5:  # else the flat balls are only a tree's large leaves
+        _by_intercepts(search, centres[slopes.flat[centres] & (search.to_beat(centres) > 0)])
+    _round_down(search, centres[search.flip[centres].isfinite() & (search.to_beat(centres) > 0)])
 
 
 def _bisect(search: BallSearch, centres: Tensor, step: Tensor, linear: Tensor | None = None) -> None:
     """Where `step` changes the decision, find how little of it does.
 
-    For the centres that are `linear` the scores say where to look, which takes a third of the probes.
+    For the centres that are `linear` the scores say where to look, which is far more exact.
     """
     # An ordered value's exact distance comes from its bin, so it needs no fine bisection.
-    halvings = 3 if search.centres.ordered.all() else 9
-    scores, precision = search.probe(centres, step), 2.0**-halvings
+    halvings = 3 if search.centres.ordered.all() else _HALVINGS
+    scores = search.probe(centres, step)
     going = search.flips(centres, scores)
     centres, step = centres[going], step[going]
     guided = torch.zeros_like(going[going]) if linear is None else linear[centres]
+    precision = torch.where(guided, _FINE, 2.0**-halvings)
     ends = torch.stack([step.new_zeros(len(centres)), step.new_ones(len(centres))])
     margins = search.margin(torch.stack([search.at_centre[centres], scores[going]]))
     for attempt in range(halvings + 4):
         low, high = ends
-        going = (high - low > precision) & (low * step.norm(dim=1) < search.to_beat(centres))
+        going = (high - low > (precision if attempt < 4 else 2.0**-halvings)) & (
+            low * step.norm(dim=1) < search.to_beat(centres)
+        )
         if not len(rows := going.nonzero()[:, 0]):
             break
         secant = torch.lerp(low, high, margins[0] / (margins.sum(0) + 1e-300))
@@ -81,17 +88,32 @@ def _trim(search: BallSearch, centres: Tensor) -> None:
     step = search.flip_step[centres]
     rows, places = _largest(step, _SHRUNK)
     low, high = torch.zeros_like(step[rows, places]), step[rows, places]
-    for _ in range(2 if search.centres.ordered.all() else 5):
-        middle = (low + high) / 2
+    for attempt in range(2 if search.centres.ordered.all() else 5):
+        # Most coordinates can spare nothing, which a first probe near their end shows.
+        middle = low.lerp(high, 0.5 if attempt else 0.88)
         scores = search.probe(
             centres[rows], step[rows].scatter(1, places[:, None], middle[:, None]), keep=False
         )
         flips = search.flips(centres[rows], scores)
         low, high = torch.where(flips, low, middle), torch.where(flips, middle, high)
+        if not attempt:
+            rows, places, low, high = (part[flips] for part in (rows, places, low, high))
     shrunk = step.index_put((rows, places), high)
     together = [shrunk.lerp(step, share) for share in (0, 0.3, 0.6)]
     alone = step[rows].scatter(1, places[:, None], high[:, None])
     search.probe(torch.cat([centres.repeat(len(together)), centres[rows]]), torch.cat([*together, alone]))
+
+
+def _round_down(search: BallSearch, centres: Tensor) -> None:
+    """Try each flipping step at the next whole quarter of a radius below, since shares are reported there.
+
+    This one probe makes up for the coarse bisections. Only the continuous coordinates give way.
+    """
+    step, ordered, quarter = search.flip_step[centres], search.centres.ordered, search.radius / 4
+    wanted = ((search.flip[centres] / quarter).ceil() - 1) * quarter * REACH / 2
+    room = (wanted.square() - step[:, ordered].square().sum(1)).sqrt()[:, None]
+    shorter, possible = torch.where(ordered, step, normalize(step * ~ordered, dim=1) * room), room[:, 0] > 0
+    search.probe(centres[possible], shorter[possible])
 
 
 def _largest(step: Tensor, count: int) -> tuple[Tensor, Tensor]:

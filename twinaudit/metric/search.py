@@ -72,7 +72,7 @@ def _search(search: BallSearch, slopes: Slopes, epsilon: float, draw: int | None
     may_exceed = below & (search.change[widest] + search.change[own].max() > epsilon)
     twins = (near & ~search.own).index_fill(0, widest[may_exceed | search.centres.ordered.any()], True)
     slopes.explore(search.all[twins])
-    if len(slopes.axes) > 1:
+    if len(slopes.axes) > 1 and near.any():
         lines = max(2, _RANDOM_LINES * len(own) // len(person))
         cheap = search.centres.ordered.all()  # most probes then change no value, and are not scored
         slopes.scatter(search.all[(near if cheap else nearer) & ~slopes.linear], lines, draw)

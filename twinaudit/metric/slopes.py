@@ -47,7 +47,7 @@ class Slopes:
         self._along_axes(centres)
 
     def _along_axes(self, centres: Tensor) -> None:
-        up, down = self._rises(centres, self.axes[:, None].expand(-1, len(centres), -1) * self._reach)
+        up, down = self._both_ways(centres, self.axes[:, None].expand(-1, len(centres), -1) * self._reach)
         self.gradient[centres] = (up - down).T @ self.axes + self._usual
         self.linear[centres] = (up + down).abs().sum(0) < _BEND * (up - down).abs().sum(0)
 
@@ -57,14 +57,17 @@ class Slopes:
         keys = balls.people.keys[balls.person[centres]]
         found = [directions(keys, width, balls.scm.seed, "search", line, draw) for line in range(lines)]
         steps = normalize(torch.stack(found), dim=2)
-        up, down = self._rises(centres, steps * self._reach)
-        # This counts only where no single column moves the score, as inside a tree's leaf.
-        self.gradient[centres] += 1e-9 * (steps * (up - down)[:, :, None]).sum(0)
+        # Where there is a gradient, only the half of each line that it favours is probed.
+        side, blind = (steps * self.towards(centres)).sum(2, keepdim=True), ~self.gradient[centres].any(1)
+        ahead = torch.where(side < 0, -steps, steps)[:, ~blind]
+        self._rises(centres[~blind], ahead * self._reach)
+        up, down = self._both_ways(centres[blind], steps[:, blind] * self._reach)
+        self.gradient[centres[blind]] = (steps[:, blind] * (up - down)[:, :, None]).sum(0)
 
     def climb(self, centres: Tensor) -> None:
         """Go one radius up and down the gradient, where the score should change most."""
         uphill = self.uphill(centres)
-        self._rises(centres, uphill[None] * self._reach / 2)
+        self._both_ways(centres, uphill[None] * self._reach / 2)
         self.corners(centres, uphill, (0.35, -0.35))
 
     def corners(self, centres: Tensor, direction: Tensor, reaches: tuple[float, ...]) -> None:
@@ -73,15 +76,18 @@ class Slopes:
             corner = torch.where(ordered, direction.sign() * (direction.abs() > 1e-6), direction / 2)
             self._search.probe(centres, torch.stack([corner * share * self._reach for share in reaches]))
 
+    def _both_ways(self, centres: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
+        return self._rises(centres, torch.cat([steps, -steps])).chunk(2)
+
     def _rises(self, centres: Tensor, steps: Tensor) -> Tensor:
-        """The changes of score over `steps` (lines by centres by coordinates), and over their opposites.
+        """The changes of score over `steps`, which are probes by centres by coordinates.
 
         Only these count for `steepest`, which a bisection would drive up at any jump.
         """
         search = self._search
-        scores = search.probe(centres, torch.stack([steps, -steps]))
+        scores = search.probe(centres, steps)
         rises = scores - search.at_centre[centres]
-        self.flat[centres] &= ((rises == 0) | search.flips(centres, scores)).flatten(0, 1).all(0)
-        ratios = (rises.abs() / steps.norm(dim=2).clamp(min=1e-300)).amax((0, 1))
+        self.flat[centres] &= ((rises == 0) | search.flips(centres, scores)).all(0)
+        ratios = (rises.abs() / steps.norm(dim=2).clamp(min=1e-300)).amax(0)
         self.steepest[centres] = torch.maximum(self.steepest[centres], ratios)
         return rises
