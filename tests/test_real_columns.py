@@ -240,6 +240,16 @@ def test_features_of_many_levels_are_few_and_carry_what_the_levels_say():
     )  # chance differences between rare levels make no pools
 
 
+def test_a_group_that_lives_where_the_reference_does_keeps_its_postcodes():
+    table = applications(6000, 3, 300)[["group", "area"]]
+    table.loc[(table["group"] == "a") & (table.index % 6 == 0), "group"] = "c"
+    fitted = CausalModel.fit(table, sensitive="group", columns={"area": STATED["area"]})
+    moved = (
+        (fitted.twins(table, {"group": "a"}, draw=0)["area"] != table["area"]).groupby(table["group"]).mean()
+    )
+    assert moved["c"] < 0.05 < 0.4 < moved["b"]
+
+
 def test_a_saved_model_keeps_all_of_these(tmp_path):
     model().save(tmp_path / "model")
     pd.testing.assert_frame_equal(

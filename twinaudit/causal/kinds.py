@@ -191,13 +191,14 @@ def infer_columns(
         return np.hstack([np.empty((len(table), 0)), *parts])
 
     groups = features(sensitive)
+    strata = np.array([values[name].numpy() for name in sensitive if name in values]).T
     many = [name for name, column in columns.items() if isinstance(column, Unordered) and column.pooling]
     others = features(name for name in names if many and name not in (*many, *sensitive))
     for name, column in columns.items():
         if isinstance(column, Derived):
             columns[name] = as_stored(column, columns, values)
         elif isinstance(column, Unordered) and column.pooling:
-            pooling = Pooling.of(values[name].numpy(), column.size, weighted, groups, others)
+            pooling = Pooling.of(values[name].numpy(), column.size, weighted, strata, others)
             columns[name] = replace(column, pooling=pooling)
         elif isinstance(column, RankedColumn) and column.levels is None and "kind" not in said[name]:
             known = ~column.absent(values[name]).numpy()

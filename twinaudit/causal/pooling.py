@@ -4,6 +4,7 @@ A level's *profile* is what it says about the other columns: their means among i
 towards the table's by empirical Bayes, so that a rare level says little. Like profiles share a pool.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,28 +31,45 @@ class Pooling:
 
     @classmethod
     def of(cls, codes: Floats, size: int, weights: Floats, sensitive: Floats, others: Floats) -> "Pooling":
-        """`sensitive` and `others` are rows by features."""
+        """`sensitive` is rows by the codes of the sensitive columns, and `others` rows by features."""
         levels = codes.astype(np.intp)
         shares = (np.bincount(levels, weights, size) / weights.sum()).clip(min=1e-12)
-        means = [_SENSITIVE_WEIGHT * shrunk_means(levels, size, weights, target) for target in sensitive.T]
+        flags = _segregated(levels, size, weights, sensitive)
+        means = [_SENSITIVE_WEIGHT * shrunk_means(levels, size, weights, flag) for flag in flags]
         means += [shrunk_means(levels, size, weights, target) for target in others.T]
         profiles = _main_directions(np.column_stack([np.zeros(size), *means]), shares, _DIRECTIONS)
         scaled = profiles / np.sqrt(shares @ profiles**2)
         return cls(_split(profiles, shares).tolist(), shares.tolist(), scaled.round(6).tolist())
 
 
+def _segregated(levels: Positions, size: int, weights: Floats, sensitive: Floats) -> Iterator[Floats]:
+    """A flag for each group whose levels differ from the largest group's.
+
+    The others must play no part in the pools, or their chance clusters would look like an effect.
+    """
+    for codes in sensitive.T:
+        groups, sizes = np.unique(codes, return_counts=True)
+        for group in np.delete(groups, sizes.argmax()):
+            flag, compared = (codes == group) * 1.0, np.isin(codes, [group, groups[sizes.argmax()]])
+            if shrunk_means(levels, size, weights * compared, flag).any():
+                yield flag
+
+
 def shrunk_means(levels: Positions, size: int, weights: Floats, target: Floats) -> Floats:
     """Each level's mean of the standardised `target` in a random-effects model; 0 if levels are alike."""
+    if not weights.any():
+        return np.zeros(size)
     target = target - np.average(target, weights=weights)
     target = target / (np.sqrt(np.average(target**2, weights=weights)) or 1.0)
     totals = np.bincount(levels, weights, size).clip(min=1e-12)
     counts = totals**2 / np.bincount(levels, weights**2, size).clip(min=1e-12)  # Kish's effective rows
     means = np.bincount(levels, weights * target, size) / totals
     # Were levels alike, this would be about chi-squared.
-    excess = counts @ means**2 - (size - 1)
-    if excess < _EVIDENCE * np.sqrt(2 * size):
+    seen = np.count_nonzero(counts > 0.5)
+    excess = counts @ means**2 - (seen - 1)
+    if excess < _EVIDENCE * np.sqrt(2 * seen):
         return np.zeros(size)
-    between = min(excess / max(counts.sum() - size, 1.0), 0.99)
+    between = min(excess / max(counts.sum() - seen, 1.0), 0.99)
     return np.asarray(means * between * counts / (between * counts + 1 - between))
 
 
