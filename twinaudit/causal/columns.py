@@ -366,14 +366,20 @@ class Unordered(Column):
     def pool_of(self, codes: Tensor) -> Tensor:
         return codes.new_tensor(self.pools)[codes.long()]
 
+    def evened(self, totals: Tensor) -> Tensor:
+        """A number for each level, with each pool's sum shared out again as the table's rows are."""
+        if not self.pooling:
+            return totals
+        pools = torch.as_tensor(self.pools, device=totals.device)
+        return torch.bincount(pools, totals)[pools] * totals.new_tensor(self._shares_in_pool)
+
     def level_in(self, pools: Tensor, share: Tensor, own: Tensor) -> Tensor:
         """A level of each pool: the row's `own` if it is there, or one that a uniform `share` draws."""
         if not self.pooling:
             return pools
         order = np.argsort(self.pools, kind="stable")
-        shares = np.array(self.pooling.shares)
         # Laid end to end, the levels of pool k fill the line from k to k + 1.
-        ends = (shares / np.bincount(self.pools, shares)[self.pools])[order].cumsum()
+        ends = self._shares_in_pool[order].cumsum()
         drawn = torch.searchsorted(pools.new_tensor(ends), pools + share.clamp(1e-9, 1 - 1e-9))
         return torch.where(self.pool_of(own) == pools, own, pools.new_tensor(order)[drawn])
 
@@ -382,6 +388,11 @@ class Unordered(Column):
             return codes.new_tensor(self._level_features)[codes.long()]
         flags = (codes[:, None] == torch.arange(self.size, device=codes.device)).to(codes.dtype)
         return 2 * flags[:, 1:] - 1 if self.size == 2 else 2 * flags
+
+    @cached_property
+    def _shares_in_pool(self) -> Floats:
+        assert self.pooling
+        return np.array(self.pooling.shares) / np.bincount(self.pools, self.pooling.shares)[self.pools]
 
     @cached_property
     def _level_features(self) -> Floats:

@@ -113,7 +113,7 @@ class Ladder:
         parts = (self.balance.rows.value.long(), self.balance.signed.abs())
         sides = zip(*(part.tensor_split([len(self.own)]) for part in parts), strict=True)
         totals = [torch.bincount(levels, weights, column.size) + 1e-9 for levels, weights in sides]
-        return Coupling(*(total / total.sum() for total in totals))
+        return Coupling(*(column.evened(total) / total.sum() for total in totals))
 
     def _coupled(self, column: Unordered, rate: float) -> Fit:
         coupling, seen = self._coupling(column), self.balance.test.expected.shape[1] - 1
@@ -144,8 +144,13 @@ class Ladder:
 
     def _across_levels(self) -> float:
         """The evidence of all levels together, as a χ² of one degree, since the test flags only a few."""
-        codes, signed = self.balance.rows.value.long(), self.balance.signed
-        variance = torch.bincount(codes, signed.square())
+        column, signed = self.balance.test.column, self.balance.signed
+        assert isinstance(column, Unordered)
+        codes = column.pool_of(self.balance.rows.value).long()
+        # A level that a small group misses by chance shows none of that group's variance.
+        variance = torch.bincount(codes, signed.square()).maximum(
+            torch.bincount(codes) * signed.square().mean()
+        )
         statistic = float((torch.bincount(codes, signed).square() / (variance + 1e-9)).sum())
         return float(chdtri(1, max(chdtrc(int((variance > 0).sum()), statistic), 1e-300)))
 
