@@ -333,7 +333,8 @@ def test_in_a_browser_names_are_text_and_nothing_is_fetched_or_cut_off(run, brow
     assert page.locator("script, h1 b, #notes i").count() == 0
     assert page.locator("h1").inner_text() == SPEC["name"]
     assert SCRIPT in page.locator("#summary").inner_text()
-    assert {MATHS, MARKUP} <= set(page.locator("#graph svg text").all_text_contents())
+    drawn = {MATHS, MARKUP} if variant is dict else {MARKUP}  # in a crowd, that column has no part
+    assert drawn <= set(page.locator("#graph svg text").all_text_contents())
     spilling = """[...document.querySelectorAll('html, .scroll, p, li')]
         .filter(each => each.scrollWidth > each.clientWidth + 1).length"""
     assert page.evaluate(spilling) == 0
