@@ -326,9 +326,13 @@ class Ordered(RankedColumn):
         return cuts.clamp(-_AXIS_END, _AXIS_END)
 
     def _edges(self, like: Tensor) -> Tensor:
+        return torch.as_tensor(self._halfway, dtype=like.dtype, device=like.device)
+
+    @cached_property
+    def _halfway(self) -> Floats:
         steps = np.diff(self.grid) if len(self.grid) > 1 else np.ones(1)
         padded = np.concatenate([self.grid[:1] - steps[0], self.grid, self.grid[-1:] + steps[-1]])
-        return like.new_tensor((padded[:-1] + padded[1:]) / 2)
+        return (padded[:-1] + padded[1:]) / 2
 
     def position(self, codes: Tensor) -> Tensor:
         return torch.searchsorted(self._edges(codes)[1:-1], codes.contiguous())

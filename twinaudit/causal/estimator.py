@@ -124,7 +124,8 @@ def fitted_in_full(graph: Graph, sensitive: Sequence[str], resolving: Sequence[s
     """The columns whose mechanisms get a full fit in any case. Twins seldom rest on the others'."""
     moved = graph.descendants(sensitive, held=resolving)
     if len(moved) > FEW_COLUMNS:
-        return [name for name in moved if not set(sensitive).intersection(graph.parents[name])]
+        reached = {own: set(graph.descendants([own], held=resolving)) for own in sensitive}
+        return [n for n in moved if any(n in reached[s] and s not in graph.parents[n] for s in sensitive)]
     caused = [name for name, parents in graph.parents.items() if name not in sensitive]
     return caused if len(caused) <= 2 * FEW_COLUMNS else moved
 

@@ -6,7 +6,7 @@ those two fits hardly matter (Vansteelandt and Joffe 2014, doi:10.1214/14-STS493
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +32,7 @@ class Comparison:
     size: int  # of the group
     value: Tensor
     weights: Tensor
+    sensitive: Collection[str]
     features: Callable[[Sequence[Feature], int | None], Tensor]  # of so many evenly spaced rows, or of all
 
     @cached_property
@@ -77,6 +78,7 @@ class BalanceTest:
         targets = spaced(torch.stack([target, rows.in_group], dim=1), _SCREENING_ROWS)
         most = min(max(smaller // 10, 3), _MOST_FEATURES)
         controls = [offered[place] for place in _screened(sample[:, 1:], targets, most)]
+        controls.sort(key=lambda each: each.column.name in rows.sensitive)  # probit maps leave these out
         design = rows.features(controls, None)
         slopes = _propensity(design, rows, None, 8)
         chance = (design @ slopes).sigmoid()
@@ -131,7 +133,11 @@ class BalanceTest:
 class Balance:
     """A test on given rows. Its moments are whitened, so their squared length is χ² under a right map."""
 
-    def __init__(self, test: BalanceTest, rows: Comparison) -> None:
+    def __init__(self, test: BalanceTest, rows: Comparison, tied: Tensor | None = None) -> None:
+        """`tied` is the value that each member of the group takes from a parent whatever the map, or NaN."""
+        self.own = rows.value[: rows.size]
+        self._tied = torch.full_like(self.own, torch.nan) if tied is None else tied
+        self.untied = self._tied.isnan()
         design = rows.features(test.controls, None)
         chance = (design @ _propensity(design, rows, test.slopes, 2)).sigmoid()
         expected = design @ test.expected
@@ -142,8 +148,14 @@ class Balance:
         self._group, anchor = slice(rows.size), slice(rows.size, None)
         self._of_anchor = self._sum(rows.value[anchor], anchor)
 
+    @cached_property
+    def staying(self) -> float:
+        """The misfit of no map at all."""
+        return self.misfit(self.own)
+
     def moments(self, moved: Tensor) -> Tensor:
         """With the group's values `moved`."""
+        moved = torch.where(self.untied, moved, self._tied)
         return self.test.whitening @ (self._sum(moved, self._group) + self._of_anchor)
 
     def misfit(self, moved: Tensor) -> float:
@@ -151,7 +163,7 @@ class Balance:
 
     def change(self, lower: Tensor, upper: Tensor) -> Tensor:
         """Moments by rows: each row's part of the change as its value goes from `lower` to `upper`."""
-        rank, signed = self._rank[self._group], self.signed[self._group, None]
+        rank, signed = self._rank[self._group], (self.signed[self._group] * self.untied)[:, None]
         difference = self.test.functions(upper, rank) - self.test.functions(lower, rank)
         return _row_moments(difference * signed, self.instruments[self._group]).T
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from twinaudit.causal.columns import Derived, RankedColumn, Unordered
 from twinaudit.causal.effects import evidence
 from twinaudit.causal.effects.balance import Balance, BalanceTest
-from twinaudit.causal.effects.ladder import Fit
+from twinaudit.causal.effects.fits import Fit, is_coarse
 from twinaudit.causal.effects.layers import Effect
 from twinaudit.causal.effects.maps import Feature, GroupMap
 from twinaudit.causal.effects.moved_rows import Group, MovedRows, Problem
@@ -73,7 +73,7 @@ class Selection:
         ladder = problem.ladder(BalanceTest.of(problem.column, problem.compared, problem.offered, likely))
         fit, staying = (
             ladder.best(fits, _DENSE_RATE if problem.group in self.dense else 1.0),
-            ladder.staying(),
+            ladder.balance.staying,
         )
         choice = Choice(ladder.balance.test, fit, staying, False, staying, ladder.balance.people)
         return self.decided(choice, problem.group)
@@ -114,7 +114,7 @@ class Estimation:
             group
             for choices in strict.choices.values()
             for group, choice in choices.items()
-            if choice.fit.map.random and choice.gain > _DENSE_GAIN
+            if choice.fit.map.random and is_coarse(choice.test.column) and choice.gain > _DENSE_GAIN
         )
         thresholds |= {group: min(thresholds[group], _DENSE_THRESHOLD) for group in dense}
         return _Pass(self, Selection(thresholds, dense), strict).run()
@@ -181,7 +181,8 @@ class _Pass:
     def _effect(self, name: str) -> Effect | None:
         """Maps stand for a direct effect. A column that is moved only through others has its mechanism."""
         graph, column, ties = self.rows.graph, self.rows.people.columns[name], self.estimation.ties[name]
-        direct = any(sensitive in graph.parents[name] for sensitive, _ in self.rows.anchors)
+        causes = {own for own, _ in self.rows.anchors if name in graph.descendants([own])}
+        direct = causes <= set(graph.parents[name])
         if isinstance(column, Derived) or not (direct or ties):
             return None
         effect = self.rows.mapped(Effect(column, (), ties), partial(self._map, name))
@@ -229,7 +230,7 @@ class _Pass:
         self.rows.follow(self.estimation.mechanism_of(name))
         choices = self.found.choices[name]
         return {
-            group: Balance(choices[group].test, compared).misfit(compared.value[: compared.size])
+            group: Balance(choices[group].test, compared).staying
             for layer, stage in enumerate(self.rows.route.stages[1:])
             for group, _, compared in self.rows.comparisons(
                 self.rows.people.columns[name], layer, stage[name]
@@ -245,8 +246,8 @@ class _Pass:
         states = column.states(self.rows.route.own[name]).double()
         flag = Unordered(name=name, levels=list(range(column.state_count)))
         for layer in range(len(self.rows.anchors)):
-            for _, own, compared in self.rows.comparisons(flag, layer, states):
+            for *_, compared in self.rows.comparisons(flag, layer, states):
                 test = BalanceTest.of(flag, compared, self.rows.offered(name, layer), [], instruments=0)
-                if Balance(test, compared).misfit(states[own]) > chdtri(test.freedom, _CHANCE):
+                if Balance(test, compared).staying > chdtri(test.freedom, _CHANCE):
                     return True
         return False

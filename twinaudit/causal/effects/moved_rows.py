@@ -33,7 +33,7 @@ class Problem:
     tied: Tensor
 
     def ladder(self, test: BalanceTest) -> Ladder:
-        return Ladder(Balance(test, self.compared), self.share, self.tied)
+        return Ladder(Balance(test, self.compared, self.tied), self.share)
 
 
 class MovedRows:
@@ -87,7 +87,9 @@ class MovedRows:
                 yield (
                     (sensitive, code),
                     own,
-                    Comparison(len(own), value[rows], weights, self._reader(layer, rows)),
+                    Comparison(
+                        len(own), value[rows], weights, self.route.sensitive, self._reader(layer, rows)
+                    ),
                 )
 
     def offered(self, name: str, layer: int) -> list[Feature]:

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from twinaudit.causal.columns import Ordered, interpolate
 from twinaudit.causal.effects.balance import Balance
-from twinaudit.causal.effects.maps import INDEX_END, ProbitMap
+from twinaudit.causal.effects.maps import INDEX_END, Feature, ProbitMap
 
 # What the smaller group has of its own: a shift; a common factor on the slopes too; all its cuts, with
 # no slopes or with that factor; or all its slopes. A parent that was moved at random calls for the factor.
@@ -81,12 +81,11 @@ class ProbitFit:
 
     column: Ordered
     balance: Balance
-    free: Tensor  # which members of the group are not tied to a parent
     known: ProbitMap | None = None
 
     def of(self, rung: str) -> tuple[ProbitMap, float]:
         """The map, and how many slopes the groups do not share."""
-        (small, large), controls = self._sides, tuple(self.balance.test.controls)
+        (small, large), controls = self._sides, self._features
         slopes = torch.zeros_like(small.design[0]) if rung == "marginal" else self._slopes
         cuts, index, own, extra = large.cuts(_index(large, slopes)), _index(small, slopes), slopes, 0.0
         if rung in ("shift", "tilt"):
@@ -107,6 +106,12 @@ class ProbitFit:
         return ProbitMap(self.column, controls, *pairs), extra
 
     @property
+    def _features(self) -> tuple[Feature, ...]:
+        """With another sensitive column among them, setting that one would move people who should stay."""
+        sensitive = self.balance.rows.sensitive
+        return tuple(each for each in self.balance.test.controls if each.column.name not in sensitive)
+
+    @property
     def _order(self) -> int:
         return 1 if 2 * self.balance.rows.size <= len(self.balance.rows.value) else -1
 
@@ -114,8 +119,14 @@ class ProbitFit:
     def _sides(self) -> list[_Side]:
         """The smaller, then the larger."""
         rows, weights = self.balance.rows, self.balance.signed.abs()
-        weights = torch.cat([weights[: rows.size] * (self.free + 1e-6), weights[rows.size :]]) + 1e-12
-        parts = (self.balance.design[:, 1:], self.column.position(rows.value), weights)
+        weights = (
+            torch.cat([weights[: rows.size] * (self.balance.untied + 1e-6), weights[rows.size :]]) + 1e-12
+        )
+        parts = (
+            self.balance.design[:, 1 : 1 + len(self._features)],
+            self.column.position(rows.value),
+            weights,
+        )
         sides = zip(*(part.tensor_split([rows.size]) for part in parts), strict=True)
         count = len(self.column.grid)
         return [_Side(design, place, own / own.mean(), count) for design, place, own in sides][:: self._order]
