@@ -110,8 +110,9 @@ def _findings(search: BallSearch, slopes: Slopes, epsilon: float) -> BallFinding
     parts = [least(person, search.flip, flipped), own[flipped[own]], least(person, -search.change)]
     chosen, kind = torch.cat(parts), torch.cat([torch.full_like(part, k) for k, part in enumerate(parts)])
     step = torch.where(kind[:, None] < 2, search.flip_step[chosen], search.change_step[chosen])
-    frame, scores = _witnesses(search, chosen, step)
-    frame.insert(0, "_finding", pd.Index(["flip", "own_flip", "change"])[kind.cpu().numpy()])
+    frame, scores = _witnesses(
+        search, pd.Index(["flip", "own_flip", "change"])[kind.cpu().numpy()], chosen, step
+    )
     change = (scores - search.actual[chosen]).abs()
     confirmed = torch.where(kind < 2, search.flips(chosen, scores), change > epsilon)
     anywhere, in_own = (
@@ -128,7 +129,9 @@ def _findings(search: BallSearch, slopes: Slopes, epsilon: float) -> BallFinding
     )
 
 
-def _witnesses(search: BallSearch, chosen: Tensor, step: Tensor) -> tuple[pd.DataFrame, Tensor]:
+def _witnesses(
+    search: BallSearch, findings: "pd.Index[str]", chosen: Tensor, step: Tensor
+) -> tuple[pd.DataFrame, Tensor]:
     centres = search.centres
     person, values = centres.person[chosen], centres.around(chosen, step).own
     scores = search.score(chosen, values)
@@ -142,6 +145,8 @@ def _witnesses(search: BallSearch, chosen: Tensor, step: Tensor) -> tuple[pd.Dat
             for name, moved in zip(centres.scm.ranked, step.T, strict=True)
         },
     }
-    about = pd.DataFrame({name: part.cpu().numpy() for name, part in numbers.items()})
+    about = pd.DataFrame(
+        {"_finding": findings, **{name: part.cpu().numpy() for name, part in numbers.items()}}
+    )
     rows = centres.people.take(person).written(values).reset_index(drop=True)
-    return pd.concat([about, rows], axis=1), scores
+    return pd.concat([about, rows], axis=1).copy(), scores  # in few blocks, for a wide table
