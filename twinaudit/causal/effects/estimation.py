@@ -26,7 +26,7 @@ _CHANCE = 1e-3  # a misfit that is any rarer under a right map is not put down t
 _TOLERATED = 0.1  # an imbalance, in standard deviations, that no mechanism would improve on
 # Once a parent moves at random, no later column can be expected to stay, or to move simply. Terms then
 # cost about 2 each, as in Akaike's criterion: on real groups, higher charges left a fifth of the gap out.
-_DENSE_GAIN, _DENSE_THRESHOLD, _DENSE_RATE = 25.0, 1.0, 0.35
+_DENSE_GAIN, _DENSE_THRESHOLD, _DENSE_RATE = 25.0, -0.5, 0.35
 _SEARCH = 1.5  # what the best of several families gains by chance, beyond what one would
 _RANDOM_GAIN = 13.0
 _POWERFUL = 1000  # effective people, with whom the test sees a misfit of a tenth of a standard deviation

@@ -67,15 +67,7 @@ class ValueFit:
         """A shift, then one more term at a time while each earns its charge."""
         design = self.balance.instruments[: self.balance.rows.size, : 1 + len(start.modifiers)]
         terms, column = terms_of(start.modifiers), start.scale.column
-        rivals = 2 * math.log(self.balance.test.freedom)  # no rate lowers what it takes to beat them
-        charges = design.new_tensor(
-            [
-                rate * _FAMILIAR_TERM
-                if term in familiar
-                else rate * _SHAPE_TERM + rivals * isinstance(term[1], Feature)
-                for term in terms
-            ]
-        )
+        charges = design.new_tensor([self._charge(term, term in familiar, rate) for term in terms])
         if aligned := self._aligned(start, design):
             yield aligned
         shift = abs(float(start.parameters[0])) * start.scale.spread
@@ -97,6 +89,13 @@ class ValueFit:
                 break
             free.append(int(gains.argmax()))
             charge += float(charges[free[-1]])
+
+    def _charge(self, term: Term, familiar: bool, rate: float) -> float:
+        if not isinstance(modifier := term[1], Feature):
+            return rate * (_FAMILIAR_TERM if familiar else _SHAPE_TERM)
+        # By way of such a term, another sensitive column would move people. That is never made cheaper.
+        rate = 1.0 if modifier.column.name in self.balance.rows.sensitive else rate
+        return rate * (_FAMILIAR_TERM if familiar else _SHAPE_TERM + 2 * math.log(self.balance.test.freedom))
 
     def _aligned(self, start: ValueMap, design: Tensor) -> Fit | None:
         """The shift that puts the group's heap on the anchor group's. Nothing is fitted, so it is cheaper."""
