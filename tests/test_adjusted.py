@@ -145,6 +145,7 @@ def statuses(limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misf
         ({"cdp": 0.2}, {"cdp": 0.06, "gap": 0.122, "error": 0.03}, "pass"),  # within chance
         ({"cdp": 0.2}, {"cdp": 0.11, "gap": 0.122, "error": 0.0001}, "pass"),  # too small to matter
         ({"cdp": 0.115}, {"cdp": 0.11, "gap": 0.122, "error": 0.0001}, "inconclusive"),
+        ({"cdp": 0.11}, {"cdp": 0.06, "gap": 0.122, "error": 0.03}, "inconclusive"),  # likelier beyond
         ({"cdp": 0.03}, {"cdp": 0.06, "gap": 0.122}, "breach"),
         ({"cdp": 0.03}, {"cdp": 0.122, "gap": 0.06}, "breach"),
         ({"cdp": 0.03}, {"cdp": 0.122, "gap": 0.0}, "inconclusive"),

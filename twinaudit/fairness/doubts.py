@@ -1,5 +1,6 @@
 """Reasons not to trust a measure. A doubt turns the checks that it concerns into "inconclusive"."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -119,6 +120,16 @@ def disagreement_doubts(agreement: Sequence[Agreement], borne_out: Sequence[Leve
         for row in agreement
         if row.fires
     ]
+
+
+def lean_doubts(agreement: Sequence[Agreement], limits: Mapping[str, float]) -> list[Doubt]:
+    """In a small group, simple maps can miss part of a real gap, which the adjusted gap does not."""
+    reason = (
+        "The adjusted gap, which measures the same without twins, is estimated to be beyond this limit. "
+        "More rows would settle which is right."
+    )
+    beyond = (row for row in agreement if abs(row.adjusted_gap) > limits.get("cdp", math.inf))
+    return [Doubt(reason, row.group, "cdp", only_bars_a_pass=True) for row in beyond]
 
 
 def floor_doubts(

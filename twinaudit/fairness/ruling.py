@@ -62,6 +62,7 @@ def rule(
             *doubts.disagreement_doubts(compared, borne_out),
             *doubts.overlap_doubts(adjusted),
             *floors,
+            *doubts.lean_doubts(compared, limits),
         ]
         own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
