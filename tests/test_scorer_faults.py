@@ -3,7 +3,7 @@
 import json
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -18,7 +18,7 @@ from tests import scorer_cases
 from tests.scorer_cases import CASES, NUMBERS, TABLE, applicants, scorer, spec_of
 from twinaudit import InputError
 from twinaudit.errors import ModelUnavailable
-from twinaudit.scorers import calls, memo
+from twinaudit.scorers import calls, crash_notes, memo
 from twinaudit.scorers.registry import entry_for_file
 from twinaudit.scorers.serialised import pack_scorers
 from twinaudit.spec.loading import dump_spec
@@ -231,3 +231,18 @@ def test_a_token_is_sent_and_kept_nowhere(monkeypatch):
     assert "s3cret" not in f"{echoed.value} {dump_spec(spec)} {vars(pack_scorers(spec)['mine'])}"
     with pytest.raises(InputError, match="Use token_env"):
         spec_of(http=url.replace("//", "//me:s3cret@"))
+
+
+def test_a_model_is_blamed_only_if_it_was_running_whenever_a_task_lost_its_worker(tmp_path):
+    def running(task, name):
+        with crash_notes.on_a_worker(str(tmp_path), task):
+            stack.enter_context(crash_notes.noted(name))
+
+    with ExitStack() as stack:
+        running("one", "slow")
+        running("two", "slow")
+        running("three", "fatal")
+        assert crash_notes.fatal_model(str(tmp_path)) is None
+        running("three", "fatal")
+        assert 'the model "fatal" was running' in crash_notes.fatal_model(str(tmp_path))
+    assert not list(tmp_path.iterdir())

@@ -14,6 +14,7 @@ from twinaudit.pipeline.request import Location, Request, check_cluster_choice, 
 from twinaudit.report.finished import Report
 from twinaudit.report.progress import ProgressDisplay
 from twinaudit.scorers import crash_notes
+from twinaudit.scorers.serialised import forget_opened
 
 
 def audit(
@@ -66,6 +67,7 @@ def run_requests(
                 errors = run_flows(requests, workers, scheduler, lambda each: bars[each.token], repair)
         return [error or Report(request.folder) for request, error in zip(requests, errors, strict=True)]
     finally:
+        forget_opened()
         for request in requests:
             storage.remove(request.scratch)
 

@@ -1,5 +1,6 @@
 """Pack the spec's models so that they reach workers that share no disk with us, and open them there."""
 
+import atexit
 import hashlib
 import uuid
 from collections.abc import Mapping, Sequence
@@ -63,6 +64,11 @@ def pack_saved(spec: Spec, name: str, serialised: SerialisedScorers) -> Serialis
 @lru_cache(maxsize=2)
 def _opened_in(run: str) -> dict[str, OpenedScorer]:
     return {}
+
+
+@atexit.register  # XGBoost cannot free a model once Python has begun to shut down
+def forget_opened() -> None:
+    _opened_in.cache_clear()
 
 
 def open_scorer(
