@@ -17,7 +17,6 @@ import tempfile
 import time
 from collections import Counter
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +69,7 @@ def measure(case: str, rows: int, workers: int | None) -> dict[str, Any]:
         step.run()
         seconds[step.title] += time.process_time() - start
 
-    if current := find_spec("twinaudit.launch") is not None:
+    if current := Path("twinaudit/launch.py").exists():
         from twinaudit import launch
 
         launch.in_process = partial(launch.in_process, run=timed)
