@@ -13,11 +13,8 @@ from twinaudit.spec.keys import Spec
 # The fits decide which columns move, and the model how far the search goes. These shares stand in for
 # both. They were fitted to the cases of benchmarks/rows_sent.py.
 _NEW_IN_A_FURTHER_DRAW = 0.15  # of the twins that a discrete column gives, as most repeat
-_PROBES_PER_COLUMN, _PROBES_PER_GROUP, _PROBES_IF_STEPWISE = (
-    4,
-    2,
-    40,
-)  # for each person whose ball is searched
+# For each person whose ball is searched:
+_PROBES_PER_COLUMN, _PROBES_PER_GROUP, _PROBES_IF_STEPWISE = 4, 2, 17
 
 
 def rows_sent(spec: Spec, groups: GroupCounts, columns: Mapping[str, Column], stepwise: bool) -> float:
