@@ -133,14 +133,15 @@ def test_a_run_does_not_wait_for_ever_for_a_gpu_worker_that_left(prefect, tmp_pa
     monkeypatch.setattr(cluster, "WORKER_PATIENCE", 0.5)
     options = {"processes": False, "protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0", **LOOPBACK}
     with LocalCluster(n_workers=1, resources={"GPU": 1}, **options) as own:
+        address = own.scheduler_address  # the flow is pickled, with all that it refers to
 
         def submit(plan):
-            with Client(own, set_as_default=False) as client:
+            with Client(address, set_as_default=False) as client:
                 client.retire_workers(list(cluster.workers_of(client)))
             return [plan.add(step("idle", gpu=True)(lambda out: None))]
 
         with pytest.raises(ConnectionError, match="lost the workers"):
-            in_a_flow(own.scheduler_address, tmp_path, submit)
+            in_a_flow(address, tmp_path, submit)
 
 
 @pytest.mark.parametrize(
@@ -200,8 +201,7 @@ def test_a_repair_runs_as_a_flow(prefect, scheduler, tmp_path):
     table.assign(good=(table.x2 > 0.5).astype(int)).to_csv(tmp_path / "outcomes.csv", index=False)
     spec = tiny.write_spec(tmp_path, name="mended", outcome={"column": "good", "favourable": 1})
     flags = [f"--data={tmp_path}/outcomes.csv", f"--out={tmp_path}/run", f"--scheduler={scheduler}"]
-    with pytest.raises(SystemExit, match="0"):
-        app(["repair", str(spec), *flags])
+    assert app(["repair", str(spec), *flags]) == 0
     gaps = {
         m["model"]: abs(m["value"])
         for m in tiny.report_in(tmp_path / "run")["measures"]
@@ -216,8 +216,7 @@ def test_a_repair_runs_as_a_flow(prefect, scheduler, tmp_path):
 
 def test_a_study_runs_as_a_flow(prefect, scheduler, tmp_path):
     choices = ["--data=lin", "--radii=0.1", "--forms=distances", "--nets=graph", "--seeds=1"]
-    with pytest.raises(SystemExit, match="0"):
-        app(["study", *choices, f"--out={tmp_path}", f"--scheduler={scheduler}"])
+    assert app(["study", *choices, f"--out={tmp_path}", f"--scheduler={scheduler}"]) == 0
     (result,) = pd.read_parquet(tmp_path / "results.parquet").to_dict("records")
     assert result["accuracy"] > 0.9
     (run,) = prefect.post("flow_runs/filter", flows={"name": {"any_": ["twinaudit study"]}})

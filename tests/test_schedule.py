@@ -159,7 +159,7 @@ def test_the_recorded_parameters_repeat_a_run_from_any_folder(prefect, runs, var
 
 
 def test_a_table_from_memory_is_neither_recorded_nor_replaced_in_a_repeat(prefect, scheduler, runs, variant):
-    table = pd.read_csv(variant().parent / "table.csv", float_precision="round_trip")
+    table = pd.read_csv(variant().parent / "table.csv")
     audit(variant(name="from-memory"), runs / "{timestamp}", data=table, scheduler=scheduler)
     (run,) = prefect.runs("from-memory")
     assert tiny.PERSON not in json.dumps(run)
