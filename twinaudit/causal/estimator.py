@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -17,6 +19,9 @@ from twinaudit.causal.randomness import uniform
 from twinaudit.causal.rows import EncodedRows
 
 _ANCHOR_SHARE = 0.1  # the reference level is the anchor if it is at least this share of the largest
+# Rows of each combination of sensitive levels: for the maps, as the width allows, and for their replicates.
+_CELLS, _LEAST_ROWS, _REPLICATE_ROWS = 1_000_000, 10_000, 3000
+_REFIT = Variant(members=1, effort=0.35)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +52,29 @@ class TwinFit:
         selection = self.selection.all_moving()
         return replace(self.model, effects=self._estimation.refitted(selection, 1.0, selection.mechanisms))
 
-    def replicates(self, weights: Tensor) -> list[StructuralModel]:
-        """The unselected model fitted again, once for each row of `weights`, which is replicates by rows."""
-        variants = {str(number): Variant(own, members=1) for number, own in enumerate(weights)}
+    def replicates(self, weights: Tensor) -> tuple[StructuralModel, list[StructuralModel]]:
+        """The unselected model fitted again for each row of `weights`, and the fit that they vary around.
+
+        In a long table, maps are refitted on a part of the rows, whose weights vary only as much as makes
+        the part's fit vary like the whole's.
+        """
+        variants = {str(number): replace(_REFIT, weights=own) for number, own in enumerate(weights)}
         refits = {name: self._fit(name, variants) for name in self.selection.mechanisms}
-        models = []
-        for label, own in zip(variants, weights, strict=True):
-            mechanisms = {name: fits[label] for name, fits in refits.items()}
-            effects = self._estimation.refitted(self.selection.all_moving(), own[self._order], mechanisms)
-            models.append(replace(self.model.swapping(mechanisms), effects=effects))
-        return models
+        selection, whole = self.selection.all_moving(), self._estimation
+        rows, shares = _capped(whole.people, self.sensitive, _REPLICATE_ROWS)
+        part = replace(whole, people=whole.people.take(rows))
+
+        def refitted(own: Tensor | float, mechanisms: Mapping[str, Mechanism]) -> StructuralModel:
+            return replace(self.model.swapping(mechanisms), effects=part.refitted(selection, own, mechanisms))
+
+        models = [
+            refitted(
+                1 + shares.sqrt() * (own[self._rows][rows] - 1),
+                {n: fits[label] for n, fits in refits.items()},
+            )
+            for label, own in zip(variants, weights, strict=True)
+        ]
+        return self.unselected if shares.min() == 1 else refitted(1.0, selection.mechanisms), models
 
     def without_edges(self, edges: Sequence[Edge]) -> Iterator[StructuralModel]:
         """The model with each edge dropped in turn. Later columns keep their forms of map."""
@@ -64,8 +82,7 @@ class TwinFit:
         for name in dict.fromkeys(effect for _, effect in edges):
             causes, mapped = [cause for cause, effect in edges if effect == name], name in self.model.effects
             direct = set(self.sensitive).intersection(self.graph.parents[name])
-            like = BRIEF if mapped else Variant(members=1)
-            variants = {c: replace(like, without=c) for c in causes if not mapped or direct == {c}}
+            variants = {c: replace(BRIEF, without=c) for c in causes if not mapped or direct == {c}}
             blind |= {(c, name): fit for c, fit in (self._fit(name, variants) if variants else {}).items()}
         for cause, name in edges:
             mechanisms, estimation = dict(self.selection.mechanisms), self._estimation
@@ -100,12 +117,14 @@ class TwinFit:
         return wanted if large else int(sizes.argmax())
 
     @cached_property
-    def _order(self) -> Tensor:
-        return uniform(self.people.keys, self.seed, "effects").argsort()
+    def _rows(self) -> Tensor:
+        """Those that the maps are fitted on, in random order."""
+        order, columns = uniform(self.people.keys, self.seed, "effects").argsort(), len(self.graph.parents)
+        return order[_capped(self.people.take(order), self.sensitive, max(_CELLS // columns, _LEAST_ROWS))[0]]
 
     @cached_property
     def _estimation(self) -> Estimation:
-        people, blank = self.people.take(self._order), self._blank
+        people, blank = self.people.take(self._rows), self._blank
         return Estimation(people, blank.graph, blank.anchors, self.seed, self._mechanism)
 
     def _mechanism(self, name: str) -> Mechanism:
@@ -118,6 +137,14 @@ class TwinFit:
         if self.own_weights is not None and set(self.sensitive) <= set(parents):
             people = replace(people, weights=self.own_weights)
         return fit_variants(people, name, parents, self.seed, variants)
+
+
+def _capped(people: EncodedRows, sensitive: Sequence[str], most: int) -> tuple[Tensor, Tensor]:
+    """The first `most` rows of each combination of levels, and the share of it that they are."""
+    levels = torch.stack([people.values[name] for name in sensitive], dim=1).cpu().numpy()
+    strata = pd.DataFrame(levels).groupby(list(range(len(sensitive))))[0]
+    rows, sizes = np.flatnonzero(strata.cumcount() < most), strata.transform("size").to_numpy()
+    return people.keys.new_tensor(rows), people.weights.new_tensor(np.minimum(most / sizes[rows], 1))
 
 
 def fitted_in_full(graph: Graph, sensitive: Sequence[str], resolving: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from twinaudit.causal.levels import Level
 from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.intervals import Estimate, Form, ImpactRatio
-from twinaudit.fairness.refits import REPLICATE_LABELS, UNSELECTED
+from twinaudit.fairness.refits import CENTRE, REPLICATE_LABELS, UNSELECTED
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, under
 
@@ -143,12 +143,15 @@ def refit_effects(sums: StratumSums, group: Group, index: int, classes: bool) ->
 
     A replicate is compared with the audit's own twins on rows that are weighted as in that replicate.
     """
-    main = twin_values(sums, group, index, "main", classes)
-    each = [twin_values(sums, group, index, label, classes) for label in (UNSELECTED, *REPLICATE_LABELS)]
-    return {
-        name: torch.stack([values[name][place] - main[name][place] for place, values in enumerate(each)])
-        for name in main
-    }
+    main, unselected, centre, *replicates = (
+        twin_values(sums, group, index, label, classes)
+        for label in ("main", UNSELECTED, CENTRE, *REPLICATE_LABELS)
+    )
+    effects = {}
+    for name in main:
+        own = torch.stack([values[name][place] for place, values in enumerate([centre, *replicates])])
+        effects[name] = (own - centre[name]) + (unselected[name] - main[name])
+    return effects
 
 
 def twin_estimates(values: Totals, refits: Totals, n: int, widened: bool) -> dict[str, Estimate]:

@@ -19,10 +19,11 @@ from twinaudit.fairness.scoring import Scorer
 from twinaudit.fairness.sums import REPLICATES, StratumSums, added, replicate_weights
 
 REPLICATE_LABELS = [f"replicate {number}" for number in range(REPLICATES)]
-UNSELECTED = "unselected"
+UNSELECTED, CENTRE = "unselected", "centre"
 
 _ROWS = 5000
 _EFFORT = 3_000_000  # variants × columns × twins
+_DRAWN = 2500  # a smaller sample gets several draws, up to about so many rows
 _MATCH_DRAWS = 4
 _MOST_EDGES = 40  # each costs a fit, and a round of scores
 
@@ -33,8 +34,12 @@ def replicate_variants(people: EncodedRows, seed: int) -> dict[str, Variant]:
 
 
 def replicate_models(fit: TwinFit) -> dict[str, StructuralModel]:
-    replicates = fit.replicates(replicate_weights(fit.people, fit.seed))
-    return {UNSELECTED: fit.unselected, **dict(zip(REPLICATE_LABELS, replicates, strict=True))}
+    centre, replicates = fit.replicates(replicate_weights(fit.people, fit.seed))
+    return {
+        UNSELECTED: fit.unselected,
+        CENTRE: centre,
+        **dict(zip(REPLICATE_LABELS, replicates, strict=True)),
+    }
 
 
 def edges_to_drop(graph: Graph, sensitive: Sequence[str]) -> list[Edge]:
@@ -59,7 +64,7 @@ def scored_sample(
 ) -> ScoredRows:
     twins = twins_for(variants, len(scm.graph.descendants(scm.sensitive)))
     people = group_counts.sample(sample, min(twins, _ROWS))
-    return ScoredRows(people, group_counts, scm, scorers, min(max(twins // len(people), 1), 16), REPLICATES)
+    return ScoredRows(people, group_counts, scm, scorers, min(max(_DRAWN // len(people), 1), 16), REPLICATES)
 
 
 def under_each(
@@ -80,7 +85,7 @@ def under_replicates(
     scored: ScoredRows, models: Mapping[str, StructuralModel], logged: Mapping[int, Mapping[str, Mechanism]]
 ) -> StratumSums:
     """`models` has the unselected fit and its replicates, and `logged` the replicates of logged scores."""
-    sums = under_each(scored, {UNSELECTED: models[UNSELECTED]})
+    sums = under_each(scored, {label: models[label] for label in (UNSELECTED, CENTRE)})
     for label in REPLICATE_LABELS:
         scorers = [
             own.using(logged[i][label]) if i in logged else own for i, own in enumerate(scored.scorers)

@@ -1,7 +1,7 @@
 """Choose and fit each column's maps, in causal order, given its parents as already moved."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -105,19 +105,19 @@ class Estimation:
 
     def selected(self) -> Selection:
         """First with a strict threshold, then with those that all the columns' evidence calls for."""
-        strict, gains = _Pass(self, Selection({})).run(), dict[Group, list[float]]()
-        for choices in strict.choices.values():
-            for group, choice in choices.items():
+        strict, gains, dense = Selection({}), dict[Group, list[float]](), set[Group]()
+        for name in _Pass(self, strict):
+            for group, choice in strict.choices[name].items():
                 gains.setdefault(group, []).append(choice.gain)
-        thresholds = {group: evidence.threshold(own) for group, own in gains.items()}
-        dense = frozenset(
-            group
-            for choices in strict.choices.values()
-            for group, choice in choices.items()
-            if choice.fit.map.random and is_coarse(choice.test.column) and choice.gain > _DENSE_GAIN
-        )
-        thresholds |= {group: min(thresholds[group], _DENSE_THRESHOLD) for group in dense}
-        return _Pass(self, Selection(thresholds, dense), strict).run()
+                if choice.fit.map.random and is_coarse(choice.test.column) and choice.gain > _DENSE_GAIN:
+                    dense.add(group)
+            if dense == self._groups:  # the remaining columns could change no threshold
+                break
+        thresholds = {
+            g: _DENSE_THRESHOLD if g in dense else evidence.threshold(own) for g, own in gains.items()
+        }
+        list(_Pass(self, found := Selection(thresholds, frozenset(dense)), strict))
+        return found
 
     def refitted(
         self,
@@ -129,6 +129,10 @@ class Estimation:
         """The same forms of map, but for the column `anew`, under other weights and with these mechanisms."""
 
         def again(name: str, problem: Problem) -> GroupMap | None:
+            if anew and self.moved.index(name) < self.moved.index(anew):  # nothing has changed for it
+                return {(own, code): each for own, code, each in selection.effects[name].maps}.get(
+                    problem.group
+                )
             choice = selection.choose(problem) if name == anew else selection.choices[name].get(problem.group)
             return problem.ladder(choice.test).again(choice.fit) if choice and choice.moves else None
 
@@ -152,6 +156,11 @@ class Estimation:
         return self.graph.descendants(name for name, _ in self.anchors)
 
     @cached_property
+    def _groups(self) -> set[Group]:
+        levels = {(name, int(code)) for name, _ in self.anchors for code in self.people.values[name].unique()}
+        return levels.difference(self.anchors)
+
+    @cached_property
     def ties(self) -> dict[str, tuple[str, ...]]:
         anchored = [self.people.values[name] == code for name, code in self.anchors]
         groups = [*anchored, *(~rows for rows in anchored)]
@@ -166,7 +175,8 @@ class _Pass:
         self.rows = estimation.rows()
         self.valid = set(found.thresholds) - found.dense if before else set()
 
-    def run(self) -> Selection:
+    def __iter__(self) -> Iterator[str]:
+        """Each column's name, once it is in `found`."""
         for name in self.estimation.moved:
             self.found.choices[name] = {}
             if effect := self._effect(name):
@@ -176,7 +186,7 @@ class _Pass:
                 self.rows.follow(self.found.mechanisms[name])
             if self.before and (name in self.before.effects) != bool(effect):
                 self.valid.clear()
-        return self.found
+            yield name
 
     def _effect(self, name: str) -> Effect | None:
         """Maps stand for a direct effect. A column that is moved only through others has its mechanism."""
