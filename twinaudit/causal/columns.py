@@ -59,9 +59,13 @@ class Column(ABC):
 
     def write(self, table: pd.DataFrame, codes: Floats, kept: npt.NDArray[np.bool_]) -> None:
         """Put `codes` into `table`. The `kept` rows have the code that they had."""
-        decoded = self.decode(codes, table[self.name])
+        own = table[self.name]
+        if self.levels is None and own.dtype == np.float64:  # the codes are the values
+            table[self.name] = codes
+            return
+        decoded = self.decode(codes, own)
         if self.levels is None and kept.any():  # float64 cannot hold every integer
-            decoded = decoded.mask(kept, table[self.name].to_numpy()).astype(decoded.dtype)
+            decoded = decoded.mask(kept, own.to_numpy()).astype(decoded.dtype)
         table[self.name] = decoded.array if decoded.dtype != object else decoded
 
     def absent(self, codes: Tensor) -> Tensor:
