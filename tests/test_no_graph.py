@@ -118,6 +118,19 @@ def test_one_person_is_shown_with_their_category(run, table):
     assert person.values["purpose"] == table.loc[3, PURPOSES].astype(int).idxmax()
 
 
+def test_an_effect_on_postcodes_too_faint_to_see_is_within_the_interval(tmp_path):
+    rng, minority = np.random.default_rng(0), np.arange(2000) % 5 < 2
+    place = (np.outer(np.where(minority, -0.1, 0.1), world.wealth()) + rng.gumbel(size=(2000, 150))).argmax(1)
+    table = pd.DataFrame(
+        {"group": np.where(minority, "b", "a"), "area": 10_000 + place, "applicant": range(2000)}
+    )
+    run = audited(tmp_path, table, ["by_area"], unaffected=[], columns={"area": {"kind": "unordered"}})
+    scores = world.by_area(pd.DataFrame({"area": 10_000 + np.arange(150)}))
+    own, twin = (np.average(scores, weights=np.exp(lean * world.wealth())) for lean in (-0.1, 0.1))
+    found = run.measure("by_area", MINORITY, "cdp")
+    assert found["low"] < twin - own < found["high"]
+
+
 def test_a_run_that_takes_postcodes_for_amounts_warns_and_cannot_pass(table, tmp_path):
     run = audited(tmp_path, table[:1500], ["by_area"], limits={"cdp": 0.9})
     assert run.report["verdict"] == "inconclusive"

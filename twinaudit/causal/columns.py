@@ -375,8 +375,11 @@ class Unordered(Column):
         return codes.new_tensor(self.pools)[codes.long()]
 
     def evened(self, totals: Tensor) -> Tensor:
-        """A number for each level, with each pool's sum shared out again as the table's rows are."""
-        if not self.pooling:
+        """A number for each level, with each pool's sum shared out again as the table's rows are.
+
+        Pools that say nothing of the groups would erase a faint difference, which intervals must cover.
+        """
+        if not (self.pooling and self.pooling.by_group):
             return totals
         pools = torch.as_tensor(self.pools, device=totals.device)
         return torch.bincount(pools, totals)[pools] * totals.new_tensor(self._shares_in_pool)

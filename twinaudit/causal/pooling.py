@@ -23,23 +23,24 @@ _EVIDENCE = 4.0  # standard errors by which levels must differ in a column, more
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """Each list has one entry for each level."""
+    """The pools of a column's levels. Each list has one entry for each level."""
 
     pools: list[int]
     shares: list[float]  # of the table
     profiles: list[list[float]]
+    by_group: bool  # whether the groups' levels differ clearly enough to shape the pools
 
     @classmethod
     def of(cls, codes: Floats, size: int, weights: Floats, sensitive: Floats, others: Floats) -> "Pooling":
         """`sensitive` is rows by the codes of the sensitive columns, and `others` rows by features."""
         levels = codes.astype(np.intp)
         shares = (np.bincount(levels, weights, size) / weights.sum()).clip(min=1e-12)
-        flags = _segregated(levels, size, weights, sensitive)
+        flags = list(_segregated(levels, size, weights, sensitive))
         means = [_SENSITIVE_WEIGHT * shrunk_means(levels, size, weights, flag) for flag in flags]
         means += [shrunk_means(levels, size, weights, target) for target in others.T]
         profiles = _main_directions(np.column_stack([np.zeros(size), *means]), shares, _DIRECTIONS)
         scaled = profiles / np.sqrt(shares @ profiles**2)
-        return cls(_split(profiles, shares).tolist(), shares.tolist(), scaled.round(6).tolist())
+        return cls(_split(profiles, shares).tolist(), shares.tolist(), scaled.round(6).tolist(), bool(flags))
 
 
 def _segregated(levels: Positions, size: int, weights: Floats, sensitive: Floats) -> Iterator[Floats]:
