@@ -336,7 +336,7 @@ class Ordered(RankedColumn):
     def _halfway(self) -> Floats:
         steps = np.diff(self.grid) if len(self.grid) > 1 else np.ones(1)
         padded = np.concatenate([self.grid[:1] - steps[0], self.grid, self.grid[-1:] + steps[-1]])
-        return (padded[:-1] + padded[1:]) / 2
+        return np.asarray((padded[:-1] + padded[1:]) / 2)
 
     def position(self, codes: Tensor) -> Tensor:
         return torch.searchsorted(self._edges(codes)[1:-1], codes.contiguous())

@@ -34,7 +34,8 @@ class Overlap:
         if len(points) < 2:
             return cls(parents, distinct, 0.5)
         # As far as 99% of the reference group are from their own nearest neighbour, or half a deviation.
-        apart = torch.cdist(*[torch.from_numpy(points)] * 2).fill_diagonal_(torch.inf).amin(1).numpy()
+        real = torch.from_numpy(points)
+        apart = torch.cdist(real, real).fill_diagonal_(torch.inf).amin(1).numpy()
         return cls(parents, distinct, max(float(np.quantile(apart, 0.99)), 0.5))
 
     def extrapolated(self, twins: Values) -> Tensor:

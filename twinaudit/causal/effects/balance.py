@@ -235,7 +235,8 @@ def _group_gap(values: Tensor, rows: Comparison) -> Tensor:
         weights @ part / weights.sum()
         for weights, part in zip(*(t.tensor_split([rows.size]) for t in (rows.weights, values)), strict=True)
     )
-    return own - anchor
+    gap: Tensor = own - anchor
+    return gap
 
 
 def distribution(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -191,7 +191,8 @@ class ProbitMap(GroupMap):
             -INDEX_END, INDEX_END
         )
         cuts, place, end = self.cuts.to(design), self.column.position(position.value), 1 - start
-        noise = between(*(cuts[start, place + side] - index[start] for side in (0, 1)), position.share)
+        low, high = (cuts[start, place + side] - index[start] for side in (0, 1))
+        noise = between(low, high, position.share)
         place = torch.searchsorted(cuts[end, 1:-1].contiguous(), noise + index[end])
         low, high = (cuts[end, place + side] - index[end] for side in (0, 1))
         return Position(design.new_tensor(self.column.grid)[place], share_between(low, high, noise))
