@@ -179,6 +179,8 @@ def torch_case(exported):
             with warnings.catch_warnings(action="ignore"):
                 torch.onnx.export(module.eval(), (torch.zeros(1, 2),), folder / "m.onnx", dynamo=False)
             entry = {"onnx": str(folder / "m.onnx")}
+        elif exported == "script":
+            entry = {"model": torch.jit.script(module)}
         else:
             module = torch.export.export(module.eval(), (torch.zeros(32, 2),)) if exported else module
             entry = {"model": module.module() if exported == "module" else module}
@@ -299,6 +301,7 @@ CASES = {
     "torch": torch_case(None),
     "torch export": torch_case("program"),
     "torch export's module": torch_case("module"),
+    "TorchScript": torch_case("script"),
     "torch onnx": torch_case("onnx"),
     "lightgbm": lambda folder: of_estimator(lightgbm_model()),
     "lightgbm booster": lightgbm_booster,

@@ -1,4 +1,4 @@
-"""Torch modules, including those made by `torch.export`."""
+"""Torch modules, including those made by `torch.export` and TorchScript."""
 
 import io
 from contextlib import suppress
@@ -60,4 +60,7 @@ class ExportPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, torch.export.ExportedProgram):
             torch.export.save(thing, file := io.BytesIO())
             return torch.export.load, (io.BytesIO(file.getvalue()),)
+        if isinstance(thing, torch.jit.ScriptModule):
+            torch.jit.save(thing, file := io.BytesIO())
+            return torch.jit.load, (io.BytesIO(file.getvalue()),)
         return super().reducer_override(thing)
