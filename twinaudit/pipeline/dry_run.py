@@ -14,7 +14,7 @@ from twinaudit.fairness.groups import GroupCounts
 from twinaudit.fairness.scoring import DecisionRule, Scale
 from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.summary import TableSummary
-from twinaudit.pipeline.row_estimate import rows_sent
+from twinaudit.pipeline.row_estimate import distinct_among, rows_sent
 from twinaudit.scorers import crash_notes
 from twinaudit.scorers.calls import blamed_on
 from twinaudit.scorers.opened import OpenedScorer
@@ -52,12 +52,11 @@ def dry_run(spec: Spec) -> DryRun:
     serialised = pack_scorers(spec)
     intake, columns = inspect(spec := settled(spec, serialised))
     head = intake.first_rows(HEAD_ROWS)
-    some = head.iloc[:: max(len(head) // TRIAL_ROWS, 1)].reset_index(drop=True)
     rows = partial(rows_sent, spec, GroupCounts(intake.strata, intake.reference), columns)
     trials = {}
     for name, entry in spec.models.items():
         if name in serialised:
-            trials[name] = _tried(spec, open_scorer(spec, name, serialised[name]), some, rows)
+            trials[name] = _tried(spec, open_scorer(spec, name, serialised[name]), head, rows)
         elif entry.column is not None:
             trials[name] = _trial(entry, head[entry.column].to_numpy(float), DecisionRule(entry.threshold))
     return DryRun(spec, intake, columns, head, trials)
@@ -68,8 +67,9 @@ def _trial(entry: ScorerSpec, scores: Floats, rule: DecisionRule) -> Trial:
     return Trial(float(scores.min()), float(scores.max()), scale)
 
 
-def _tried(spec: Spec, opened: OpenedScorer, some: pd.DataFrame, foretold: Callable[[bool], float]) -> Trial:
+def _tried(spec: Spec, opened: OpenedScorer, head: pd.DataFrame, foretold: Callable[[bool], float]) -> Trial:
     """The time of a call with one row, and of one with many, give the cost of a call and of a row."""
+    some = head.iloc[:: max(len(head) // TRIAL_ROWS, 1)].reset_index(drop=True)
     rule, caller = opened.calibrate(spec, some).rule, opened.caller
 
     def seconds(rows: pd.DataFrame) -> float:
@@ -81,7 +81,7 @@ def _tried(spec: Spec, opened: OpenedScorer, some: pd.DataFrame, foretold: Calla
     batch = some.head(caller.entry.rows_per_call or len(some))
     per_call = min(seconds(batch.head(1)) for _ in range(2))
     per_row = max(seconds(batch) - per_call, 0) / len(batch)
-    rows = foretold(_is_stepwise(opened, some))
+    rows = TRIAL_ROWS + distinct_among(foretold(_is_stepwise(opened, some)), caller.inputs(head))
     asked = 2 if rule.by == "model" else 1
     calls = _CALLS + rows / (caller.entry.rows_per_call or math.inf)
     found = _trial(caller.entry, opened(some), rule)

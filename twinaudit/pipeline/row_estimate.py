@@ -1,6 +1,9 @@
-"""About how many rows an audit will send to a model, from the spec and the sizes of the groups alone."""
+"""About how many rows an audit will send to a model, before anything is fitted."""
 
 from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
 
 from twinaudit.causal.columns import Column, Continuous
 from twinaudit.fairness import refits
@@ -8,6 +11,7 @@ from twinaudit.fairness.comparison import draws_for
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.fairness.individual import people_searched
 from twinaudit.fairness.sums import REPLICATES
+from twinaudit.scorers.memo import row_hashes
 from twinaudit.spec.keys import Spec
 
 # The fits decide which columns move, and the model how far the search goes. These shares stand in for
@@ -39,3 +43,13 @@ def rows_sent(spec: Spec, groups: GroupCounts, columns: Mapping[str, Column], st
     balls = searched * (probes + _PROBES_IF_STEPWISE * stepwise)
     each_person = groups.n + twins(groups.n, draws) * (len(moved) + len(spec.methods))
     return each_person + variants(REPLICATES) + variants(others) + balls
+
+
+def distinct_among(rows: float, real: pd.DataFrame) -> float:
+    """How many of so many rows differ, given how often the `real` ones repeat.
+
+    Distinct rows grow as a power of all rows (Heaps' law), with the share that occurs once as its exponent.
+    Twins and probes lie close to real rows and so repeat more: the square of that share fits the benchmark.
+    """
+    copies = np.unique(row_hashes(real), return_counts=True)[1]
+    return float(len(copies) * (rows / len(real)) ** ((copies == 1).mean() ** 2))
