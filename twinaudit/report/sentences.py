@@ -1,6 +1,5 @@
 """The findings in plain sentences."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -123,7 +122,7 @@ def _adjusted(model: ModelResults, group: Group) -> str:
     if row.overlap.fires:
         return f"{said}, but the two groups barely overlap."
     if floor and floor.low and floor.low >= 0.001:
-        return f"{said}, and at least {percent(math.floor(1000 * floor.low) / 1000)} of decisions must flip."
+        return f"{said}, and at least {percent(floor.low)} of decisions must flip."
     return f"{said}."
 
 
