@@ -94,5 +94,6 @@ def _is_stepwise(opened: OpenedScorer, some: pd.DataFrame) -> bool:
     """Whether most scores stay the same when fractions move a little way towards their column's mean."""
     scores, numbers = opened(some), some[[name for name in some if some[name].dtype.kind == "f"]]
     fractions = numbers.loc[:, (numbers % 1 > 0).any()]
-    nudged = some.assign(**dict((fractions + 1e-4 * (fractions.mean() - fractions)).items()))
+    nudged = some.copy()
+    nudged[fractions.columns] = fractions + 1e-4 * (fractions.mean() - fractions)
     return bool((opened(nudged) == scores).mean() > 0.5)
