@@ -403,7 +403,7 @@ class Unordered(Column):
     @cached_property
     def _shares_in_pool(self) -> Floats:
         assert self.pooling
-        return np.array(self.pooling.shares) / np.bincount(self.pools, self.pooling.shares)[self.pools]
+        return np.asarray(self.pooling.shares / np.bincount(self.pools, self.pooling.shares)[self.pools])
 
     @cached_property
     def _level_features(self) -> Floats:
