@@ -51,7 +51,7 @@ def truth():
 def twin_measures(table, graph, reference, score, threshold, seed):
     """An audit's measures, without its balls and diagnostics. The sensitive column is `s`."""
     codes, levels = pd.factorize(table.s)
-    people = EncodedRows.read(table.assign(_stratum=codes), infer_columns(table, graph.columns, ["s"], {}))
+    people = EncodedRows.read(table.assign(_cell=codes), infer_columns(table, graph.columns, ["s"], {}))
     sizes = zip(levels.tolist(), np.bincount(codes).tolist(), strict=True)
     counts = GroupCounts(
         [{"levels": {"s": s}, "n": n, "weight": float(n)} for s, n in sizes], {"s": reference}

@@ -37,7 +37,7 @@ def encoded(table, names, weights=None):
     stratum, levels = pd.factorize(table.s)
     columns = infer_columns(table, ["s", *names], ["s"], {}, None)
     strata = [{"levels": {"s": level}, "n": int((table.s == level).sum())} for level in levels]
-    people = EncodedRows.read(table.assign(_stratum=stratum), columns, weights=weights)
+    people = EncodedRows.read(table.assign(_cell=stratum), columns, weights=weights)
     return people, GroupCounts(strata, {"s": "b"})
 
 

@@ -66,7 +66,7 @@ def test_every_row_is_audited_or_counted_once(tmp_path):
     assert found._row.tolist() == expected.index.tolist()
     assert found._key.tolist() == row_keys(expected.index).tolist()
     np.testing.assert_allclose(found._weight, expected.weight / expected.weight.mean())
-    assert [prepared.strata[cell]["levels"]["sex"] for cell in found._stratum] == expected.sex.tolist()
+    assert [prepared.strata[cell]["levels"]["sex"] for cell in found._cell] == expected.sex.tolist()
     np.testing.assert_allclose(
         [cell["weight"] for cell in prepared.strata], found.groupby("sex")._weight.sum()
     )

@@ -12,7 +12,8 @@ from twinaudit.causal.levels import Level
 from twinaudit.causal.rows import EncodedRows
 
 # Columns that travel with the table's own, and that no scorer sees.
-BOOKKEEPING = ["_row", "_key", "_weight", "_stratum", "_stands_for", "_outcome"]
+# Tables may not use these names, so they stay as released: `_cell` is the number of the stratum.
+BOOKKEEPING = ["_row", "_key", "_weight", "_cell", "_stands_for", "_outcome"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ class GroupCounts:
 
 
 def strata_of(people: EncodedRows) -> Tensor:
-    return torch.tensor(people.table["_stratum"].to_numpy("int64"), device=people.keys.device)
+    return torch.tensor(people.table["_cell"].to_numpy("int64"), device=people.keys.device)
 
 
 def within(people: EncodedRows, strata: Sequence[int]) -> Tensor:

@@ -141,7 +141,7 @@ def _audited(summary: TableSummary) -> Iterator[pa.Table]:
             "_row": selected.positions,
             "_key": row_keys(selected.labels),
             "_weight": selected.weights / summary.mean_weight,
-            "_stratum": places[selected.stratum_of_row],
+            "_cell": places[selected.stratum_of_row],
         }
         written += len(selected.positions)
         yield pa.table({name: selected.chunk.table[name] for name in summary.reader.columns} | added)

@@ -31,7 +31,7 @@ class Sampler:
     def add(self, given: pd.DataFrame) -> pd.DataFrame:
         draws = uniform(torch.tensor(given["_key"].to_numpy()), self._seed, "sample").numpy()
         block = given.assign(_stands_for=draws)  # until the end, this column holds the draw
-        self._kept.append(block[draws <= self._cutoffs[block["_stratum"]]])
+        self._kept.append(block[draws <= self._cutoffs[block["_cell"]]])
         if sum(map(len, self._kept)) > 2 * self._quotas.sum():
             self._trim()
         for name in list(self._examples):
@@ -48,9 +48,9 @@ class Sampler:
 
     def _trim(self) -> None:
         kept = _by_draw(self._kept)
-        place, quota = kept.groupby("_stratum").cumcount() + 1, self._quotas[kept["_stratum"]]
+        place, quota = kept.groupby("_cell").cumcount() + 1, self._quotas[kept["_cell"]]
         last = kept[place == quota]
-        self._cutoffs[last["_stratum"]] = last["_stands_for"]
+        self._cutoffs[last["_cell"]] = last["_stands_for"]
         self._kept = [kept[place <= quota]]
 
     def sample(self) -> pd.DataFrame:
@@ -58,7 +58,7 @@ class Sampler:
         rows = _by_draw([*self._kept, *(rows for found in self._examples.values() for rows in found)])
         rows = rows.drop_duplicates("_row", ignore_index=True)
         drawn = rows["_row"].isin(self._kept[0]["_row"])
-        return rows.assign(_stands_for=np.where(drawn, (self._sizes / self._quotas)[rows["_stratum"]], 1.0))
+        return rows.assign(_stands_for=np.where(drawn, (self._sizes / self._quotas)[rows["_cell"]], 1.0))
 
 
 def _by_draw(frames: list[pd.DataFrame]) -> pd.DataFrame:

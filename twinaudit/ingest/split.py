@@ -22,17 +22,15 @@ _LEAST_ROWS = 10
 def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Prepared:
     """The training or the held-out rows, by their keys. A group too small to split is all trained on."""
     sample = storage.read_frame(whole.sample)
-    trained = sample.loc[~_drawn(sample, spec.seed), "_stratum"].unique()
+    trained = sample.loc[~_drawn(sample, spec.seed), "_cell"].unique()
 
     def side(url: str, columns: list[str] | None = None) -> pd.DataFrame:
         block = storage.read_frame(url, columns)
-        drawn = _drawn(block, spec.seed) & np.isin(block["_stratum"], trained)
+        drawn = _drawn(block, spec.seed) & np.isin(block["_cell"], trained)
         return block.take(np.flatnonzero(drawn == held_out))
 
-    counted = (
-        side(url, ["_key", "_stratum", "_weight"]).groupby("_stratum")["_weight"] for url in whole.blocks
-    )
-    totals = pd.concat([each.agg(["size", "sum"]) for each in counted]).groupby("_stratum").sum()
+    counted = (side(url, ["_key", "_cell", "_weight"]).groupby("_cell")["_weight"] for url in whole.blocks)
+    totals = pd.concat([each.agg(["size", "sum"]) for each in counted]).groupby("_cell").sum()
     strata = [
         {**whole.strata[place], "n": int(n), "weight": float(weight)}
         for place, n, weight in totals.itertuples()
@@ -43,7 +41,7 @@ def prepare_side(spec: Spec, whole: Prepared, folder: str, held_out: bool) -> Pr
     leveled = [name for name in whole.columns if sample[name].dtype.kind not in "iuf" or name in ordered]
     sampler = Sampler([stratum["n"] for stratum in strata], spec.seed, leveled, list(whole.gaps))
     blocks = (
-        block.assign(_stratum=totals.index.get_indexer(pd.Index(block["_stratum"]))).reset_index(drop=True)
+        block.assign(_cell=totals.index.get_indexer(pd.Index(block["_cell"]))).reset_index(drop=True)
         for block in map(side, whole.blocks)
         if len(block)
     )
