@@ -2,6 +2,7 @@
 
     python -m benchmarks.planted accuracy [--tables NAME...] [--effects NAME...] [--seeds N]
     python -m benchmarks.planted coverage RESULTS.jsonl [--groups 60 300 1500 6000] [--seeds N]
+    python -m benchmarks.planted real [--seeds N]
     python -m benchmarks.planted speed [--beside CHECKOUT]
 
 `coverage` appends to its file, and does not repeat the audits that it holds.
@@ -13,7 +14,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,23 @@ def coverage(arguments):
     print(flips.groupby(["table", "effect"])[["true", "passes", "breaches"]].mean().round(2))
 
 
+def real(arguments):
+    """With real groups and an attribute that causes every column, the twins' gap should be the actual one."""
+    found = []
+    for name, rows, seed in product(arguments.tables, (700, 5000), range(arguments.seeds)):
+        source, (score, _) = planted.SOURCES[name], planted.boosted(name)
+        order = ["sex", *source.baseline, *source.caused]
+        table = pd.read_csv(source.path)[order].dropna().sample(rows, random_state=seed)
+        model = CausalModel.fit(table, list(combinations(order, 2)), "sex", device="cpu")
+        larger = table.sex.mode()[0]
+        moved, scores = table.sex != larger, pd.Series(score(table), table.index)
+        twins = np.mean([score(model.twins(table[moved], {"sex": larger}, draw=draw)) for draw in range(4)])
+        own, error = scores[moved].mean(), np.hypot(scores[moved].sem(), scores[~moved].sem())
+        found.append((name, rows, scores[~moved].mean() - own, twins - own, error))
+    frame = pd.DataFrame(found, columns=["table", "rows", "actual gap", "cdp", "standard error"])
+    print(frame.groupby(["table", "rows"]).mean().round(3))
+
+
 def speed(arguments):
     """In turns, so that a busy spell of the machine slows both."""
     with tempfile.TemporaryDirectory() as folder:
@@ -116,7 +134,7 @@ def speed(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["accuracy", "coverage", "speed"])
+    parser.add_argument("what", choices=["accuracy", "coverage", "real", "speed"])
     parser.add_argument("results", type=Path, nargs="?", default=Path("coverage.jsonl"))
     parser.add_argument("--tables", nargs="+", choices=list(planted.SOURCES), default=list(planted.SOURCES))
     parser.add_argument("--effects", nargs="+", choices=list(planted.EFFECTS), default=list(planted.EFFECTS))
@@ -125,7 +143,7 @@ def main():
     parser.add_argument("--beside", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    {"accuracy": accuracy, "coverage": coverage, "speed": speed}[arguments.what](arguments)
+    {"accuracy": accuracy, "coverage": coverage, "real": real, "speed": speed}[arguments.what](arguments)
 
 
 if __name__ == "__main__":

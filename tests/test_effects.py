@@ -198,6 +198,12 @@ def test_an_interval_covers_the_other_fit_too():
     assert Estimate(0.0, 0.01, 1e9, other=0.05).interval() == pytest.approx((-0.0196, 0.0696), abs=1e-4)
 
 
+def test_a_few_flips_get_no_wider_an_interval_than_many():
+    few, many = (Estimate(share, 0.015, 1e9, "share", 1500, share).interval() for share in (0.001, 0.3))
+    assert few == pytest.approx((0, 0.001 + 1.96 * 0.015), abs=1e-4)
+    assert many == pytest.approx((0.3 - 1.96 * 0.015, 0.3 + 1.96 * 0.015), abs=1e-4)
+
+
 def test_an_effect_too_weak_to_show_widens_the_interval_and_does_not_pass(tmp_path):
     rng, rows = np.random.default_rng(3), 400
     in_a, noise = np.arange(rows) < 60, rng.standard_normal(rows)

@@ -41,19 +41,24 @@ class Estimate:
     def interval(self, level: float = 0.95) -> Interval | None:
         if self.value is None or self.error is None:
             return None
-        if self.other is not None:
-            both = [
-                replace(self, value=each, other=None).interval(level) for each in (self.value, self.other)
-            ]
-            ends = [end for interval in both for end in interval or ()]
-            return min(ends), max(ends)
         reach = float(stdtrit(self.freedom, (1 + level) / 2))
-        if self.form == "share":
-            return self._wilson(min(max(self.value, 0.0), 1.0), self.error, reach)
+        if self.other is None:
+            return self._around(self.value, self.error, reach)
+        ends = [end for each in (self.value, self.other) for end in self._around(each, self.error, reach)]
+        return min(ends), max(ends)
+
+    def _around(self, value: float, error: float, reach: float) -> Interval:
         if self.form == "ratio":
-            factor = math.exp(min(reach * self.error, 50))
-            return self.value / factor, self.value * factor
-        return self.value - reach * self.error, self.value + reach * self.error
+            factor = math.exp(min(reach * error, 50))
+            return value / factor, value * factor
+        if self.form == "plain":
+            return value - reach * error, value + reach * error
+        share = min(max(value, 0.0), 1.0)
+        if self.other is None:
+            return self._wilson(share, error, reach)
+        # The error of a fit is not that of a count: near 0 it would pass for a handful of people.
+        low, high = self._wilson(share, 0.0, reach)
+        return max(min(low, share - reach * error), 0.0), min(max(high, share + reach * error), 1.0)
 
     def _wilson(self, share: float, error: float, reach: float) -> Interval:
         """Wilson's interval, for as many people as the error implies, or for `count` at a share of 0 or 1."""

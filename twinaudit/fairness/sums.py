@@ -42,13 +42,13 @@ class WeightedSummer:
     """Sums one number per person, by stratum, under the table's weights and each resample's."""
 
     def __init__(self, people: EncodedRows, strata: int, seed: int, resamples: int = RESAMPLES) -> None:
-        self._strata, self._cell, self._weights = strata, strata_of(people), people.weights
-        self._slot = self._cell * _BUCKETS + _buckets(people, seed)
+        self._strata, self._stratum, self._weights = strata, strata_of(people), people.weights
+        self._slot = self._stratum * _BUCKETS + _buckets(people, seed)
         self._resampled = _bucket_weights(seed, people.keys.device)[: 1 + resamples].T
 
     def only(self, rows: Tensor) -> "WeightedSummer":
         part = copy(self)
-        part._cell, part._weights, part._slot = self._cell[rows], self._weights[rows], self._slot[rows]
+        part._stratum, part._weights, part._slot = self._stratum[rows], self._weights[rows], self._slot[rows]
         return part
 
     def totals(self, quantities: Mapping[str, Tensor], prefix: str = "") -> StratumSums:
@@ -58,7 +58,7 @@ class WeightedSummer:
         }
 
     def histogram(self, bins: Tensor, size: int, quantity: Tensor | float = 1.0) -> Tensor:
-        return self._sum(self._cell * size + bins, size, quantity)
+        return self._sum(self._stratum * size + bins, size, quantity)
 
     def _sum(self, slot: Tensor, size: int, quantity: Tensor | float) -> Tensor:
         total = self._weights.new_zeros(self._strata * size).index_add_(0, slot, self._weights * quantity)
