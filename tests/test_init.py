@@ -223,7 +223,7 @@ def test_check_shows_rows_groups_kinds_and_graph():
         "race = Native American 11 under min_group (30), not assessed",
         "juv_fel_count ordered inferred 0 to 20; if these are codes",
         "age, race, sex -> juv_fel_count moves",
-        "decile_score column scores 1 to 10; lower is better; threshold 5",
+        "decile_score column scores 1 to 10; accepts below 5",
     ):
         assert line in text
 

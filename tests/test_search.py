@@ -187,12 +187,11 @@ def test_a_shortened_step_leads_to_the_same_row_where_groups_are_coupled():
 def test_a_count_flips_exactly_at_the_edge_of_its_bin(discrete):
     scm, people = discrete
     found = search(scm, people, Scorer(lambda table: table.x1 >= 3)).own_flip_radius
-    noise, mechanism = scm.encode(people, 0)["x1"], scm.mechanisms["x1"]
-    truth = torch.full_like(found, torch.inf)
+    noise, truth = scm.encode(people, 0), torch.full_like(found, torch.inf)
+    towards = torch.zeros_like(scm.coordinates(noise))
+    towards[:, scm.ranked.index("x1")] = 1 - 2 * (people.values["x1"] >= 3).double()
     for length in np.linspace(0.199, 0.001, 199):
-        moved = mechanism.from_noise(
-            noise + length * (1 - 2 * (people.values["x1"][:, None] >= 3)).double(), people.values
-        )
+        moved = scm.decode(scm.nudged(noise, length * towards), people.values, {})["x1"]
         truth[(moved >= 3) != (people.values["x1"] >= 3)] = length
     assert truth.isfinite().sum() > 50
     np.testing.assert_allclose(found[truth.isfinite()], truth[truth.isfinite()], atol=0.0011)

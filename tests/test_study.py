@@ -157,4 +157,4 @@ def test_a_study_with_its_ablations_resumes_where_it_stopped(briefly, tmp_path):
 )
 def test_mistakes_are_named(seeds, choices, message):
     with pytest.raises(InputError, match=message):
-        Study.of("unused", seeds, choices, "cpu")
+        Study.of("unused", seeds, choices)

@@ -15,8 +15,9 @@ from twinaudit.pipeline.plan import Keyed, step
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.table import Table
 from twinaudit.runs.history import latest_beside
+from twinaudit.runs.run_folder import FIXED_ROWS
 
-ROWS, SCORES = "fixed_rows.parquet", "fixed_scores.json"
+ROWS, SCORES = FIXED_ROWS, "fixed_scores.json"
 
 _COUNT = 200  # a change that reaches 2% of people shows 98 times in 100
 

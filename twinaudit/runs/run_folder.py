@@ -21,10 +21,11 @@ DEFAULT = "runs/{name}/{timestamp}"
 CACHE = ".twinaudit-cache"
 REPORT, PAGE, SPEC = "report.json", "report.html", "spec.yaml"
 MODEL, METRIC_NET = "model.safetensors", "metric_net.safetensors"
+FIXED_ROWS = "fixed_rows.parquet"
 
 _OURS = {
     *(PAGE, SPEC, MODEL, METRIC_NET, "twins", "pairs", "steps", "adapted", "candidates"),
-    *("people.parquet", "comparable.parquet", "witnesses.parquet"),
+    *("people.parquet", "comparable.parquet", "witnesses.parquet", FIXED_ROWS),
 }
 _CLAIM = ".writing"
 _CLAIM_SECONDS = 3600
