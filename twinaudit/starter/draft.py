@@ -353,4 +353,6 @@ def _relative(path: str, folder: str | None) -> str:
 def _with_flags(message: str) -> str:
     """There is no spec yet, so each advice names the flag beside the key."""
     message = message.replace("trust: true", "trust: true (--trust)")
+    if "its key favourable" in message:
+        message += " Leave out --outcome for now, and add both to the spec that this writes."
     return re.sub(r"(?:data\.)?\bcsv\.(\w+)", lambda key: f"--{key[1].replace('_', '-')} ({key[0]})", message)
