@@ -50,9 +50,9 @@ def _figure(row: MeasureRow | None) -> str:
     if row.measure in ("selection_rate", "impact_ratio") or not row.interval:
         return format(row.value, form)
     low, high = row.interval
-    if row.measure == "flip_rate":  # a share's interval is lopsided
+    if row.measure == "flip_rate":
         return f"{row.value:.2f} ({low:.2f}–{high:.2f})"
-    return f"{row.value:{form}} ± {(high - low) / 2:{form}}"
+    return f"{row.value:{form}} ({low:{form}} to {high:{form}})"
 
 
 def _print_adjusted(console: Console, results: Results) -> None:
