@@ -26,7 +26,7 @@ from twinaudit.runs.schema import ReportData, validated
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
 SECTIONS = [
-    *("summary", "limits", "adjusted", "graph", "densities", "split", "balls", "methods"),
+    *("summary", "limits", "adjusted", "graph", "split", "densities", "balls", "methods"),
     *("diagnostics", "assumptions", "measures", "record"),
 ]
 

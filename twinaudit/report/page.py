@@ -1,5 +1,6 @@
 """The report as one HTML file, which fetches nothing and runs no script."""
 
+import re
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,6 +19,12 @@ def render_page(report: ReportData) -> str:
 
 def render(template: str, **content: object) -> str:
     return _environment().get_template(template).render(content)
+
+
+def _headings(body: Markup) -> list[tuple[str, Markup]]:
+    """Each section's id and title. Users' text is escaped by now, so it cannot pass for a tag."""
+    found = re.findall(r'<section id="([\w-]+)"[^>]*>\s*<h2>(.*?)</h2>', body, re.DOTALL)
+    return [(name, Markup(title)) for name, title in found]
 
 
 @cache
@@ -39,6 +46,7 @@ def _environment() -> Environment:
     }
     environment.filters |= {
         "clipped": wording.clipped,
+        "headings": _headings,
         "listed": wording.listed,
         "counted": wording.counted,
         "number": wording.number,
