@@ -53,6 +53,10 @@ CHANGES = {
     "sensitive": {"sensitive": {"s": "a"}},
     "outcome.column": {"outcome": {"column": "also_good"}},
     "outcome.favourable": {"outcome": {"favourable": 0}},
+    "decision.column": {"decision": {"column": "also_good"}},
+    "decision.favourable": {"decision": {"column": "also_good", "favourable": 0}},
+    "decision.higher_is_better": {"decision": {"column": "logged", "higher_is_better": False}},
+    "controls": {"controls": ["x2", "other"]},
     "graph": {"graph": [*BASE["graph"], "w -> s"]},  # changes no fit, but does change the diagnostics
     "other_graphs": {"other_graphs": {"flat": ["s -> x1, x2"]}},
     "columns.kind": {"columns": {"w": {"kind": "unordered"}}},
@@ -79,6 +83,13 @@ CHANGES = {
     "limits.adjusted_gap": {"limits": {"adjusted_gap": 0.01}},
     "limits.flip_rate": {"limits": {"flip_rate": 0.01}},
     "limits.impact_ratio": {"limits": {"impact_ratio": 0.8}},
+    "limits.reference_ratio": {"limits": {"reference_ratio": 0.8}},
+    "limits.controlled_gap": {"limits": {"controlled_gap": 0.01}, "controls": ["x2"]},
+    "limits.controlled_gap_recorded": {
+        "limits": {"controlled_gap_recorded": 0.01},
+        "decision": {"column": "good"},
+    },
+    "limits.one_sided": {"limits": {"one_sided": True}},
     "limits.unfair_share": {"limits": {"unfair_share": 0.01}},
     "seed": {"seed": 1},
 }

@@ -58,7 +58,9 @@ def draws_for(rows: int, columns: int) -> int:
 def actual_quantities(scorer: Scorer, people: EncodedRows, scores: Tensor) -> Quantities:
     found = {
         "weight": torch.ones_like(scores),
+        "weight_squared": people.weights,
         "score": scores,
+        "score_squared": (scores - scorer.scale.median) ** 2,  # about the median, so that little cancels
         "above_median": (scores - scorer.scale.median > ROUNDING * abs(scorer.scale.median)).double(),
     }
     if scorer.threshold is not None:

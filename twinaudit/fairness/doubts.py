@@ -122,28 +122,36 @@ def disagreement_doubts(agreement: Sequence[Agreement], borne_out: Sequence[Leve
     ]
 
 
-def lean_doubts(agreement: Sequence[Agreement], limits: Mapping[str, float]) -> list[Doubt]:
+def lean_doubts(agreement: Sequence[Agreement], limits: Mapping[str, float], one_sided: bool) -> list[Doubt]:
     """In a small group, simple maps can miss part of a real gap, which the adjusted gap does not."""
     reason = (
         "The adjusted gap, which measures the same without twins, is estimated to be beyond this limit. "
         "More rows would settle which is right."
     )
-    beyond = (row for row in agreement if abs(row.adjusted_gap) > limits.get("cdp", math.inf))
+    limit = limits.get("cdp", math.inf)
+    beyond = (row for row in agreement if (row.adjusted_gap if one_sided else abs(row.adjusted_gap)) > limit)
     return [Doubt(reason, row.group, "cdp", only_bars_a_pass=True) for row in beyond]
 
 
 def floor_doubts(
-    rows: Sequence[MeasureRow], agreement: Sequence[Agreement], limits: Mapping[str, float]
+    rows: Sequence[MeasureRow],
+    agreement: Sequence[Agreement],
+    adjustments: Sequence[Adjustment],
+    limits: Mapping[str, float],
+    one_sided: bool,
 ) -> list[Doubt]:
     """A measure with twins cannot pass a limit that its counterpart without twins is surely beyond."""
     comparable, found = {key_of(row.group) for row in agreement}, []
+    favoured = [row.group for row in adjustments if one_sided and row.decision and row.decision.value < 0]
+    flips = "flip_up" if one_sided else "flip_rate"
     for row in rows:
-        least = max(row.interval[0], -row.interval[1]) if row.interval else 0.0
-        if row.measure == "flip_floor" and least > limits.get("flip_rate", 1):
+        low, high = row.interval or (0.0, 0.0)
+        least = low if one_sided else max(low, -high)
+        if row.measure == "flip_floor" and least > limits.get(flips, 1) and row.group not in favoured:
             reason = (
                 "The flip floor, which needs no twins, is beyond this limit, so the twins miss some flips."
             )
-            found.append(Doubt(reason, row.group, "flip_rate", only_bars_a_pass=True))
+            found.append(Doubt(reason, row.group, flips, only_bars_a_pass=True))
         if (
             row.measure == "adjusted_gap"
             and key_of(row.group) in comparable

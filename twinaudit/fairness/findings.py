@@ -84,8 +84,11 @@ class Findings:
             for place, label in enumerate(labels):
                 other = measures.twin_values(sums, group, index, str(place), False)
                 moved = {name: float(whole[name][0] + other[name][0] - main[name][0]) for name in whole}
-                flips = min(max(moved["flip_rate"], 0.0), 1.0) if "flip_rate" in moved else None
-                found.append({**names, **label, "cdp": moved["cdp"], "flip_rate": flips})
+                flips = {
+                    name: min(max(moved[name], 0.0), 1.0) if name in moved else None
+                    for name in ("flip_rate", "flip_up")
+                }
+                found.append({**names, **label, "cdp": moved["cdp"], **flips})
                 if "order" in label:
                     orders = {
                         "main": [name for (name,) in self._steps(group)[1:]],

@@ -7,6 +7,7 @@ import torch
 
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.epsilon import Epsilon, epsilon_for
 from twinaudit.fairness.groups import BOOKKEEPING, GroupCounts, within
 from twinaudit.fairness.intervals import Estimate
 from twinaudit.fairness.measures import Measure
@@ -29,15 +30,16 @@ def search_groups(
     scm: StructuralModel,
     scorers: dict[str, Scorer],
     radius: float,
-    epsilon: float,
+    epsilon: Epsilon,
 ) -> tuple[list[Measure], list[dict[str, Any]], pd.DataFrame]:
     """Measures, curves and witnesses. Each ball is searched around one draw of the person's noise."""
     settings = [scm.setting(stratum["levels"]) for stratum in group_counts.strata]
     people = group_counts.sample(sample, people_searched(len(settings), len(scm.fitted)))
-    found = search_ball(scm, people, scorers, settings, radius, epsilon)
+    epsilons = {name: epsilon_for(epsilon, scorer.scale) for name, scorer in scorers.items()}
+    found = search_ball(scm, people, scorers, settings, radius, epsilons)
     summer, measures, summary = WeightedSummer(people, len(group_counts.strata), scm.seed), [], []
     for model, balls in found.items():
-        sums = summer.totals(_flags(balls, radius, epsilon))
+        sums = summer.totals(_flags(balls, radius, epsilons[model]))
         for group in group_counts.groups:
             totals, members = under(sums, "", group.strata), within(people, group.strata)
             shares, n = {name: total / totals["weight"] for name, total in totals.items()}, int(members.sum())
@@ -50,6 +52,7 @@ def search_groups(
                 "model": model,
                 "group": group.levels,
                 "n": n,
+                "epsilon": epsilons[model] if epsilon == "auto" else None,
                 "lipschitz": dict(zip(("median", "p95", "max"), slopes, strict=True)),
             }
             if "unfair_share" in shares:

@@ -1,14 +1,17 @@
 """An estimate, and its interval at any level of confidence."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 from torch import Tensor
 
 Form = Literal["plain", "share", "ratio"]
 Interval = tuple[float, float]
+
+_SURELY = 0.999  # the level at which a group is ruled out as the one with the highest rate
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,19 @@ class Estimate:
         ):  # a few people tell their own spread only roughly, however often they are resampled
             freedom = 1 / (1 / freedom + 1 / max(count - 1, 1))
         return cls(float(value), error if math.isfinite(error) else None, freedom, form, count)
+
+    @property
+    def implied_count(self) -> float:
+        """How many equally weighted people would give a share this error, up to `count` at 0 or 1."""
+        variance = (self.value or 0.0) * (1 - (self.value or 0.0))
+        return variance / self.error**2 if variance > 1e-12 and self.error else max(self.count, 1.0)
+
+    @property
+    def p_value(self) -> float | None:
+        """Of a difference, against 0."""
+        if self.value is None or not self.error:
+            return None
+        return float(2 * stdtr(self.freedom, -abs(self.value) / self.error))
 
     def moved_to(self, value: float | None) -> "Estimate":
         """The same uncertainty around another value."""
@@ -85,19 +101,32 @@ class ImpactRatio:
         return self.rate.value / highest if highest and self.rate.value is not None else None
 
     def interval(self, level: float = 0.95) -> Interval | None:
+        """The least of the ratios to each rival, at either end.
+
+        One lucky rival is enough to pull the high end down, so that end allows for all the rivals that
+        may truly be the highest (Bonferroni). The low end errs only if the truly highest is unlucky.
+        """
         if self.value is None or not self.rivals:
             return None
-        ends = [_ratio_interval(self.rate, rival, level) for rival in self.rivals]
-        low, high = (min(*side, 1.0 if self.eligible else math.inf) for side in zip(*ends, strict=True))
+
+        def ends(at: float) -> list[Interval]:
+            return [ratio_interval(_points(self.rate, at), _points(rival, at)) for rival in self.rivals]
+
+        sure = [_points(rival, _SURELY) for rival in self.rivals]
+        contenders = sum(high >= max(low for _, low, _ in sure) for _, _, high in sure)
+        most = 1.0 if self.eligible else math.inf
+        low = min(most, *(low for low, _ in ends(level)))
+        high = min(most, *(high for _, high in ends(1 - (1 - level) / contenders)))
         return (low, high) if math.isfinite(high) else None
 
 
-def _ratio_interval(top: Estimate, bottom: Estimate, level: float) -> Interval:
-    """Solve top − ratio × bottom = 0 at each end, combining the two rates' own intervals (MOVER)."""
-    above, below = top.value or 0.0, bottom.value or 0.0
-    (top_low, top_high), (bottom_low, bottom_high) = (
-        rate.interval(level) or (0.0, 1.0) for rate in (top, bottom)
-    )
+def _points(rate: Estimate, level: float) -> tuple[float, float, float]:
+    return rate.value or 0.0, *(rate.interval(level) or (0.0, 1.0))
+
+
+def ratio_interval(top: Sequence[float], bottom: Sequence[float]) -> Interval:
+    """Solve top − ratio × bottom = 0 at each end (MOVER). Each is a value with the ends of its interval."""
+    (above, top_low, top_high), (below, bottom_low, bottom_high) = top, bottom
 
     def root(top_end: float, bottom_end: float) -> float:
         product = top_end * (2 * above - top_end) * bottom_end * (2 * below - bottom_end)

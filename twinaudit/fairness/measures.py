@@ -10,6 +10,7 @@ from torch import Tensor
 from twinaudit.causal.levels import Level
 from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.intervals import Estimate, Form, ImpactRatio
+from twinaudit.fairness.rates import RateRatio, rates_p_value
 from twinaudit.fairness.refits import CENTRE, REPLICATE_LABELS, UNSELECTED
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, under
@@ -29,13 +30,15 @@ class Measure:
     group: dict[str, Level]
     method: str | None
     measure: str
-    estimate: Estimate | ImpactRatio
+    estimate: Estimate | ImpactRatio | RateRatio
     n: int
+    p_value: float | None = None
 
     def row(self) -> dict[str, Any]:
         low, high = self.estimate.interval() or (None, None)
         names = {"model": self.model, "group": self.group, "method": self.method, "measure": self.measure}
-        return {**names, "value": self.estimate.value, "low": low, "high": high, "n": self.n}
+        figures = {"value": self.estimate.value, "low": low, "high": high, "p_value": self.p_value}
+        return {**names, **figures, "n": self.n}
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -43,6 +46,9 @@ class Measure:
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Measure":
         stored = state["estimate"]
+        if "reference" in stored:
+            rates = Estimate(**stored["rate"]), Estimate(**stored["reference"])
+            return cls(**{**state, "estimate": RateRatio(*rates, stored["odds"])})
         if "rivals" not in stored:
             return cls(**{**state, "estimate": Estimate(**stored)})
         rivals = [Estimate(**rival) for rival in stored["rivals"]]
@@ -102,35 +108,71 @@ def group_measures(
 ) -> list[Measure]:
     """The measures that use no twins."""
     measures, rates = [], {}
-    for group in group_counts.groups:
-        actual = under(sums, f"{index}/actual/", group.strata)
+    totals = {group: under(sums, f"{index}/actual/", group.strata) for group in group_counts.groups}
+    for group, actual in totals.items():
+        people = _effective_count(actual)
         for name, (top, bottom) in group_formulas(actual, scale, classes).items():
-            count, ratio = group.n * float(bottom[0] / actual["weight"][0]), top / bottom
+            count, ratio = people * float(bottom[0] / actual["weight"][0]), top / bottom
             estimate = Estimate.of(ratio[0], ratio[1:], _FORMS.get(name, "plain"), count)
             measures.append(Measure(model, group.levels, None, name, estimate, group.n))
             if name == "selection_rate" and group.levels:
                 rates[group] = estimate
         if classes:
-            shape = under(sums, f"{index}/shape/", group.strata)
-            auc = _auc(shape["good"], shape["bad"], group.n / float(actual["weight"][0]))
+            auc = auc_of(under(sums, f"{index}/shape/", group.strata))
             measures.append(Measure(model, group.levels, None, "auc", auc, group.n))
     for group, rate in rates.items():
         peers = [peer for peer in rates if peer.contrast == group.contrast and peer.n >= min_group]
         impact = ImpactRatio(rate, [rates[peer] for peer in peers if peer is not group], group in peers)
         measures.append(Measure(model, group.levels, None, "impact_ratio", impact, group.n))
+    for group in group_counts.compared:
+        if (reference := group_counts.reference_of(group.contrast)) is None:
+            continue
+        smd = _smd(totals[group], totals[reference], totals[group_counts.groups[0]], scale.median)
+        measures.append(Measure(model, group.levels, None, "smd", smd, group.n))
+        if group in rates:
+            counted = all(abs(rates[each].count - each.n) < 1e-9 * each.n for each in (group, reference))
+            p_value = rates_p_value(rates[group], rates[reference], counted)
+            for name in ("reference_ratio", "odds_ratio"):
+                against = RateRatio(rates[group], rates[reference], name == "odds_ratio")
+                measures.append(Measure(model, group.levels, None, name, against, group.n, p_value))
     return measures
 
 
-def _auc(good: Tensor, bad: Tensor, people_per_weight: float) -> Estimate:
-    """The AUC from histograms over rising scores, with DeLong's standard error."""
+def _effective_count(actual: Totals) -> float:
+    """Kish's number of people: the group's size, if they all weigh the same."""
+    return float(actual["weight"][0] ** 2 / actual["weight_squared"][0])
+
+
+def mean_gap(own: Totals, reference: Totals, unit: Tensor | float = 1.0) -> Estimate:
+    """How much better the reference group scores on average, in this unit."""
+    gap = (reference["score"] / reference["weight"] - own["score"] / own["weight"]) / unit
+    return Estimate.of(gap[0], gap[1:], "plain", min(map(_effective_count, (own, reference))))
+
+
+def _smd(own: Totals, reference: Totals, everyone: Totals, median: float) -> Estimate:
+    """The gap in mean score over everyone's standard deviation."""
+    squares, mean = (everyone[name] / everyone["weight"] for name in ("score_squared", "score"))
+    variance = (squares - (mean - median) ** 2) / (1 - everyone["weight_squared"] / everyone["weight"] ** 2)
+    if not variance[0] > (1e-12 * median) ** 2:  # everyone has the same score
+        return Estimate(None)
+    return mean_gap(own, reference, variance.sqrt())
+
+
+def auc_of(shape: Totals) -> Estimate:
+    """The AUC from histograms of weights over rising scores, with DeLong's standard error.
+
+    A person adds to the variance by the square of their weight, so those have histograms too.
+    """
+    good, bad = shape["good"], shape["bad"]
     if not good.sum() or not bad.sum():
         return Estimate(None)
-    counts = [float(side.sum()) * people_per_weight for side in (good, bad)]
+    squares = shape["good_squared"] / good.sum() ** 2, shape["bad_squared"] / bad.sum() ** 2
+    counts = [1 / float(side.sum()) for side in squares]
     good, bad = good / good.sum(), bad / bad.sum()
     beats, beaten_by = bad.cumsum(0) - bad / 2, 1 - good.cumsum(0) + good / 2
     auc = good @ beats
-    variance = good @ (beats - auc) ** 2 / counts[0] + bad @ (beaten_by - auc) ** 2 / counts[1]
-    return Estimate(float(auc), float(variance.sqrt()), form="share", count=min(counts))
+    variance = squares[0] @ (beats - auc) ** 2 + squares[1] @ (beaten_by - auc) ** 2
+    return Estimate(float(auc), float(variance.sqrt()), max(min(counts) - 1, 1.0), "share", min(counts))
 
 
 def twin_values(sums: StratumSums, group: Group, index: int, label: str, classes: bool) -> dict[str, Tensor]:

@@ -15,6 +15,9 @@ Status = Literal["breach", "inconclusive", "pass", "none found", "not assessed"]
 # "model": its own decision, which none does. "chance": it decides at random, so only its scores are audited.
 DecidedBy = Literal["threshold", "cut-off", "model", "chance"]
 
+FLOORED = ("impact_ratio", "reference_ratio")  # the measures whose limit is a lower one
+REGRESSED = ("adjusted_gap", "controlled_gap", "controlled_gap_recorded")  # gaps that hold columns equal
+
 _WORST_FIRST: tuple[Verdict, ...] = ("breach", "inconclusive", "pass")
 
 
@@ -70,7 +73,10 @@ class MeasureRow(Figure, ModelRow):
     method: str | None
     measure: str
     n: int
-    p_value: float | None = None  # of an adjusted gap, against 0
+    p_value: float | None = None  # of a gap against 0, or of a ratio against 1
+    # The share of what is left of both group and score that an omitted factor must explain to remove a gap.
+    robustness_value: float | None = None
+    robustness_value_to_limit: float | None = None  # the same, to bring it within its limit
 
     @property
     def by_own_method(self) -> bool:
@@ -130,6 +136,7 @@ class BallSummary(ModelRow):
     by_twin: float | None = None
     near_threshold: float | None = None
     near_twin: float | None = None
+    epsilon: float | None = None  # what `auto` came to for this model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +147,7 @@ class Alternative(ModelRow):
     name: str
     cdp: float | None
     flip_rate: float | None
+    flip_up: float | None = None
     order: list[str] | None = None  # of the moved columns, where that is what differs
     split_changes: dict[str, float] | None = None  # under that order, each column's part less its own
 
@@ -283,6 +291,7 @@ class ModelFacts:
     probability: bool
     outside: list[OutsideColumn]
     decided_by: DecidedBy = "threshold"
+    spread: float | None = None  # the standard deviation of its scores
 
 
 @dataclass(frozen=True, kw_only=True)

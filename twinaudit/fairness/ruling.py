@@ -22,7 +22,7 @@ from twinaudit.fairness.records import (
 )
 from twinaudit.fairness.verdict import Judgement, row_of, shifted, verdict_of
 
-_STRESSED = ("cdp", "flip_rate")
+_STRESSED = ("cdp", "flip_rate", "flip_up")
 
 
 def rule(
@@ -38,6 +38,7 @@ def rule(
     gated: Collection[str],
     unaffected: Collection[str],
     resolving: bool,
+    one_sided: bool = False,
 ) -> Ruling:
     """The parts of a report that depend on the limits, which are cheap to work out again."""
     sizes = {str(each.group): each.n for each in groups}
@@ -46,13 +47,14 @@ def rule(
         adjusted = [row for row in adjustments if row.model == name]
         taken = [measure for measure in measures if measure.model == name]
         taken += adjusted_measures(adjusted, name, model, groups, resolving)
-        judgement, own_rows = Judgement(taken, limits, min_group), [row_of(measure) for measure in taken]
+        judgement = Judgement(taken, limits, min_group, one_sided)
+        own_rows = [row_of(measure) for measure in taken]
         stressed = _robustness(judgement, [row for row in alternatives if row.model == name])
         proxies = [own.column for own in model.outside if own.associated and own.column not in unaffected]
         # Twins keep a proxy, and treat resolving columns otherwise, so then the two gaps need not agree.
         assessed = [row for row in adjusted if sizes[str(row.group)] >= min_group]
         compared = [] if resolving or proxies else agreements(taken, assessed)
-        floors = doubts.floor_doubts(own_rows, compared, limits)
+        floors = doubts.floor_doubts(own_rows, compared, adjusted, limits, one_sided)
         borne_out = [doubt.group for doubt in floors if doubt.group]
         found = [
             *doubts.diagnostic_doubts(diagnostics),
@@ -62,7 +64,7 @@ def rule(
             *doubts.disagreement_doubts(compared, borne_out),
             *doubts.overlap_doubts(adjusted),
             *floors,
-            *doubts.lean_doubts(compared, limits),
+            *doubts.lean_doubts(compared, limits, one_sided),
         ]
         own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
@@ -105,6 +107,7 @@ def _robustness(judgement: Judgement, alternatives: Sequence[Alternative]) -> li
             name=method,
             cdp=gap.estimate.value,
             flip_rate=flips.estimate.value if (flips := by_key.get((group, method, "flip_rate"))) else None,
+            flip_up=up.estimate.value if (up := by_key.get((group, method, "flip_up"))) else None,
         )
         for (group, method, name), gap in by_key.items()
         if name == "cdp" and method and method != "transport"

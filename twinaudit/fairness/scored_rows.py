@@ -71,6 +71,8 @@ class ScoredRows:
                 rank = torch.searchsorted((steps[1:] + steps[:-1]) / 2, scores)
                 for name, value in (("good", 1), ("bad", 0)):
                     sums[f"{index}/shape/{name}"] = self.summer.histogram(rank, len(steps), outcome == value)
+                    squared = self.people.weights * (outcome == value)
+                    sums[f"{index}/shape/{name}_squared"] = self.summer.histogram(rank, len(steps), squared)
         return sums
 
     def transported(

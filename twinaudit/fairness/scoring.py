@@ -67,6 +67,7 @@ class Scale:
     shown: tuple[float, float] = (0.0, 1.0)  # the range that densities cover
     decided_by: DecidedBy = "threshold"
     band: tuple[float, float] | None = None  # as in `DecisionRule`
+    spread: float = 0.0  # the standard deviation
 
     @property
     def sign(self) -> float:
@@ -92,6 +93,7 @@ class Scale:
             shown=((0.0, 1.0) if higher_is_better else (-1.0, 0.0)) if probability else (low, high),
             decided_by=rule.by,
             band=rule.band,
+            spread=float(np.sqrt(np.cov(scores - median, aweights=np.asarray(weights.cpu()), ddof=0))),
         )
 
 

@@ -1,47 +1,38 @@
 """From measures and limits to a verdict, with the reason for each check."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from scipy.special import stdtr
-
 from twinaudit.fairness.doubts import Doubt
 from twinaudit.fairness.intervals import Estimate, Interval
 from twinaudit.fairness.measures import Measure
-from twinaudit.fairness.records import Check, MeasureRow, Status, Verdict, worst
+from twinaudit.fairness.records import FLOORED, REGRESSED, Check, MeasureRow, Status, Verdict, worst
 
 _LEVEL = 0.95
 
 
 def row_of(measure: Measure) -> MeasureRow:
     row, found = MeasureRow(**measure.row()), measure.estimate
-    if (
-        row.measure == "adjusted_gap"
-        and isinstance(found, Estimate)
-        and row.value is not None
-        and found.error
-    ):
-        return replace(row, p_value=float(2 * stdtr(found.freedom, -abs(row.value) / found.error)))
+    if row.measure in REGRESSED and isinstance(found, Estimate):
+        return replace(row, p_value=found.p_value)
     return row
 
 
-def _standing(name: str, interval: Interval, limit: float) -> Status:
+def _standing(name: str, interval: Interval, limit: float, one_sided: bool) -> Status:
     low, high = interval
-    if name == "impact_ratio":
+    if name in FLOORED:
         return "breach" if high < limit else "pass" if low >= limit else "inconclusive"
     if name == "unfair_share":  # a lower bound, which can show unfairness but never its absence
         return "breach" if low > limit else "none found"
-    return (
-        "breach"
-        if low > limit or high < -limit
-        else "pass"
-        if -limit <= low <= high <= limit
-        else "inconclusive"
-    )
+    least = -math.inf if one_sided else -limit  # a gap is positive where it harms the group
+    if low > limit or high < least:
+        return "breach"
+    return "pass" if least <= low <= high <= limit else "inconclusive"
 
 
-def status_of(measure: Measure, limit: float, checks: int) -> tuple[Status, str]:
+def status_of(measure: Measure, limit: float, checks: int, one_sided: bool = False) -> tuple[Status, str]:
     """A check's status and its reason, among `checks` checks.
 
     One breach breaches the audit, so it must hold at the level of all checks together. A pass needs every
@@ -53,8 +44,8 @@ def status_of(measure: Measure, limit: float, checks: int) -> tuple[Status, str]
             "inconclusive",
             "The measure is undefined, or there is no other group large enough to compare with.",
         )
-    standing = _standing(measure.measure, interval, limit)
-    if standing == "breach" and _standing(measure.measure, widened, limit) != "breach":
+    standing = _standing(measure.measure, interval, limit, one_sided)
+    if standing == "breach" and _standing(measure.measure, widened, limit, one_sided) != "breach":
         return (
             "inconclusive",
             f"The interval lies beyond the limit, but not once it allows for making {checks} checks.",
@@ -80,6 +71,7 @@ class Judgement:
     measures: Sequence[Measure]
     limits: Mapping[str, float]
     min_group: int
+    one_sided: bool = False
 
     @cached_property
     def limited(self) -> list[Measure]:
@@ -88,7 +80,7 @@ class Judgement:
 
     def status(self, measure: Measure) -> tuple[Status, str]:
         checks = max(sum(other.n >= self.min_group for other in self.limited), 1)
-        return status_of(measure, self.limits[measure.measure], checks)
+        return status_of(measure, self.limits[measure.measure], checks, self.one_sided)
 
     def checks(self, doubts: Sequence[Doubt], sizes: Mapping[str, int]) -> list[Check]:
         """Each limit's checks. `sizes` has each group's size, by `str(levels)`: `n` may be a sample's."""

@@ -162,19 +162,24 @@ def _blocks(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
 
 def _check_present(spec: Spec, columns: Sequence[str]) -> None:
     table = "data.sql" if spec.data.sql else file_name(spec.data.path)
-    for name, key in [*scorer_columns(spec), *((name, "unaffected") for name in spec.unaffected)]:
+    unaffected = [(name, "unaffected") for name in spec.unaffected]
+    for name, key in [*scorer_columns(spec), *spec.report_columns, *unaffected]:
         if name not in columns:
             raise InputError(f'{key}: "{name}" is not a column of {table}. {suggestion(name, columns)}')
 
 
 def _check_values(spec: Spec, found: TableSummary | Prepared) -> None:
     doubts = found.doubts
-    for name, _ in scorer_columns(spec):
+    for name, _ in (*scorer_columns(spec), *spec.report_columns):
         if name in doubts:
             raise doubt_error(name, doubts[name])
     if spec.outcome and spec.outcome.favourable is None and spec.outcome.column not in found.numeric:
         raise InputError(
             f'outcome: "{spec.outcome.column}" holds no amounts, so name its good levels with favourable.'
+        )
+    if spec.decision and spec.decision.favourable is None and spec.decision.column not in found.numeric:
+        raise InputError(
+            f'decision: "{spec.decision.column}" holds no amounts, so name its good levels with favourable.'
         )
     for model, scorer in spec.models.items():
         if (name := scorer.column or "") and name not in found.numeric:

@@ -317,8 +317,8 @@ def scorer_columns(spec: Spec) -> list[tuple[str, str]]:
 
 
 def used_columns(spec: Spec) -> list[str]:
-    """The columns that only scorers and `unaffected` name. A header takes their spelling too."""
-    named = {name for name, _ in scorer_columns(spec)} | {*spec.unaffected}
+    """The columns that only scorers, the report and `unaffected` name. A header takes their spelling too."""
+    named = {name for name, _ in (*scorer_columns(spec), *spec.report_columns)} | {*spec.unaffected}
     return sorted(named - {name for name, _ in _structural_columns(spec)})
 
 

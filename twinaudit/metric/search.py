@@ -44,7 +44,7 @@ def search_ball(
     scorers: Mapping[str, BlackBox],
     settings: Sequence[Mapping[str, float]],
     radius: float,
-    epsilon: float,
+    epsilon: float | Mapping[str, float],
     draw: int | None = 0,
 ) -> dict[str, BallFindings]:
     """Each scorer's findings, in balls that span people's own levels and the codes of `settings`."""
@@ -52,10 +52,10 @@ def search_ball(
     found = {}
     for name, scorer in scorers.items():
         search = BallSearch(centres, scorer, radius, draw)
-        slopes = Slopes(search)
+        slopes, own = Slopes(search), epsilon[name] if isinstance(epsilon, Mapping) else epsilon
         if scm.ranked and radius > 0 and len(people):
-            _search(search, slopes, epsilon, draw)
-        found[name] = _findings(search, slopes, epsilon)
+            _search(search, slopes, own, draw)
+        found[name] = _findings(search, slopes, own)
     return found
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 
 from twinaudit.causal.rows import sources_of
+from twinaudit.fairness.epsilon import Epsilon
 from twinaudit.fairness.groups import strata_of
 from twinaudit.fairness.individual import search_groups
 from twinaudit.metric.learned import train_on_pairs
@@ -39,7 +40,7 @@ def train_metric_net(out: Writer, model: FittedModel, pairs: Output, radius: flo
 
 
 @step("search the balls", gpu=True)
-def search_balls(out: Writer, model: FittedModel, scorers: Scorers, radius: float, epsilon: float) -> None:
+def search_balls(out: Writer, model: FittedModel, scorers: Scorers, radius: float, epsilon: Epsilon) -> None:
     table, by_name = model.table, {name: scorers.open(name) for name in scorers.ready}
     measures, summary, witnesses = search_groups(
         table.sample(), table.group_counts, model.load(), by_name, radius, epsilon

@@ -9,6 +9,7 @@ from twinaudit import storage
 from twinaudit.causal.codes import codes_warning, heaps_warning
 from twinaudit.causal.columns import Column, Ordered, Unordered
 from twinaudit.fairness.decomposition import at_whole_gap, with_baseline
+from twinaudit.fairness.epsilon import unfit_epsilons
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.records import Adjustment, Alternative, ModelFacts
@@ -138,7 +139,10 @@ def _model(scorers: Scorers, name: str) -> dict[str, Any]:
         "sha256": own.value.sha256 if own else storage.content_hash(stored.get("logistic", entry.column)),
         "version": entry.version,
         "twin_scores_are_estimates": entry.column is not None,
-        **{key: scale[key] for key in ("threshold", "higher_is_better", "probability", "decided_by")},
+        **{
+            key: scale[key]
+            for key in ("threshold", "higher_is_better", "probability", "decided_by", "spread")
+        },
         "outside": stored["outside"],
     }
 
@@ -198,7 +202,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         run.prepared,
         validated(_Unjudged, run.findings.file("findings.json").json()),
     )
-    limits = spec.limits.model_dump(exclude_none=True)
+    limits = spec.limits.bounds
     adjustments = at_whole_gap(found.adjustments or [], found.splits)
     found = replace(found, adjustments=adjustments, splits=with_baseline(found.splits, found.baseline_alone))
     ruling = rule(
@@ -213,8 +217,10 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         gated=[name for name, entry in spec.models.items() if entry.gate],
         unaffected=spec.unaffected,
         resolving=bool(spec.resolving),
+        one_sided=bool(spec.limits.one_sided),
     )
     warnings = reversed_directions(ruling.measures)
+    warnings += unfit_epsilons(spec.epsilon, {name: each.spread for name, each in found.models.items()})
     warnings += map(codes_warning, found.diagnostics.like_codes or [])
     warnings += [
         heaps_warning(column.name, column.special)
@@ -241,6 +247,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
                 include={"methods", "radius", "epsilon", "min_group", "resolving", "unaffected", "seed"}
             ),
             "limits": limits,
+            "one_sided": bool(spec.limits.one_sided),
             "conventional_order": spec.graph is None,
             "id": spec.data.id,
             "weight": spec.data.weight,

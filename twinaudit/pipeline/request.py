@@ -61,9 +61,7 @@ class Request:
         day, token = day or datetime.date.today(), uuid.uuid4().hex
         path = IN_MEMORY if is_table(data) else None if data is None else os.fspath(data)
         loaded = load_spec(spec, data=path, day=day, passed=models or ())
-        if gate and not (
-            loaded.limits.model_dump(exclude_none=True) and any(m.gate for m in loaded.models.values())
-        ):
+        if gate and not (loaded.limits.bounds and any(m.gate for m in loaded.models.values())):
             raise InputError("A gate needs limits, and a model that they apply to. Add `limits` to the spec.")
         # A cluster's cards are checked on it.
         chosen = device if scheduler and device in ("auto", "cuda") else pick_device(device).type

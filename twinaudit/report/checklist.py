@@ -178,7 +178,7 @@ def _cautions(found: "DryRun") -> Iterator[list[str]]:
     for name in outside:
         if intake.reader.profiles[name].misread_numbers and (doubt := intake.reader.profiles[name].doubt()):
             yield [f"{doubt} Until then, scorers get it as text."]
-    if spec.limits == type(spec.limits)():
+    if not spec.limits.bounds:
         yield ["There are no limits, so the audit gives no verdict."]
 
 

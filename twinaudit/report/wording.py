@@ -4,11 +4,16 @@ import math
 import re
 from collections.abc import Iterable
 
-from twinaudit.fairness.records import DecidedBy, Figure, Levels
+from twinaudit.fairness.records import FLOORED, REGRESSED, DecidedBy, Figure, Levels
 
 TITLES = {
     "selection_rate": "Selection rate",
     "impact_ratio": "Impact ratio",
+    "reference_ratio": "Reference ratio",
+    "odds_ratio": "Odds ratio",
+    "smd": "Standardised difference",
+    "controlled_gap": "Controlled gap",
+    "controlled_gap_recorded": "Controlled gap on record",
     "mean_score": "Mean score",
     "above_median": "Above median",
     "tpr": "True positive rate",
@@ -33,8 +38,8 @@ SHARES = frozenset(
     {"selection_rate", "above_median", "tpr", "fpr", "precision"}
     | {"flip_rate", "flip_floor", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
 )
-_SIGNED = frozenset({"cdp", "adjusted_gap", "calibration", "equal_opportunity", "equal_treatment"})
-_RATIOS = frozenset({"impact_ratio", "class_balance", "equal_treatment", "auc"})
+_SIGNED = frozenset({"cdp", *REGRESSED, "smd", "calibration", "equal_opportunity", "equal_treatment"})
+_RATIOS = frozenset({*FLOORED, "odds_ratio", "smd", "class_balance", "equal_treatment", "auc"})
 
 # Control codes, and the marks that reverse the direction of the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -87,7 +92,7 @@ def percent(share: float | None, decimals: int = 1) -> str:
 def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
     if measure in SHARES:
         return percent(value)
-    in_score_units = measure in ("cdp", "adjusted_gap", "mean_score", "rmse")
+    in_score_units = measure in ("cdp", "adjusted_gap", "controlled_gap", "mean_score", "rmse")
     return number(
         value, score_decimals if in_score_units else 2 if measure in _RATIOS else 3, measure in _SIGNED
     )
@@ -97,10 +102,16 @@ def interval(measure: str, row: Figure, score_decimals: int = 3) -> str:
     return " to ".join(figure(measure, end, score_decimals).strip("+%") for end in row.interval or ())
 
 
-def limit(measure: str, bound: float) -> str:
+def limit(measure: str, bound: float, one_sided: bool = False) -> str:
     if measure in SHARES:
         return f"at most {100 * bound:g}%"
-    return f"at least {bound:g}" if measure == "impact_ratio" else f"within ±{bound:g}"
+    if measure in FLOORED:
+        return f"at least {bound:g}"
+    return f"at most +{bound:g}" if one_sided else f"within ±{bound:g}"
+
+
+def p_value(chance: float | None) -> str:
+    return "" if chance is None else "< 0.001" if chance < 0.001 else number(chance, 3)
 
 
 def title(measure: str) -> str:

@@ -65,7 +65,7 @@ class Settings:
     unaffected: list[str]
     methods: list[str]
     radius: float
-    epsilon: float
+    epsilon: float | Literal["auto"]
     min_group: int
     seed: int
     limits: dict[str, float]
@@ -73,6 +73,7 @@ class Settings:
     weight: str | None
     outcome: Outcome | None
     conventional_order: bool = False  # the spec has no graph, so the order of the columns is a convention
+    one_sided: bool = False  # only harm counts. `limits` then names flip_up where the spec says flip_rate
 
 
 @dataclass(frozen=True, kw_only=True)

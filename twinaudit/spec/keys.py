@@ -3,7 +3,9 @@
 The docstrings of the keys become the descriptions in the JSON Schema.
 """
 
+import math
 import re
+from contextlib import suppress
 from enum import Enum
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -16,6 +18,7 @@ from twinaudit.errors import InputError, suggestion
 
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
+MAX_CONTROLS = 200
 HTTP_BATCH, HTTP_TIMEOUT = 1000, 60.0  # rows and seconds, within the limits of the usual gateways
 
 
@@ -161,6 +164,21 @@ class Outcome(Section):
     """The level, or levels, that are good for the person."""
 
 
+class Decision(Section):
+    column: Text
+    """The column that holds what was really decided, or the price that was set."""
+    favourable: Levels | None = None
+    """The level, or levels, that are good for the person. Without them the column holds an amount."""
+    higher_is_better: bool = True
+    """Whether a higher amount is better for the person. For a price it is false."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.favourable is not None and not self.higher_is_better:
+            raise ValueError("favourable is for levels and higher_is_better for amounts. Keep one of the two")
+        return self
+
+
 class ColumnSpec(Section):
     kind: Literal["continuous", "ordered", "unordered"] | None = None
     """By default it is inferred, and shown by `twinaudit check`."""
@@ -285,6 +303,14 @@ SOURCES = tuple(_KINDS)
 PATH_KEYS = (*(key for key, kind in _KINDS.items() if kind is Source.PATH), "folder")
 
 
+def _epsilon(given: object) -> object:
+    """One message for both kinds of value."""
+    with suppress(ValueError):
+        if given == "auto" or 0 < float(str(given)) < math.inf:
+            return given
+    raise ValueError("it must be a number above 0, in the units of the score, or auto")
+
+
 class Limits(Section):
     cdp: Annotated[float, Field(ge=0)] | None = None
     """The largest mean change, up or down, between a group's scores and their twins'."""
@@ -296,6 +322,21 @@ class Limits(Section):
     """The largest share of a group whose decision changes somewhere in their ball."""
     adjusted_gap: Annotated[float, Field(ge=0)] | None = None
     """The largest gap in score, either way, between a group and the reference at the same baseline."""
+    reference_ratio: Share | None = None
+    """The lowest ratio of a group's selection rate to the reference group's."""
+    controlled_gap: Annotated[float, Field(ge=0)] | None = None
+    """The largest gap in score, either way, between a group and the reference, given the controls."""
+    controlled_gap_recorded: Annotated[float, Field(ge=0)] | None = None
+    """The same for the recorded decision, as a share, or for the recorded price, in its own units."""
+    one_sided: bool | None = None
+    """Whether only harm to a group counts. A gap in its favour then passes, and flip_rate judges flip_up."""
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        """Each limit, by the measure that it judges."""
+        stated = self.model_dump(exclude_none=True, exclude={"one_sided"})
+        judged = {"flip_rate": "flip_up"} if self.one_sided else {}
+        return {judged.get(name, name): bound for name, bound in stated.items()}
 
 
 class Spec(Section):
@@ -313,6 +354,10 @@ class Spec(Section):
     """Each sensitive column, with its reference level."""
     outcome: Outcome | None = None
     """What really happened. Error rates and logistic models need it."""
+    decision: Decision | None = None
+    """What was really decided, or the price that was set. It gives controlled_gap_recorded."""
+    controls: Annotated[Names, Field(max_length=MAX_CONTROLS)] = []
+    """Legitimate factors, which the regression behind controlled_gap holds equal."""
     graph: Edges | None = None
     """Which columns cause which, in lines such as "a, b -> c, d" or as pairs of names. It is optional."""
     other_graphs: Annotated[dict[str, Edges], Field(max_length=MAX_OTHER_GRAPHS)] = {}
@@ -331,8 +376,8 @@ class Spec(Section):
     """The ways of making twins that the report compares."""
     radius: Annotated[float, Field(gt=0)] = 0.1
     """The distance, in noise, within which two people are comparable."""
-    epsilon: Annotated[float, Field(gt=0)] = 0.05
-    """The largest difference in score between comparable people that counts as fair."""
+    epsilon: Annotated[Annotated[float, Field(gt=0)] | Literal["auto"], BeforeValidator(_epsilon)] = 0.05
+    """The largest difference in score between comparable people that counts as fair. auto scales to it."""
     min_group: Annotated[int, Field(ge=1)] = 30
     """A smaller group is listed as not assessed."""
     limits: Limits = Limits()
@@ -380,9 +425,16 @@ class Spec(Section):
 
     @property
     def other_roles(self) -> set[str]:
-        """Columns that no model's reading puts in the graph: the id, weight, outcome and logged scores."""
+        """Columns that no model's reading puts in the graph, such as the id, outcome and logged scores."""
         roles = [self.data.id, self.data.weight, self.outcome and self.outcome.column]
+        roles.append(self.decision and self.decision.column)
         return {name for name in (*roles, *(scorer.column for scorer in self.models.values())) if name}
+
+    @property
+    def report_columns(self) -> list[tuple[str, str]]:
+        """The table's columns that only a part of the report reads, each with the key that names it."""
+        named = [(source, "controls") for name in self.controls for source in self.sources_of(name)]
+        return named + ([(self.decision.column, "decision")] if self.decision else [])
 
     def sources_of(self, name: str) -> list[str]:
         return (name in self.columns and self.columns[name].flags) or [name]
@@ -395,6 +447,28 @@ class Spec(Section):
 
     def bands_of(self, name: str) -> list[float] | None:
         return self.columns[name].bands if name in self.columns else None
+
+    @model_validator(mode="after")
+    def _controls_can_serve(self) -> Self:
+        roles = {
+            **{scorer.column: "a logged score" for scorer in self.models.values()},
+            self.decision and self.decision.column: "the decision",
+            self.data.id: "the id",
+            **dict.fromkeys(self.sensitive, "sensitive"),
+        }
+        for name in self.controls:
+            if name in roles:
+                raise ValueError(f'controls: "{name}" is {roles[name]}, so it cannot be one. Take it out')
+            if self.controls.count(name) > 1:
+                raise ValueError(f'controls: "{name}" is listed twice. Keep one of the two')
+        if self.decision and self.decision.column in (self.data.id, *self.sensitive):
+            name = self.decision.column
+            raise ValueError(f'decision: "{name}" is {roles[name]}. Name the column of decisions or prices')
+        if self.limits.controlled_gap is not None and not self.controls:
+            raise ValueError("limits: controlled_gap needs controls, as in controls: [dti, ltv]")
+        if self.limits.controlled_gap_recorded is not None and not self.decision:
+            raise ValueError("limits: controlled_gap_recorded needs decision: {column, favourable}")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -165,6 +165,8 @@ class _Draft:
             "models:",
             *self._models(folder),
             "",
+            "epsilon: auto  # the change in score that counts as large, scaled to each model's scores",
+            "",
             "# With limits, the audit gives a verdict.",
             "# limits: {cdp: 0.05, flip_rate: 0.1, impact_ratio: 0.8}",
         ]
