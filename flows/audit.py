@@ -18,7 +18,7 @@ from twinaudit.flows.watch import announce
 from twinaudit.pipeline.audit import is_measured, run_audit
 from twinaudit.pipeline.plan import Executor
 from twinaudit.pipeline.request import Request, check_cluster_choice
-from twinaudit.runs import run_folder
+from twinaudit.runs import cache_folder
 from twinaudit.tasks.batch import withheld
 
 
@@ -75,7 +75,7 @@ def checked_request(
 
 
 def run_in_flow(run: Callable[[Request, Executor], None], request: Request, caller: Caller) -> None:
-    folder, failures = request.folder, f"{run_folder.cache_for(request.folder)}/failures/{request.token}"
+    folder, failures = request.folder, f"{cache_folder.cache_for(request.folder)}/failures/{request.token}"
     must_see = {f"the folder {storage.parent(folder)}": request.marker, "the data": request.source}
     try:
         with (

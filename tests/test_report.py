@@ -16,10 +16,11 @@ from rich.console import Console
 from scipy.special import expit, ndtr
 
 from tests.inline import audit_inline
-from twinaudit import InputError
+from twinaudit import InputError, storage
 from twinaudit.report import drawing, plots, wording
 from twinaudit.report.explanation import explain_person
 from twinaudit.report.page import render_page
+from twinaudit.runs.manifest import write_with_manifest
 from twinaudit.runs.person import read_person
 from twinaudit.runs.schema import ReportData, validated
 
@@ -371,6 +372,11 @@ def test_explain_reads_a_url_with_several_parts_and_flags_an_extrapolation(run, 
         rows = pd.read_parquet(run.folder / name).assign(_extrapolated=True)
         for part, start in enumerate((0, 450)):
             memory.pipe(f"/explained/{name}/part-{part:05d}.parquet", rows[start : start + 450].to_parquet())
+    with pytest.raises(InputError, match=r"steps/part-00000\.parquet has changed"):
+        explained("memory://explained", who)
+    names = [path.removeprefix("/explained/") for path in memory.find("/explained") if "manifest" not in path]
+    hashes = {name: storage.file_hash(f"memory://explained/{name}") for name in names}
+    write_with_manifest("memory://explained", hashes, {})
     remote, local = explained("memory://explained", who), explained(run.folder, who)
     assert "is an extrapolation" in remote
     assert remote.split("This twin")[0] == local.split("This twin")[0]

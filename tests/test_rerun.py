@@ -20,7 +20,7 @@ from twinaudit.pipeline import plan as plans
 from twinaudit.pipeline.audit import make_table, plan_audit, run_audit
 from twinaudit.pipeline.in_process import in_process
 from twinaudit.pipeline.request import Request
-from twinaudit.runs import run_folder
+from twinaudit.runs import cache_folder, run_folder
 
 HERE = in_process(lambda *_: None)
 GRAPH = ["s -> x1", "s, x1 -> x2"]
@@ -126,7 +126,7 @@ def test_one_worker_and_small_blocks_give_the_numbers_of_two_workers_and_one_blo
     assert "score block 4" in run.ran
     tiny.assert_same_measures(run.report, first_run.report)
     pd.testing.assert_frame_equal(*(pd.read_parquet(each.folder / "twins") for each in (run, first_run)))
-    assert [path for path in (tmp_path / run_folder.CACHE).rglob("*") if path.is_file()] == []
+    assert [path for path in (tmp_path / cache_folder.CACHE).rglob("*") if path.is_file()] == []
 
 
 def test_a_stored_spec_replays_its_run_and_says_if_the_data_differ(first_run, runs, tmp_path):
@@ -210,15 +210,3 @@ def test_a_full_disk_is_a_clear_error_and_harms_nothing(first_run, runs, variant
     assert storage.file_hash(str(earlier.folder)) == before
     assert [*runs.glob("a/*"), *runs.rglob("*.partial")] == []
     tiny.assert_same_measures(audit_inline(spec, runs / "a").report, first_run.report)
-
-
-def test_the_scratch_of_a_run_killed_long_ago_is_removed(tmp_path):
-    folder = str(tmp_path / "run")
-    old, live = (
-        f"{run_folder.cache_for(folder)}/scratch/2020-01-01-a/x",
-        run_folder.scratch_for(folder, "b") + "/x",
-    )
-    for file in (old, live):
-        storage.write_bytes(file, b"")
-    run_folder.sweep_scratch(folder)
-    assert (storage.exists(old), storage.exists(live)) == (False, True)

@@ -20,7 +20,7 @@ from tests.worlds import WORLDS, simulate
 from twinaudit.pipeline.plan import Plan
 from twinaudit.pipeline.scoring import plan_scorers
 from twinaudit.pipeline.table import Table, prepare_table, table_keys
-from twinaudit.runs.run_folder import CACHE
+from twinaudit.runs.cache_folder import CACHE
 from twinaudit.spec.keys import Section, Spec
 from twinaudit.spec.loading import load_spec
 

@@ -7,9 +7,10 @@ import json
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 import fsspec
@@ -90,7 +91,17 @@ def read_bytes(url: str) -> bytes:
         return file.read()
 
 
-def write_bytes(url: str, content: bytes) -> str:
+def make_private(url: str) -> None:
+    """Close a local file or folder to other users. In a team's folder (setgid), the group keeps access."""
+    filesystem, path = locate(url)
+    if isinstance(filesystem, LocalFileSystem):
+        shared = os.stat(os.path.dirname(path)).st_mode & stat.S_ISGID
+        closed = stat.S_IRWXO if shared else stat.S_IRWXO | stat.S_IRWXG
+        with suppress(PermissionError):  # it is a colleague's, or on a share that has no such modes
+            os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~closed)
+
+
+def write_bytes(url: str, content: bytes, private: bool = False) -> str:
     filesystem, path = locate(url)
     if not isinstance(filesystem, LocalFileSystem):
         filesystem.pipe_file(path, content)  # object stores publish an object only once it is whole
@@ -100,6 +111,8 @@ def write_bytes(url: str, content: bytes) -> str:
     partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
     try:
         with open(partial, "wb") as file:
+            if private:
+                make_private(partial)
             file.write(content)
         os.replace(partial, path)
     finally:

@@ -12,7 +12,7 @@ import torch
 
 from twinaudit import storage
 
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 
 class DamagedError(RuntimeError):
@@ -29,24 +29,24 @@ class Output:
 
     @property
     def is_done(self) -> bool:
-        return storage.exists(f"{self.folder}/{_MANIFEST}")
+        return storage.exists(f"{self.folder}/{MANIFEST}")
 
     def file(self, name: str) -> "File":
         return self.files()[name]
 
     def files(self) -> "dict[str, File]":
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            manifest = storage.read_json(f"{self.folder}/{_MANIFEST}")
+            manifest = storage.read_json(f"{self.folder}/{MANIFEST}")
             if manifest["checksum"] == storage.digest(self.key, manifest["files"]):
                 return {name: File(self, name, sha256) for name, sha256 in manifest["files"].items()}
-        raise DamagedError(f"{self.folder}/{_MANIFEST} is missing or damaged.")
+        raise DamagedError(f"{self.folder}/{MANIFEST} is missing or damaged.")
 
     def discard_if_damaged(self) -> None:
         try:
             for file in self.files().values():
                 file.bytes()
         except DamagedError:
-            storage.remove(f"{self.folder}/{_MANIFEST}")
+            storage.remove(f"{self.folder}/{MANIFEST}")
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,12 @@ class Writer:
 
     def adopt(self, url: str) -> None:
         """Count in a file that other code has written into `folder`."""
+        storage.make_private(url)
         self._files[url.removeprefix(f"{self.folder}/")] = storage.file_hash(url)
 
     def finish(self) -> None:
         manifest = {"files": self._files, "checksum": storage.digest(self._key, self._files)}
-        storage.write_json(f"{self.folder}/{_MANIFEST}", manifest)
+        storage.write_bytes(f"{self.folder}/{MANIFEST}", storage.as_json(manifest), private=True)
 
     def frame(self, name: str, frame: pd.DataFrame) -> None:
         self.bytes(name, storage.as_parquet(frame))
@@ -103,5 +104,5 @@ class Writer:
         self.bytes(name, safetensors.torch.save(apart))
 
     def bytes(self, name: str, content: bytes) -> None:
-        storage.write_bytes(f"{self.folder}/{name}", content)
+        storage.write_bytes(f"{self.folder}/{name}", content, private=True)
         self._files[name] = hashlib.sha256(content).hexdigest()

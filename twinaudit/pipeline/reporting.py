@@ -27,6 +27,7 @@ from twinaudit.report.page import render_page
 from twinaudit.report.sentences import reversed_directions
 from twinaudit.runs import run_folder
 from twinaudit.runs.history import changes_since_last
+from twinaudit.runs.manifest import write_with_manifest
 from twinaudit.runs.schema import SCHEMA_VERSION, Measured, ReportData, as_plain, validated
 from twinaudit.runs.steps import clearest_first
 from twinaudit.spec.keys import Spec
@@ -180,20 +181,21 @@ def publish(
     files: Mapping[str, File],
 ) -> None:
     """`stated` is the spec that would make this run again. A flow may amend the report, and add files."""
-    if storage.exists(target := f"{run.folder}/{run_folder.REPORT}"):
+    if storage.exists(f"{run.folder}/{run_folder.REPORT}"):
         return  # an earlier attempt's, or another run's
     data = stated.data.model_copy(update={"sha256": run.prepared.sha256})
     stored_spec = dump_spec(stated.model_copy(update={"data": data}))
     report = amended(_report(run, stored_spec))
     report = replace(report, changes=changes_since_last(run.folder, report, stored_spec))
-    page = render_page(report)
+    contents = {
+        run_folder.SPEC: stored_spec.encode(),
+        run_folder.PAGE: render_page(report).encode(),
+        run_folder.REPORT: storage.as_json(as_plain(report)),
+    }
+    copied = {**_files(run), **files}
     with run_folder.claimed(run.folder, run.token):
-        run_folder.copy_into(
-            run.folder, {name: file.bytes for name, file in {**_files(run), **files}.items()}
-        )
-        storage.write_bytes(f"{run.folder}/{run_folder.SPEC}", stored_spec.encode())
-        storage.write_bytes(f"{run.folder}/{run_folder.PAGE}", page.encode())
-        storage.write_json(target, as_plain(report))
+        run_folder.copy_into(run.folder, {name: file.bytes for name, file in copied.items()})
+        write_with_manifest(run.folder, {name: file.sha256 for name, file in copied.items()}, contents)
 
 
 def _report(run: Run, stored_spec: str) -> ReportData:
@@ -266,6 +268,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
             "device": run.device,
             "versions": versions(),
             "fixed_rows": run.fixed and run.fixed.file(fixed_rows.SCORES).json(),
+            "manifest": True,
         },
     }
     return validated(ReportData, content)

@@ -15,7 +15,7 @@ from twinaudit.causal.frames import AnyTable
 from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
 from twinaudit.ingest.snapshot import is_table, snapshot, table_hash, with_own_names
-from twinaudit.runs import run_folder
+from twinaudit.runs import cache_folder, run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
 from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import BUNDLED, dump_spec, literal_path, load_spec
@@ -66,11 +66,12 @@ class Request:
         # A cluster's cards are checked on it.
         chosen = device if scheduler and device in ("auto", "cuda") else pick_device(device).type
         folder = run_folder.numbered(run_folder.choose_folder(out, loaded.name), taken)
-        scratch = run_folder.scratch_for(folder, token)
+        scratch = cache_folder.scratch_for(folder, token)
         with _usable(folder):
             run_folder.check_free(folder)
         try:
             with _usable(folder):
+                cache_folder.open_scratch(folder, token)
                 source = snapshot(loaded.data, data, scratch).path
             if is_table(data):
                 loaded, models = _with_path(loaded, IN_MEMORY), with_own_names(models, data)
@@ -78,9 +79,6 @@ class Request:
             own = {"data": loaded.data}
             loaded = settled(_with_path(loaded, source), serialised, models).model_copy(update=own)
             data_hash = table_hash(source)
-            with _usable(folder):
-                storage.write_bytes(f"{scratch}/marker", b"")
-                run_folder.sweep_scratch(folder)
         except BaseException:
             with suppress(Exception):  # the storage itself may be what failed
                 storage.remove(scratch)
@@ -95,7 +93,7 @@ class Request:
             "device": device.partition(":")[0],
             "no_cache": no_cache,
         } | ({"gate": True} if gate else {})
-        cache = scratch if no_cache else run_folder.cache_for(folder)
+        cache = scratch if no_cache else cache_folder.cache_for(folder)
         if storage.is_web(loaded.data.path):
             loaded = _with_path(loaded, storage.unsigned(loaded.data.path))
         return cls(
@@ -105,7 +103,7 @@ class Request:
     @property
     def marker(self) -> str:
         """A worker that sees this file sees the same storage as we do."""
-        return f"{self.scratch}/marker"
+        return f"{self.scratch}/{cache_folder.MARKER}"
 
 
 def check_cluster_choice(workers: int | None, scheduler: str | None) -> None:

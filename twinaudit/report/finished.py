@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from twinaudit import categories, storage
 from twinaudit.errors import InputError
 from twinaudit.fairness.records import Check, Levels, MeasureRow
 from twinaudit.report.results import Results
 from twinaudit.report.wording import clipped, listed
+from twinaudit.runs.manifest import RunFiles
 from twinaudit.runs.schema import read_report
 
 _NUMBERS = ("value", "low", "high", "limit", "p_value")
@@ -62,9 +65,10 @@ class Report:
 
     def twins(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """Each audited person's central twin. `_row` is the person's place in the table, from 0."""
-        filesystem, path = storage.locate(f"{self.folder}/twins")
+        files, chosen = RunFiles(self.folder, self._data), list(columns) if columns else None
+        parts = [pa.BufferReader(files.read(part)) for part in files.parts("twins")]
         try:
-            twins = pd.read_parquet(path, filesystem=filesystem, columns=list(columns) if columns else None)
+            twins = pa.concat_tables(pq.read_table(part, columns=chosen) for part in parts).to_pandas()
         except (OSError, ValueError) as error:
             raise InputError(f"{self.folder}/twins cannot be read: {str(error).splitlines()[0]}") from None
         if len(twins) != (audited := self._data.rows.audited):

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
-from twinaudit import storage
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError
 from twinaudit.fairness.scored_rows import steps_of
 from twinaudit.runs import run_folder
+from twinaudit.runs.manifest import RunFiles
 from twinaudit.runs.schema import ReportData
 
 
@@ -47,10 +47,11 @@ class Person:
 
 def read_person(folder: str, report: ReportData, typed: str) -> Person:
     """The person whose id is `typed` or, in a run without ids, whose row number is."""
+    files = RunFiles(folder, report)
     try:
-        own, twin = _rows_of(folder, report, typed)
-        scm = StructuralModel.from_bytes(storage.read_bytes(f"{folder}/{run_folder.MODEL}"))
-    except (FileNotFoundError, pa.ArrowInvalid):
+        own, twin = _rows_of(files, report, typed)
+        scm = StructuralModel.from_bytes(files.read(run_folder.MODEL))
+    except pa.ArrowInvalid:
         raise _incomplete(folder) from None
     person, to = EncodedRows.read(own, scm.columns), scm.setting(report.reference)
     found, steps = scm.ranks(person), steps_of(scm, list(to))
@@ -82,21 +83,17 @@ def _score_steps(stored: Mapping[str, Any], index: int, steps: list[list[str]]) 
     )
 
 
-def _rows_of(folder: str, report: ReportData, typed: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The person's rows of `steps/` and `twins/`, whose parts match. Of other parts, only ids are read."""
+def _rows_of(files: RunFiles, report: ReportData, typed: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The person's rows of `steps/` and `twins/`, whose parts match. Of other parts, only ids are decoded."""
     key, seen = report.settings.id or "_row", 0
-    for part in (name for name in storage.names_in(f"{folder}/steps") if name.startswith("part-")):
-        ids = _read(f"{folder}/steps/{part}", [key])[key]
+    for part in files.parts("steps"):
+        steps = pq.ParquetFile(pa.BufferReader(files.read(part)))
+        ids = steps.read([key])[key]
         seen += len(ids)
         if (place := _place_of(typed, ids)) >= 0:
-            own, twin = _read(f"{folder}/steps/{part}", None), _read(f"{folder}/twins/{part}", None)
-            return own.slice(place, 1).to_pandas(), twin.slice(place, 1).to_pandas()
-    raise _absent(report, typed) if seen == report.rows.audited else _incomplete(folder)
-
-
-def _read(url: str, columns: list[str] | None) -> pa.Table:
-    with storage.reading(url) as file:
-        return pq.ParquetFile(file).read(columns)
+            twins = pq.ParquetFile(pa.BufferReader(files.read(part.replace("steps", "twins"))))
+            return steps.read().slice(place, 1).to_pandas(), twins.read().slice(place, 1).to_pandas()
+    raise _absent(report, typed) if seen == report.rows.audited else _incomplete(files.folder)
 
 
 def _place_of(typed: str, ids: pa.ChunkedArray) -> int:

@@ -1,35 +1,28 @@
 """The run folder: where it goes, and how a finished run is put there without harming another."""
 
 import datetime
-import json
 import os
 import re
-import socket
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
-from typing import Any
-
-import psutil
 
 from twinaudit import storage
 from twinaudit.errors import InputError
+from twinaudit.runs.owner import Owner
 
 DEFAULT = "runs/{name}/{timestamp}"
-CACHE = ".twinaudit-cache"
-REPORT, PAGE, SPEC = "report.json", "report.html", "spec.yaml"
+REPORT, PAGE, SPEC, MANIFEST = "report.json", "report.html", "spec.yaml", "manifest.sha256"
 MODEL, METRIC_NET = "model.safetensors", "metric_net.safetensors"
 FIXED_ROWS = "fixed_rows.parquet"
 
 _OURS = {
-    *(PAGE, SPEC, MODEL, METRIC_NET, "twins", "pairs", "steps", "adapted", "candidates"),
+    *(PAGE, SPEC, MANIFEST, MODEL, METRIC_NET, "twins", "pairs", "steps", "adapted", "candidates"),
     *("people.parquet", "comparable.parquet", "witnesses.parquet", FIXED_ROWS),
 }
 _CLAIM = ".writing"
 _CLAIM_SECONDS = 3600
-_SCRATCH_LIFE = datetime.timedelta(days=7)
 
 
 def safe_name(name: str) -> str:
@@ -46,23 +39,6 @@ def choose_folder(out: str | os.PathLike[str] | None, name: str) -> str:
     stamp = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H-%M-%S.%f")[:-3]
     pattern = DEFAULT if out is None else os.fspath(out)
     return storage.absolute(pattern.replace("{name}", safe_name(name)).replace("{timestamp}", stamp))
-
-
-def cache_for(folder: str) -> str:
-    return f"{storage.parent(folder)}/{CACHE}"
-
-
-def scratch_for(folder: str, run: str) -> str:
-    return f"{cache_for(folder)}/scratch/{datetime.date.today()}-{run}"
-
-
-def sweep_scratch(folder: str) -> None:
-    """A run that is killed outright cannot remove its own scratch folder."""
-    scratch, oldest = f"{cache_for(folder)}/scratch", str(datetime.date.today() - _SCRATCH_LIFE)
-    for name in storage.names_in(scratch):
-        if name < oldest:
-            with suppress(OSError):  # another run is sweeping too
-                storage.remove(f"{scratch}/{name}")
 
 
 def check_free(folder: str) -> None:
@@ -83,8 +59,8 @@ def claimed(folder: str, run: str = "") -> Iterator[None]:
     """Be the only run that writes to `folder`. If the writing fails, take it all back."""
     check_free(folder)
     claim = f"{folder}/{_CLAIM}"
-    ours = json.dumps({"run": run, "host": socket.gethostname(), "pid": os.getpid(), "time": time.time()})
-    if not storage.create(claim, ours.encode()) and not _take_over(claim, ours, run):
+    ours = Owner.of(run).to_bytes()
+    if not storage.create(claim, ours) and not _take_over(claim, ours, run):
         raise InputError(
             f"Another run is writing to {folder}. Choose another folder or, if it died, delete this one."
         )
@@ -101,29 +77,31 @@ def claimed(folder: str, run: str = "") -> Iterator[None]:
                 storage.remove(f"{folder}/{name}")
 
 
-def _take_over(claim: str, ours: str, run: str) -> bool:
+def _take_over(claim: str, ours: bytes, run: str) -> bool:
     """Of several runs that find the same claim abandoned, only one can create the file named after it."""
     try:
         theirs = storage.read_bytes(claim)
     except FileNotFoundError:
         return False
     # An empty claim was made this instant, and is not yet filled in.
-    if not theirs or not _abandoned(json.loads(theirs), run):
+    if not theirs or not _abandoned(Owner.from_bytes(theirs), run):
         return False
     if not storage.create(f"{claim}-{storage.digest(theirs)}", b"taken over"):
         return False
-    storage.write_bytes(claim, ours.encode())
+    storage.write_bytes(claim, ours)
     return True
 
 
-def _abandoned(owner: Mapping[str, Any], run: str) -> bool:
-    if owner["host"] != socket.gethostname():  # if it is our own run's, then Dask gave that worker up
-        return bool(run and owner["run"] == run) or bool(time.time() - owner["time"] > _CLAIM_SECONDS)
-    try:
-        process = psutil.Process(owner["pid"])
-        return bool(process.status() == psutil.STATUS_ZOMBIE or process.create_time() > owner["time"] + 2)
-    except psutil.NoSuchProcess:
-        return True
+def _abandoned(owner: Owner, run: str) -> bool:
+    # If another host's claim is our own run's, then Dask gave that worker up.
+    return (bool(run) and owner.run == run and not owner.is_here) or owner.has_ended(_CLAIM_SECONDS)
+
+
+def was_abandoned(folder: str) -> bool:
+    """Whether a run was killed while it wrote `folder`."""
+    names = storage.names_in(folder)
+    owner = Owner.read(f"{folder}/{_CLAIM}") if _CLAIM in names and REPORT not in names else None
+    return owner is not None and _abandoned(owner, "")
 
 
 def _clear(folder: str) -> None:
@@ -135,7 +113,7 @@ def copy_into(folder: str, files: Mapping[str, Callable[[], bytes]]) -> None:
     """Copies, not links, so that the run stands alone and editing it cannot change the cache."""
 
     def copy(name: str) -> None:
-        storage.write_bytes(f"{folder}/{name}", files[name]())
+        storage.write_bytes(f"{folder}/{name}", files[name](), private=True)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(copy, files))

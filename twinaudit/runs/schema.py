@@ -135,6 +135,7 @@ class RunRecord:
     device: str
     versions: dict[str, str]
     fixed_rows: FixedRows | None = None
+    manifest: bool = False  # whether the run wrote one, so that its loss shows
 
 
 @dataclass(frozen=True, kw_only=True)
