@@ -128,6 +128,17 @@ WIDE = ", ".join(f"c{n}" for n in range(99))
         ),
         (MINIMAL + "other_graphs: {b: [a -> a]}", "audit.yaml, other_graphs.b: a -> a is a cycle"),
         (MINIMAL.replace("race -> income", "race income"), "has no arrow"),
+        (
+            MINIMAL + f"other_graphs: { {f'g{n}': 'race -> income' for n in range(21)} }",
+            "audit.yaml, other_graphs: it has 21 entries, and the limit is 20. Take some out.",
+        ),
+        (
+            MINIMAL.replace("{m: ", "{" + "".join(f"m{n}: {{column: c}}, " for n in range(100)) + "m: "),
+            "audit.yaml, models: it has 101 entries, and the limit is 100. Take some out.",
+        ),
+        (MINIMAL.replace("lending", "x" * 300), "name: it has 300 characters, and the limit is 200."),
+        (MINIMAL + "methods: []", "methods: it is empty. Fill it in."),
+        (MINIMAL + f"radius: {list(range(40))}", "radius: a list of 40 entries should be a valid number."),
         (MINIMAL + "radius: wide", "radius: 'wide' should be a valid number."),
         (MINIMAL + "radius: nan", "radius: 'nan' should be a finite number."),
         (MINIMAL + "methods: [transprt]", "should be 'transport', 'naive'"),

@@ -155,7 +155,8 @@ def test_a_point_is_refused_where_commas_mark_decimals(tmp_path):
 
 @pytest.mark.usefixtures("chunking")
 @pytest.mark.parametrize(
-    "cell", ["n/a", "?", "#DIV/0!", "1,234", "$12", "12%", "inf", "-Infinity", "1e999", "0x1F"]
+    "cell",
+    ["n/a", "?", "#DIV/0!", "1,234", "$12", "12%", "inf", "-Infinity", "1e999", "1e300", "-1e30", "0x1F"],
 )
 def test_a_stray_among_numbers_is_named(tmp_path, cell):
     path = saved(changed("income", cell), tmp_path)

@@ -161,6 +161,11 @@ class RankedColumn(Column):
         return 1 + self.has_missing + len(self.special)
 
     @property
+    def usual_difference(self) -> float:
+        """A small difference between two values. Unlike `spread`, one wild value cannot inflate it."""
+        return self.spread
+
+    @property
     def amounts(self) -> Self:
         """This column among the rows that hold an amount."""
         return replace(self, has_missing=False, special=())
@@ -234,6 +239,11 @@ class Continuous(RankedColumn):
     warp: ScaleTransform = field(default_factory=ScaleTransform)
     whole: bool = False  # amounts in whole units, too many to treat one by one
 
+    @cached_property
+    def usual_difference(self) -> float:
+        ends = self.warp.inverse(torch.tensor([-0.5, 0.5], dtype=torch.float64, device="cpu"))
+        return min(self.spread, float(ends[1] - ends[0]))
+
     def interval(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         axis = self.warp.forward(codes)
         return axis, axis
@@ -252,7 +262,7 @@ class Continuous(RankedColumn):
 
     def _off_codes(self, amounts: Tensor) -> Tensor:
         for code in sorted(self.special, key=lambda code: -abs(code - self.centre)):
-            step = 1.0 if self.whole else 1e-6 * max(abs(code), self.spread)
+            step = 1.0 if self.whole else 1e-6 * max(abs(code), self.usual_difference)
             amounts = amounts.masked_fill(amounts == code, code + (step if code < self.centre else -step))
         return amounts
 
@@ -294,6 +304,10 @@ class Ordered(RankedColumn):
     tag: ClassVar[str] = "Ordered"
     grid: Floats  # the codes that occur, rising
     shares: Floats  # the share of the table below each of them, then 1
+
+    @cached_property
+    def usual_difference(self) -> float:
+        return float(np.diff(self.grid).min(initial=self.spread))
 
     def interval(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         cuts, position = self.cuts(codes), self.position(codes)

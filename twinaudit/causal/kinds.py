@@ -22,7 +22,7 @@ from twinaudit.causal.columns import (
 )
 from twinaudit.causal.derived import as_stored
 from twinaudit.causal.graph import Stated
-from twinaudit.causal.levels import MAX_LEVELS, Level, as_level, find_level
+from twinaudit.causal.levels import MAX_LEVELS, MAX_NUMBER, Level, as_level, find_level
 from twinaudit.causal.pooling import MAX_FEATURES, Pooling
 from twinaudit.causal.scale_transform import ScaleTransform
 from twinaudit.errors import InputError, suggestion
@@ -104,6 +104,11 @@ def _check(present: pd.Series, numeric: bool, needs_numbers: bool) -> None:
         raise InputError(f"{column} does not hold numbers, so it cannot be continuous or have bands.")
     if numeric and not np.isfinite(present.to_numpy(float)).all():
         raise InputError(f"{column} holds an infinite value. Mend it or mark it as missing.")
+    if numeric and np.abs(present.to_numpy(float)).max() >= MAX_NUMBER:
+        raise InputError(
+            f"{column} holds a number beyond ±{MAX_NUMBER:g}, too large to compute with. Mend it, mark it "
+            "as missing, or use larger units."
+        )
 
 
 def _levels(present: pd.Series) -> list[Level]:

@@ -11,6 +11,8 @@ import pandas as pd
 
 from twinaudit.errors import InputError, suggestion
 
+# Models and nets compute in float32, which ends near 3e38, and a variance's variance takes fourth powers.
+MAX_NUMBER = 1e30
 MAX_LEVELS = 5000
 
 Level = str | bool | int | float

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twinaudit.causal.levels import MAX_LEVELS
+from twinaudit.causal.levels import MAX_LEVELS, MAX_NUMBER
 from twinaudit.ingest.source import is_text, values_type
 
 Reading = Literal["empty", "whole", "real", "truth", "text", "stored"]
@@ -126,7 +126,9 @@ class Profile:
         if values is None or self.composed or (self.stored is None and self.reading != "real"):
             values = self.convert(cells)
         if pa.types.is_floating(values.type):
-            self._sight("infinite", pc.is_inf(values), cells, rows)
+            if max(abs(end or 0) for end in pc.min_max(values).as_py().values()) >= MAX_NUMBER:
+                self._sight("infinite", pc.is_inf(values), cells, rows)
+                self._sight("huge", pc.greater_equal(pc.abs(values), MAX_NUMBER), cells, rows)
         elif pa.types.is_temporal(values.type):
             self._sight("date", values.is_valid(), values, rows)
         return values
@@ -232,6 +234,11 @@ class Profile:
         if "infinite" in self.first and not self.is_text:
             return self._about(
                 "infinite", "which is not a finite number. Mend it, or list it under data.csv.na."
+            )
+        if "huge" in self.first and not self.is_text:
+            advice = "Mend it, list it under data.csv.na, or use larger units."
+            return self._about(
+                "huge", f"which is beyond ±{MAX_NUMBER:g}, too large to compute with. {advice}"
             )
         if self.is_text and self.said == "category":
             return None

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from twinaudit.causal.columns import Floats
-from twinaudit.causal.levels import Level, find_level
+from twinaudit.causal.levels import MAX_NUMBER, Level, find_level
 from twinaudit.errors import InputError, suggestion
 from twinaudit.scorers.model import Model
 from twinaudit.spec.keys import ScorerSpec
@@ -66,6 +66,11 @@ class Reading:
             raise InputError(f"returned {scores.size:,} scores for {len(scores):,} rows.")
         if bad := np.count_nonzero(~np.isfinite(scores)):
             raise InputError(f"returned NaN or infinity for {bad:,} of {len(scores):,} rows.")
+        if bad := np.count_nonzero(np.abs(scores) >= MAX_NUMBER):
+            raise InputError(
+                f"returned a score beyond ±{MAX_NUMBER:g}, too large to compute with, for {bad:,} of "
+                f"{len(scores):,} rows. Cap its scores, or return their logarithm."
+            )
         return scores
 
 

@@ -3,7 +3,7 @@
 import datetime
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -21,6 +21,7 @@ BUNDLED = ("adult", "compas", "german", "german-age", "law")
 
 AnySection = TypeVar("AnySection", bound=Section)
 
+_QUOTED_CHARACTERS = 60
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)(?::([^{}]*))?\}")
 
 
@@ -179,14 +180,35 @@ def _sentence(error: ErrorDetails, section: type[Section], content: Any) -> str:
     elif kind == "value_error":
         problem = str(error["ctx"]["error"])
     elif kind in ("model_type", "dict_type"):
-        problem = f"expected keys with values, as in {{key: value}}, but found {error['input']!r:.60}."
+        problem = f"expected keys with values, as in {{key: value}}, but found {_shown(error['input'])}."
+    elif kind in ("too_long", "too_short"):
+        problem = _wrong_length(error)
     elif error["input"] is None:
         problem = "the value is missing. Add one, and quote it if it is the text null."
     else:
         expected = re.sub(r"^\w+ should", "should", error["msg"]).partition(", unable")[0]
-        problem = f"{error['input']!r:.60} {expected.replace(' after validation', '')}."
+        problem = f"{_shown(error['input'])} {expected}."
     problem += "" if problem.endswith((".", "?")) else "."
     return f"{'.'.join(key[:60] for key in keys)}: {problem}" if keys else problem
+
+
+def _wrong_length(error: ErrorDetails) -> str:
+    found, bounds = len(error["input"]) if isinstance(error["input"], Sized) else 1, error["ctx"]
+    is_text = isinstance(error["input"], str)
+    if error["type"] == "too_short":
+        least = bounds["min_length"]
+        return "it is empty. Fill it in." if least == 1 else f"it needs at least {least} entries. Add more."
+    units, advice = ("characters", "Shorten it") if is_text else ("entries", "Take some out")
+    return f"it has {found:,} {units}, and the limit is {bounds['max_length']:,}. {advice}."
+
+
+def _shown(value: object) -> str:
+    """A value as a message quotes it. A long one is named, or cut where that shows."""
+    if len(text := repr(value)) <= _QUOTED_CHARACTERS:
+        return text
+    if isinstance(value, list | dict):
+        return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value):,} entries"
+    return repr(f"{value!s:.{_QUOTED_CHARACTERS}}...")
 
 
 def _keys_under(section: type[Section], keys: list[str]) -> list[str]:

@@ -76,7 +76,7 @@ class Effect:
 
 def close(column: Column, left: Tensor, right: Tensor) -> Tensor:
     """Equal but for the rounding of a trip through a map or a mechanism."""
-    return torch.isclose(left, right, 1e-7, 1e-7 * getattr(column, "spread", 0.0), equal_nan=True)
+    return torch.isclose(left, right, 1e-7, 1e-7 * getattr(column, "usual_difference", 0.0), equal_nan=True)
 
 
 class Route:
