@@ -9,6 +9,7 @@ audits that it holds already are not run again.
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,11 @@ def truth():
 
 
 def twin_measures(table, graph, reference, score, threshold, seed):
-    """An audit's measures, without its balls and diagnostics. The sensitive column is `s`."""
+    return twin_findings(table, graph, reference, score, threshold, seed).measures(["transport"], 30)
+
+
+def twin_findings(table, graph, reference, score, threshold, seed, segments=()):
+    """An audit's findings, without its balls and diagnostics. The sensitive column is `s`."""
     codes, levels = pd.factorize(table.s)
     people = EncodedRows.read(table.assign(_cell=codes), infer_columns(table, graph.columns, ["s"], {}))
     sizes = zip(levels.tolist(), np.bincount(codes).tolist(), strict=True)
@@ -58,13 +63,12 @@ def twin_measures(table, graph, reference, score, threshold, seed):
     )
     fit = TwinFit(people, graph, ("s",), (), seed, {"s": people.columns["s"].code(reference)})
     scorers = [Scorer(score, Scale(threshold=threshold), seed)]
-    scored = ScoredRows(people, counts, fit.model, scorers, draws_for(len(table), len(graph.columns)))
-    sample = refits.scored_sample(people, counts, fit.model, scorers)
+    draws = draws_for(len(table), len(graph.columns))
+    scored = ScoredRows(people, counts, fit.model, scorers, draws, segments=segments)
+    sample = replace(refits.scored_sample(people, counts, fit.model, scorers), segments=segments)
     replicates = refits.under_replicates(sample, refits.replicate_models(fit), {})
     sums = scored.actual() | scored.under(fit.model, 0, "transport")
-    return Findings(counts, fit.model, {"m": scorers[0].scale}, False, sums, replicates).measures(
-        ["transport"], 30
-    )
+    return Findings(counts, fit.model, {"m": scorers[0].scale}, False, sums, replicates)
 
 
 def one_audit(rows, seed, limit):

@@ -110,15 +110,15 @@ def group_measures(
     measures, rates = [], {}
     totals = {group: under(sums, f"{index}/actual/", group.strata) for group in group_counts.groups}
     for group, actual in totals.items():
-        people = _effective_count(actual)
+        people = effective_count(actual)
         for name, (top, bottom) in group_formulas(actual, scale, classes).items():
             count, ratio = people * float(bottom[0] / actual["weight"][0]), top / bottom
             estimate = Estimate.of(ratio[0], ratio[1:], _FORMS.get(name, "plain"), count)
             measures.append(Measure(model, group.levels, None, name, estimate, group.n))
             if name == "selection_rate" and group.levels:
                 rates[group] = estimate
-        if classes:
-            auc = auc_of(under(sums, f"{index}/shape/", group.strata))
+        if classes and (shape := under(sums, f"{index}/shape/", group.strata)):  # a segment has none
+            auc = auc_of(shape)
             measures.append(Measure(model, group.levels, None, "auc", auc, group.n))
     for group, rate in rates.items():
         peers = [peer for peer in rates if peer.contrast == group.contrast and peer.n >= min_group]
@@ -138,7 +138,7 @@ def group_measures(
     return measures
 
 
-def _effective_count(actual: Totals) -> float:
+def effective_count(actual: Totals) -> float:
     """Kish's number of people: the group's size, if they all weigh the same."""
     return float(actual["weight"][0] ** 2 / actual["weight_squared"][0])
 
@@ -146,7 +146,7 @@ def _effective_count(actual: Totals) -> float:
 def mean_gap(own: Totals, reference: Totals, unit: Tensor | float = 1.0) -> Estimate:
     """How much better the reference group scores on average, in this unit."""
     gap = (reference["score"] / reference["weight"] - own["score"] / own["weight"]) / unit
-    return Estimate.of(gap[0], gap[1:], "plain", min(map(_effective_count, (own, reference))))
+    return Estimate.of(gap[0], gap[1:], "plain", min(map(effective_count, (own, reference))))
 
 
 def _smd(own: Totals, reference: Totals, everyone: Totals, median: float) -> Estimate:

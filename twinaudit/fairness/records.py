@@ -93,6 +93,53 @@ class Check(MeasureRow):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SegmentRow(MeasureRow):
+    """A measure among the people with one level of a column. A null level stands for missing."""
+
+    segment: dict[str, str | bool | int | float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledGap(Figure, ModelRow):
+    """A gap among people of the same segment, pooled over a column's levels, beside the `overall` one.
+
+    It is `reversed` if the two point in opposite ways. `opposite` lists the single segments that do.
+    """
+
+    column: str
+    measure: str
+    p_value: float | None  # against no gap
+    overall: Figure
+    heterogeneity_p: float | None  # against one gap for all segments
+    reversed: bool
+    opposite: list[str | bool | int | float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchedGroup(Figure):
+    """The weighted share of a group's `refused` who have an accepted counterpart in the reference group.
+
+    `model` is null for the decisions on record.
+    """
+
+    model: str | None
+    group: Levels
+    refused: int
+    pairs: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchedPairs:
+    """The rules, and the pairs that they give among `rows` people. The workbook holds `exported` of them."""
+
+    same: list[str]
+    within: dict[str, float]
+    rows: int
+    exported: int
+    groups: list[MatchedGroup]
+
+
+@dataclass(frozen=True, kw_only=True)
 class HighestRate(ModelRow):
     """The group whose selection rate is the denominator of the impact ratio."""
 

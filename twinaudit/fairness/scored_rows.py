@@ -18,6 +18,7 @@ from twinaudit.fairness import comparison
 from twinaudit.fairness.comparison import DENSITY_BINS, Quantities, TwinMaker, density_bins
 from twinaudit.fairness.groups import GroupCounts, outcomes_of, strata_of
 from twinaudit.fairness.scoring import Scorer
+from twinaudit.fairness.segment_sums import Segment, SegmentSummer, segment_prefix, segment_rows
 from twinaudit.fairness.sums import RESAMPLES, StratumSums, WeightedSummer
 
 _RANK_SLOTS = 2_000_000  # strata times steps of the score, above which the AUC merges neighbouring steps
@@ -36,6 +37,7 @@ class ScoredRows:
     scorers: Sequence[Scorer]
     draws: int
     resamples: int = RESAMPLES
+    segments: Sequence[Segment] = ()
 
     @cached_property
     def scores(self) -> list[Tensor]:
@@ -45,12 +47,22 @@ class ScoredRows:
     def summer(self) -> WeightedSummer:
         return WeightedSummer(self.people, len(self.group_counts.strata), self.scm.seed, self.resamples)
 
+    @cached_property
+    def _in_segments(self) -> list[Tensor]:
+        return segment_rows(self.people, self.segments)
+
+    @cached_property
+    def _segment_summer(self) -> SegmentSummer:
+        return SegmentSummer(self.summer, self._in_segments)
+
     def actual(self) -> StratumSums:
         sums = {"people": self.count(torch.ones_like(self.people.weights))}
         for index, (scorer, scores) in enumerate(zip(self.scorers, self.scores, strict=True)):
-            sums |= self.summer.totals(
+            sums |= self._summed(
                 comparison.actual_quantities(scorer, self.people, scores), f"{index}/actual/"
             )
+        for number, inside in enumerate(self._in_segments):
+            sums[f"{segment_prefix(number)}people"] = self.count(inside)
         return sums
 
     def count(self, flags: Tensor) -> Tensor:
@@ -107,7 +119,7 @@ class ScoredRows:
     def with_scorers(self, scorers: Sequence[Scorer]) -> "ScoredRows":
         """These rows under other scorers, which give the people the same scores and differ only on twins."""
         scored = replace(self, scorers=scorers)
-        vars(scored).update(scores=self.scores, summer=self.summer)
+        vars(scored).update(scores=self.scores, summer=self.summer, _segment_summer=self._segment_summer)
         return scored
 
     def naive(self, contrast: int) -> StratumSums:
@@ -141,5 +153,8 @@ class ScoredRows:
     def _totals(self, found: list[Quantities], label: str, contrast: int) -> StratumSums:
         sums: StratumSums = {}
         for index, quantities in enumerate(found):
-            sums |= self.summer.totals(quantities, f"{index}/{label}/{contrast}/")
+            sums |= self._summed(quantities, f"{index}/{label}/{contrast}/")
         return sums
+
+    def _summed(self, quantities: Quantities, prefix: str) -> StratumSums:
+        return self.summer.totals(quantities, prefix) | self._segment_summer.totals(quantities, prefix)

@@ -170,9 +170,11 @@ def _check_present(spec: Spec, columns: Sequence[str]) -> None:
 
 def _check_values(spec: Spec, found: TableSummary | Prepared) -> None:
     doubts = found.doubts
-    for name, _ in (*scorer_columns(spec), *spec.report_columns):
-        if name in doubts:
+    for name, key in (*scorer_columns(spec), *spec.report_columns):
+        if name in doubts and key not in ("segments", "comparable.same"):  # dates and codes serve as labels
             raise doubt_error(name, doubts[name])
+        if key == "comparable.within" and name not in found.numeric:
+            raise InputError(f'{key}: "{name}" holds no amounts. List it under comparable.same instead.')
     if spec.outcome and spec.outcome.favourable is None and spec.outcome.column not in found.numeric:
         raise InputError(
             f'outcome: "{spec.outcome.column}" holds no amounts, so name its good levels with favourable.'

@@ -12,10 +12,12 @@ from twinaudit.ingest.summary import used_columns
 from twinaudit.ingest.tables import respelt
 from twinaudit.pipeline import adjusting, fitting, fixed_rows, metric, reporting, robustness, scoring, twins
 from twinaudit.pipeline.cache import DamagedError, Output
+from twinaudit.pipeline.comparable import plan_comparable
 from twinaudit.pipeline.group_table import group_table
 from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
 from twinaudit.pipeline.reporting import Evidence, Run
 from twinaudit.pipeline.request import Request
+from twinaudit.pipeline.segments import plan_segments
 from twinaudit.pipeline.table import PreparedTable, prepare_table, table_keys
 from twinaudit.runs import run_folder
 from twinaudit.runs.schema import read_report
@@ -73,6 +75,7 @@ def plan_audit(
 ) -> Run:
     """Every step from the prepared table to the findings."""
     add, table = plan.add, prepared.table
+    segments = plan_segments(plan, spec, prepared)
     scorers = scoring.plan_scorers(plan, spec, table, serialised)
     model = fitting.plan_model(plan, spec, table)
     twin_model = model.for_twins()
@@ -84,7 +87,7 @@ def plan_audit(
 
     pairs = add(metric.write_pairs, model, spec.radius)
     net = add(metric.train_metric_net, model, pairs, spec.radius)
-    comparable = add(metric.find_comparable, model, scorers, spec.data.id)
+    comparable = plan_comparable(plan, spec, model, scorers)
     diagnostics = add(fitting.diagnose_twins, model)
 
     identity = only(spec, "sensitive", data=only(spec.data, "id"), models=scorers.spec.models)
@@ -92,7 +95,18 @@ def plan_audit(
     for number, block in enumerate(prepared.blocks):
         transported.append(moved := add(twins.transport_block, twin_model, block, number))
         scored.append(
-            add(scoring.score_block, twin_model, scorers, block, number, moved, methods, naive, identity)
+            add(
+                scoring.score_block,
+                twin_model,
+                scorers,
+                block,
+                number,
+                moved,
+                methods,
+                naive,
+                identity,
+                segments,
+            )
         )
 
     alternatives = [add(robustness.score_orders, twin_model, scorers)] if spec.graph is None else []
@@ -107,7 +121,7 @@ def plan_audit(
         scored=scored,
         diagnostics=diagnostics,
         net=net,
-        replicates=add(robustness.score_replicates, twin_model, scorers),
+        replicates=add(robustness.score_replicates, twin_model, scorers, segments),
         alternatives=alternatives,
         matches=add(robustness.score_matches, twin_model, scorers) if "ot" in spec.methods else None,
         balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
@@ -130,6 +144,8 @@ def plan_audit(
         **{f"twins/part-{n:05d}.parquet": (each, "twins.parquet") for n, each in enumerate(transported)},
         **{f"steps/part-{n:05d}.parquet": (each, "steps.parquet") for n, each in enumerate(scored)},
     }
+    if spec.comparable:
+        files[run_folder.WORKBOOK] = (comparable, run_folder.WORKBOOK)
     fixed = None
     if unhashed := [name for name, entry in spec.models.items() if not entry.is_known_by_hash]:
         fixed = add(

@@ -13,6 +13,7 @@ from twinaudit.causal.columns import Column, Floats
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.fairness.scoring import DecisionRule, Scale
 from twinaudit.ingest.prepare import inspect
+from twinaudit.ingest.segments import list_segments
 from twinaudit.ingest.summary import TableSummary
 from twinaudit.pipeline.row_estimate import distinct_among, rows_sent
 from twinaudit.scorers import crash_notes
@@ -52,6 +53,7 @@ def dry_run(spec: Spec) -> DryRun:
     serialised = pack_scorers(spec)
     intake, columns = inspect(spec := settled(spec, serialised))
     head = intake.first_rows(HEAD_ROWS)
+    list_segments([head], spec.segments, len(intake.strata))
     rows = partial(rows_sent, spec, GroupCounts(intake.strata, intake.reference), columns)
     trials = {}
     for name, entry in spec.models.items():

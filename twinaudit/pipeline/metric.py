@@ -1,16 +1,11 @@
-"""The steps of the causal fair metric: pairs, the net, the search of balls, and comparable people."""
-
-from functools import cache
+"""The steps of the causal fair metric: pairs, the net and the search of balls."""
 
 import pandas as pd
 import torch
 
-from twinaudit.causal.rows import sources_of
 from twinaudit.fairness.epsilon import Epsilon
-from twinaudit.fairness.groups import strata_of
 from twinaudit.fairness.individual import search_groups
 from twinaudit.metric.learned import train_on_pairs
-from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pairs import make_pairs
 from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.fitting import FittedModel
@@ -47,22 +42,3 @@ def search_balls(out: Writer, model: FittedModel, scorers: Scorers, radius: floa
     )
     out.frame("witnesses.parquet", witnesses)
     out.json("balls.json", {"measures": [each.state() for each in measures], "summary": summary})
-
-
-@step("find comparable people")
-def find_comparable(out: Writer, model: FittedModel, scorers: Scorers, id_: str | None) -> None:
-    scm, sample, frames = model.load(), model.table.sample(), []
-    shown = sample.table[list(dict.fromkeys(["_row", *filter(None, [id_]), *sources_of(scm.columns)]))]
-    coordinates = cache(lambda: scm.coordinates(scm.encode(sample)))
-    for name, scorer in zip(scorers.ready, scorers.load(), strict=True):
-        if not scm.ranked or scorer.threshold is None:
-            continue
-        accepted = scorer.decide(scorer.score(sample, sample.values))
-        pairs = comparable_people(scm, sample, coordinates(), accepted, strata_of(sample))
-        sides = [
-            shown.iloc[pairs[side]].add_prefix(f"{side}_").set_axis(pairs.index)
-            for side in ("refused", "accepted")
-        ]
-        frames.append(pd.concat([pairs.assign(model=name)[["model", "distance", "differs"]], *sides], axis=1))
-    none = pd.DataFrame(columns=["model", "distance", "differs"])
-    out.frame("comparable.parquet", pd.concat(frames) if frames else none)

@@ -1,6 +1,7 @@
 """The steps that test how firm the findings are: mechanisms fitted again, other graphs, optimal transport."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from twinaudit.causal.graph import Graph
 from twinaudit.fairness import refits
@@ -9,6 +10,7 @@ from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.fitting import FittedModel, read_mechanisms
 from twinaudit.pipeline.plan import step
 from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.segments import read_segments
 from twinaudit.pipeline.table import Table
 
 # Each order costs a fit of the twins, so a long table is sampled, and a wide one gets only the reverse.
@@ -16,10 +18,11 @@ _ORDERS, _ORDER_ROWS, _FEW_MOVED = 3, 6000, 20
 
 
 @step("resample the twins", gpu=True)
-def score_replicates(out: Writer, model: FittedModel, scorers: Scorers) -> None:
+def score_replicates(out: Writer, model: FittedModel, scorers: Scorers, segments: Output | None) -> None:
     scored = refits.scored_sample(
         model.table.sample(), model.table.group_counts, model.load(), scorers.load()
     )
+    scored = replace(scored, segments=read_segments(segments))
     logged = {
         place: read_mechanisms(scorers.ready[name])
         for place, (name, entry) in enumerate(scorers.spec.models.items())

@@ -21,6 +21,7 @@ from twinaudit.fairness.scoring import DecisionRule, Predict, Scale, Scorer
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, read_mechanisms
 from twinaudit.pipeline.plan import Keyed, Plan, only, step
+from twinaudit.pipeline.segments import read_segments
 from twinaudit.pipeline.table import Table
 from twinaudit.pipeline.twins import twin_values
 from twinaudit.runs.steps import refused_people, steps_frame
@@ -137,13 +138,13 @@ def score_block(
     methods: Mapping[str, Output],
     naive: bool,
     spec: Spec,
+    segments: Output | None,
 ) -> None:
     """`methods` are the fits of the other ways to make twins. `spec` says how to list people."""
     table, scm, group_counts = model.table, model.load(), model.table.group_counts
     people, sample = table.block(block), table.sample()
-    scored = ScoredRows(
-        people, group_counts, scm, scorers.load(), draws_for(group_counts.n, len(model.moved))
-    )
+    draws = draws_for(group_counts.n, len(model.moved))
+    scored = ScoredRows(people, group_counts, scm, scorers.load(), draws, segments=read_segments(segments))
     sums = scored.actual() | scored.shapes()
     stored = transported.file("moved.safetensors").tensors(table.device)
     others = {method: scm.swapping(read_mechanisms(fit)) for method, fit in methods.items()}

@@ -31,7 +31,7 @@ def table_keys(spec: Spec, spelt: Sequence[str] = ()) -> Spec:
     star = [(first, name) for name in sorted(spec.graph_columns) if name != first]
     data = spec.data.read_from("").model_copy(update={"sha256": None})  # the file counts by its content
     named: dict[str, Any] = {"unaffected": list(spelt), "models": {}}  # names that the header is to take
-    named |= {"controls": [], "decision": None}
+    named |= {"controls": [], "decision": None, "segments": [], "comparable": None}
     return only(
         spec, "sensitive", "outcome", "columns", "seed", data=data, graph=star, other_graphs={}, **named
     )

@@ -19,6 +19,7 @@ from twinaudit.errors import InputError, suggestion
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
 MAX_CONTROLS = 200
+_WIDEST_SHARE = 2  # above it, someone has typed a percentage or an amount
 HTTP_BATCH, HTTP_TIMEOUT = 1000, 60.0  # rows and seconds, within the limits of the usual gateways
 
 
@@ -303,6 +304,25 @@ SOURCES = tuple(_KINDS)
 PATH_KEYS = (*(key for key, kind in _KINDS.items() if kind is Source.PATH), "folder")
 
 
+def _not_a_percentage(share: object) -> object:
+    if str(share).endswith("%") or (isinstance(share, int | float) and share > _WIDEST_SHARE):
+        raise ValueError("give a share of the refused person's value, such as 0.2 for 20%")
+    return share
+
+
+class Comparable(Section):
+    same: Names = []
+    """Columns in which the two people of a pair must be equal."""
+    within: dict[Text, Annotated[float, Field(ge=0), BeforeValidator(_not_a_percentage)]] = {}
+    """For each column, how far the accepted person's amount may lie from the refused person's, as a share."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in sorted(self.within.keys() & set(self.same)):
+            raise ValueError(f'"{name}" is under both same and within. Keep one of the two')
+        return self
+
+
 def _epsilon(given: object) -> object:
     """One message for both kinds of value."""
     with suppress(ValueError):
@@ -358,6 +378,10 @@ class Spec(Section):
     """What was really decided, or the price that was set. It gives controlled_gap_recorded."""
     controls: Annotated[Names, Field(max_length=MAX_CONTROLS)] = []
     """Legitimate factors, which the regression behind controlled_gap holds equal."""
+    segments: Names = []
+    """Columns, such as product or region, within whose levels the findings are repeated."""
+    comparable: Comparable | None = None
+    """The rules for matched pairs. With this key, a run also writes a workbook of pairs for file review."""
     graph: Edges | None = None
     """Which columns cause which, in lines such as "a, b -> c, d" or as pairs of names. It is optional."""
     other_graphs: Annotated[dict[str, Edges], Field(max_length=MAX_OTHER_GRAPHS)] = {}
@@ -434,6 +458,10 @@ class Spec(Section):
     def report_columns(self) -> list[tuple[str, str]]:
         """The table's columns that only a part of the report reads, each with the key that names it."""
         named = [(source, "controls") for name in self.controls for source in self.sources_of(name)]
+        named += [(name, "segments") for name in self.segments]
+        if self.comparable:
+            named += [(name, "comparable.same") for name in self.comparable.same]
+            named += [(name, "comparable.within") for name in self.comparable.within]
         return named + ([(self.decision.column, "decision")] if self.decision else [])
 
     def sources_of(self, name: str) -> list[str]:
@@ -447,6 +475,20 @@ class Spec(Section):
 
     def bands_of(self, name: str) -> list[float] | None:
         return self.columns[name].bands if name in self.columns else None
+
+    @model_validator(mode="after")
+    def _review_columns_can_serve(self) -> Self:
+        roles = {self.data.id: "the id", **dict.fromkeys(self.sensitive, "sensitive")}
+        for name, key in self.report_columns:
+            if key.startswith(("segments", "comparable")) and name in roles:
+                raise ValueError(
+                    f'{key}: "{name}" is {roles[name]}, so the people who are compared do not share it. '
+                    "Take it out"
+                )
+        for name in self.segments:
+            if self.segments.count(name) > 1:
+                raise ValueError(f'segments: "{name}" is listed twice. Keep one of the two')
+        return self
 
     @model_validator(mode="after")
     def _controls_can_serve(self) -> Self:

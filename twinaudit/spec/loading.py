@@ -17,7 +17,7 @@ from twinaudit.errors import InputError, suggestion
 from twinaudit.spec.keys import PATH_KEYS, SOURCES, Section, Spec
 from twinaudit.spec.plain_yaml import MAX_CHARACTERS, parse_yaml, plain_copy
 
-BUNDLED = ("adult", "compas", "german", "german-age", "law")
+BUNDLED = ("adult", "compas", "german", "german-age", "law", "lending")
 
 AnySection = TypeVar("AnySection", bound=Section)
 

@@ -1,0 +1,55 @@
+"""The rules that two people must meet to be compared: equal in some columns, and close in others."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from twinaudit.causal.columns import Floats
+
+Positions = npt.NDArray[np.intp]
+
+_SLACK = 1e-12  # 1.2 is within 20% of 1, although floats say otherwise
+
+
+@dataclass(frozen=True, eq=False)
+class PairRules:
+    classes: Positions  # a number for each row; only rows of one class are compared
+    amounts: Floats  # rows by `within` columns
+    reach: Floats  # how far a counterpart's amount may lie from each
+
+    @classmethod
+    def of(
+        cls,
+        table: pd.DataFrame,
+        same: Sequence[str] = (),
+        within: Mapping[str, float] | None = None,
+        special: Mapping[str, Sequence[float]] | None = None,
+    ) -> "PairRules":
+        """A missing value or a `special` code is no amount, so it matches only its like."""
+        within, special = within or {}, special or {}
+        amounts = table[list(within)].to_numpy(float, na_value=np.nan, copy=True)
+        keys = [pd.factorize(table[name])[0] for name in same]
+        for own, name in zip(amounts.T, within, strict=True):
+            coded = ~np.isfinite(own) | np.isin(own, special.get(name, ()))
+            keys.append(np.where(coded, pd.factorize(own)[0], -2))
+            own[coded] = 0.0
+        classes = np.zeros(len(table), np.intp)
+        for key in keys:
+            classes = pd.factorize(classes * (len(table) + 2) + key + 2)[0]
+        return cls(classes, amounts, np.abs(amounts) * np.array(list(within.values())) * (1 + _SLACK))
+
+    def each_class(self) -> Iterator[Positions]:
+        order = self.classes.argsort(kind="stable")
+        yield from np.split(order, np.flatnonzero(np.diff(self.classes[order])) + 1)
+
+    def windows(self, wanted: Positions, pool: Positions) -> tuple[Positions, Positions, Positions]:
+        """The pool's ranks, and the range of ranks that suits each wanted row. Each is columns by rows."""
+        order = self.amounts[pool].argsort(axis=0, kind="stable")
+        rising = np.take_along_axis(self.amounts[pool], order, axis=0).T
+        own, reach = self.amounts[wanted].T, self.reach[wanted].T
+        first = [each.searchsorted(low, "left") for each, low in zip(rising, own - reach, strict=True)]
+        past = [each.searchsorted(high, "right") for each, high in zip(rising, own + reach, strict=True)]
+        return order.argsort(axis=0).T, np.array(first), np.array(past)

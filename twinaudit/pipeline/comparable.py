@@ -1,0 +1,141 @@
+"""The step that pairs refused people with comparable accepted ones, and exports them for file review."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import RankedColumn
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows, sources_of
+from twinaudit.fairness.groups import GroupCounts, strata_of
+from twinaudit.fairness.matched import matched_groups
+from twinaudit.fairness.recorded import recorded_values
+from twinaudit.fairness.records import MatchedPairs
+from twinaudit.metric.neighbours import comparable_people
+from twinaudit.metric.pair_rules import PairRules
+from twinaudit.pipeline.cache import Output, Writer
+from twinaudit.pipeline.fitting import FittedModel
+from twinaudit.pipeline.plan import Plan, step
+from twinaudit.pipeline.scoring import Scorers
+from twinaudit.report import wording
+from twinaudit.report.workbook import Layout, exported, workbook
+from twinaudit.runs.run_folder import WORKBOOK
+from twinaudit.spec.keys import Comparable, Decision, Spec
+
+_SIDES = ("refused", "accepted")
+_LEADING = ["model", "distance", "differs", "against_reference", "score_refused", "score_accepted"]
+_WORDS = ["decided_by", "group"]  # which only the workbook shows
+
+
+@dataclass(frozen=True)
+class FileReview:
+    """What a spec with `comparable` asks for."""
+
+    rules: Comparable
+    decision: Decision | None
+    columns: Sequence[str]  # to show, besides those of the graph and the models
+    special: Mapping[str, Sequence[float]]  # as stated, which a column outside the graph needs
+
+
+def plan_comparable(plan: Plan, spec: Spec, model: FittedModel, scorers: Scorers) -> Output:
+    review = spec.comparable and FileReview(
+        spec.comparable,
+        spec.decision,
+        [name for name, _ in spec.report_columns],
+        {name: column.special for name, column in spec.columns.items() if column.special},
+    )
+    return plan.add(find_comparable, model, scorers, spec.data.id, review)
+
+
+@dataclass(frozen=True, eq=False)
+class _Decided:
+    """One model's decisions on the sample, or those on record."""
+
+    model: str | None
+    label: str
+    rows: Tensor  # the positions of the people who have a decision
+    accepted: Tensor
+    scores: Tensor  # in the model's own units, and NaN for decisions on record
+
+
+@step("find comparable people")
+def find_comparable(
+    out: Writer, model: FittedModel, scorers: Scorers, id_: str | None, review: FileReview | None
+) -> None:
+    table, scm, sample = model.table, model.load(), model.table.sample()
+    layout, frames, groups = _layout(scm, scorers, id_, review), [], []
+    # With no ordered column there is no distance, and only rules can say who is comparable.
+    points = cache(lambda: scm.coordinates(scm.encode(sample)) if scm.ranked else sample.weights[:, None] * 0)
+    for decided in _decisions(sample, scorers, review and review.decision) if scm.ranked or review else ():
+        people = sample.take(decided.rows)
+        pairs, matched = _pairs(scm, table.group_counts, people, points()[decided.rows], decided, layout)
+        frames.append(pairs)
+        if review:
+            refused = ~decided.accepted
+            groups += matched_groups(decided.model, people, table.group_counts, refused, matched, table.seed)
+    pairs = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=[*_LEADING, *_WORDS])
+    pairs = pairs.sort_values("against_reference", ascending=False, kind="stable", ignore_index=True)
+    out.frame("comparable.parquet", pairs.drop(columns=_WORDS))
+    if review:
+        chosen, rules = exported(pairs, layout), review.rules
+        out.bytes(WORKBOOK, workbook(chosen, layout))
+        found = MatchedPairs(
+            same=rules.same, within=rules.within, rows=len(sample), exported=len(chosen), groups=groups
+        )
+        out.json("matched.json", asdict(found))
+
+
+def _layout(scm: StructuralModel, scorers: Scorers, id_: str | None, review: FileReview | None) -> Layout:
+    rules, columns = review.rules if review else Comparable(), sources_of(scm.columns)
+    special = {name: own.special for name, own in scm.columns.items() if isinstance(own, RankedColumn)}
+    if review:
+        outside = [row["column"] for name in scorers.ready for row in scorers.stored(name)["outside"]]
+        columns = [*rules.same, *rules.within, *columns, *outside, *review.columns]
+        special = {**review.special, **special}
+    columns = [name for name in dict.fromkeys(columns) if name not in (id_, *scm.sensitive)]
+    return Layout(id_ or "_row", scm.sensitive, columns, rules.same, rules.within, special)
+
+
+def _decisions(sample: EncodedRows, scorers: Scorers, decision: Decision | None) -> Iterator[_Decided]:
+    if decision and decision.favourable is not None:
+        values = sample.weights.new_tensor(
+            recorded_values(sample.table[decision.column], decision.favourable, True)
+        )
+        rows, label = (~values.isnan()).nonzero()[:, 0], f"{decision.column}, on record"
+        yield _Decided(None, label, rows, values[rows] == 1, values[rows] * torch.nan)
+    everyone = torch.arange(len(sample), device=sample.keys.device)
+    for name, scorer in zip(scorers.ready, scorers.load(), strict=True):
+        if scorer.threshold is not None:
+            scores = scorer.score(sample, sample.values)
+            yield _Decided(name, name, everyone, scorer.decide(scores), scorer.scale.sign * scores)
+
+
+def _pairs(
+    scm: StructuralModel,
+    group_counts: GroupCounts,
+    people: EncodedRows,
+    points: Tensor,
+    decided: _Decided,
+    layout: Layout,
+) -> tuple[pd.DataFrame, Tensor]:
+    """The rows of comparable.parquet, and which people have a counterpart in the reference group."""
+    levels, strata = [stratum["levels"] for stratum in group_counts.strata], strata_of(people)
+    reference = levels.index(group_counts.reference) if group_counts.reference in levels else None
+    rules = PairRules.of(people.table, layout.same, layout.within, layout.special)
+    pairs = comparable_people(scm, people, points, decided.accepted, strata, reference, rules)
+    matched = torch.zeros_like(decided.accepted)
+    matched[pairs["refused"][pairs["against_reference"]].tolist()] = True
+    pairs = pairs.assign(
+        model=pd.Series(decided.model, pairs.index, "str"),
+        decided_by=decided.label,
+        group=np.array([wording.group_name(each) for each in levels])[strata.cpu().numpy()[pairs["refused"]]],
+        **{f"score_{side}": decided.scores.cpu().numpy()[pairs[side]] for side in _SIDES},
+    )
+    shown = people.table[list(dict.fromkeys(["_row", layout.id, *layout.sensitive, *layout.columns]))]
+    sides = [shown.iloc[pairs[side]].add_prefix(f"{side}_").set_axis(pairs.index) for side in _SIDES]
+    return pd.concat([pairs[[*_LEADING, *_WORDS]], *sides], axis=1), matched
