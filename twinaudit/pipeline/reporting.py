@@ -12,13 +12,16 @@ from twinaudit.fairness.decomposition import at_whole_gap, with_baseline
 from twinaudit.fairness.epsilon import unfit_epsilons
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.measures import Measure
+from twinaudit.fairness.omitted import omitted_factors, with_robustness_values
 from twinaudit.fairness.records import Adjustment, Alternative, ModelFacts
+from twinaudit.fairness.regression_records import Sensitivity
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, added
 from twinaudit.ingest.prepare import Prepared
 from twinaudit.pipeline import fixed_rows
 from twinaudit.pipeline.cache import File, Output, Writer
+from twinaudit.pipeline.controlling import controlled_findings
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
 from twinaudit.pipeline.scoring import Scorers
@@ -51,6 +54,7 @@ class Evidence:
     balls: Output
     adjusted: Output
     placebo: Output
+    controlled: Sequence[Output] = ()  # the regressions of the scores and of the recorded decision
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class _Unjudged(Measured):
     models: dict[str, ModelFacts]
     baseline_alone: list[Adjustment]  # the adjustments without the resolving columns
     unusable: list[str]  # the unaffected columns that could not be adjusted for
+    sensitivities: list[Sensitivity]
+    control_warnings: list[str]
 
 
 @step("measure", gpu=True)
@@ -103,8 +109,15 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
     out.bytes("model.safetensors", scm.to_bytes())
     balls = evidence.balls.file("balls.json").json()
     measures = findings.measures(list(dict.fromkeys(["transport", *spec.methods])), spec.min_group)
+    adjusted, controlled = (
+        evidence.adjusted.file("adjusted.json").json(),
+        controlled_findings(evidence.controlled),
+    )
     found = {
-        "measures": [*(each.state() for each in measures), *balls["measures"]],
+        **adjusted,
+        **controlled,
+        "sensitivities": [*adjusted.get("sensitivities", []), *controlled["sensitivities"]],
+        "measures": [*(each.state() for each in measures), *balls["measures"], *controlled["measures"]],
         "alternatives": [
             row
             for each in evidence.alternatives
@@ -127,7 +140,6 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         "metric_net": evidence.net.file("accuracy.json").json(),
         "people": {"found": refused, "listed": len(people)},
         "placebo": evidence.placebo.file("placebo.json").json(),
-        **evidence.adjusted.file("adjusted.json").json(),
     }
     out.json("findings.json", found)
 
@@ -221,7 +233,10 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         resolving=bool(spec.resolving),
         one_sided=bool(spec.limits.one_sided),
     )
+    omitted = omitted_factors(ruling.measures, found.sensitivities, limits, bool(spec.limits.one_sided))
+    ruling = with_robustness_values(ruling, omitted)
     warnings = reversed_directions(ruling.measures)
+    warnings += dict.fromkeys(found.control_warnings)
     warnings += unfit_epsilons(spec.epsilon, {name: each.spread for name, each in found.models.items()})
     warnings += map(codes_warning, found.diagnostics.like_codes or [])
     warnings += [
@@ -257,6 +272,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         },
         **{field.name: getattr(found, field.name) for field in fields(Measured)},
         **vars(ruling),
+        "omitted_factors": omitted,
         "changes": None,
         "record": {
             "run": run.token,

@@ -8,7 +8,7 @@ default is left out of the file.
 import datetime
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -31,6 +31,7 @@ from twinaudit.fairness.records import (
     Ruling,
     Verdict,
 )
+from twinaudit.fairness.regression_records import OmittedFactor, Regression
 from twinaudit.runs.run_folder import REPORT
 
 SCHEMA_VERSION = 1
@@ -221,6 +222,7 @@ class Measured:
     people: PeopleCounts
     adjustments: list[Adjustment] | None = None
     placebo: list[Placebo] | None = None
+    regressions: list[Regression] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +245,7 @@ class ReportData(Measured, Ruling, Heading):
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, revalidate_instances="always")
 
+    omitted_factors: list[OmittedFactor] = field(default_factory=list)
     record: RunRecord
     changes: Changes | None
     repair: Repair | None = None
