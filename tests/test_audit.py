@@ -1,5 +1,7 @@
 """Whole audits, against closed forms, simulated truth and other libraries."""
 
+import json
+import re
 from importlib.resources import files
 
 import numpy as np
@@ -206,15 +208,19 @@ def test_resolving_columns_get_their_own_part_of_the_gap(linear):
     assert (split["cdp"], split["resolving"], split["not_caused"]) == pytest.approx((70, 100, 0), abs=9)
 
 
-def test_a_graph_that_hides_the_gap_does_not_pass(tmp_path):
+def test_a_graph_that_hides_the_gap_is_inconclusive_until_its_next_step_is_taken(tmp_path):
     table, _ = simulate(WORLDS["linear"], 1500)
     spec = spec_of(["x1 -> x2"], limits={"cdp": 0.05})
-    run = audit_inline(
-        spec, tmp_path / "run", net=False, data=table, models={"blind": lambda rows: expit(rows.x2)}
-    )
+    options = {"net": False, "data": table, "models": {"blind": lambda rows: expit(rows.x2)}}
+    run = audit_inline(spec, tmp_path / "run", **options)
     assert run.measure("blind", A, "cdp")["value"] == 0
     assert run.report["verdict"] == "inconclusive"
-    assert "contradict" in run.report["checks"][0]["reason"]
+    (check,) = run.report["checks"]
+    assert "s → x1" in check["reason"]
+    assert check["next_step"] in run.report["warnings"][0]
+    spec["graph"] += json.loads(re.search(r"\[.*\]", check["next_step"])[0])
+    mended = audit_inline(spec, tmp_path / "mended", **options).report
+    assert (mended["verdict"], mended["warnings"]) == ("breach", [])
 
 
 def test_flips_in_a_yes_no_column_are_counted_over_draws_for_each_group_and_intersection(tmp_path):

@@ -42,13 +42,13 @@ def store(folder, report, spec=SPEC):
     (folder / "spec.yaml").write_text(spec)
 
 
-def shown(folder, out=None):
-    console = Console(file=io.StringIO(), width=200)
+def shown(folder, out=None, width=200):
+    console = Console(file=io.StringIO(), width=width)
     show_history(console, str(folder), out and str(out))
     return console.file.getvalue()
 
 
-def test_the_run_before_is_the_latest_finished_one_of_the_same_name(tmp_path):
+def test_the_run_before_is_the_latest_one_of_the_same_name(tmp_path):
     store(tmp_path / "z", report_of(1))
     store(tmp_path / "a", report_of(2))
     store(tmp_path / "other", report_of(3) | {"name": "other"})
@@ -57,6 +57,62 @@ def test_the_run_before_is_the_latest_finished_one_of_the_same_name(tmp_path):
     assert changes.pop("since")["folder"] == "a"
     same = {"aware": "same", "unaware": "same"}
     assert changes == {"data": False, "models": same, "spec": [], "software": [], "moved": []}
+
+
+def test_a_back_filled_month_is_compared_with_the_month_before_it(tmp_path):
+    for month in (2, 3, 5):
+        store(tmp_path / str(month), report_of(month))
+    store(tmp_path / "2 again", report_of(2, created="2025-08-01T00:00:00Z"))
+
+    def before(month):
+        late = validated(ReportData, report_of(month, created="2025-09-01T00:00:00Z"))
+        changes = history.changes_since_last(str(tmp_path / "new"), late, SPEC)
+        return changes and changes.since.folder
+
+    assert [before(month) for month in (1, 2, 4, 6)] == [None, "2 again", "3", "5"]
+
+
+def with_groups(report, small_breaches):
+    """Nine more groups by two columns, whose names differ only in the middle. The last has the least gap."""
+    for number in range(9):
+        group = {"s": "a", "t": f"{'long ' * 12}{number}{' name' * 12}"}
+        gap = {"model": "aware", "group": group, "method": "transport", "measure": "cdp", "n": 40}
+        gap |= {"value": 0.09 - 0.01 * number, "low": 0.08 - 0.01 * number, "high": 0.2}
+        breach = small_breaches and number == 8
+        ratio = gap | {"method": None, "measure": "impact_ratio", "value": 0.6, "low": 0.4}
+        ratio |= {"high": 0.75 if breach else 0.9}
+        report["groups"].append({"group": group, "n": 40, "reference": False, "assessed": True})
+        report["measures"] += [gap, ratio]
+        report["checks"].append(
+            ratio | {"limit": 0.8, "status": "breach" if breach else "inconclusive", "reason": ""}
+        )
+    return report | {"reference": {"s": "b", "t": "other"}}
+
+
+def test_a_small_group_that_breaches_in_the_last_month_is_shown_and_listed(tmp_path):
+    for month in (1, 2, 3):
+        store(tmp_path / f"#{month}", with_groups(report_of(month), month == 3))
+        (tmp_path / f"#{month}" / "report.html").write_text("")
+    text, page = shown(tmp_path, width=400), (tmp_path / "history.html").read_text()
+    name = f"{'long ' * 12}8{' name' * 12}"
+    (listed,) = (line for line in text.splitlines() if "new breach" in line)
+    assert name in listed
+    assert "0.60 (0.40 to 0.90)  0.60 (0.40 to 0.75)" in listed
+    assert "▲ 0.60 (0.40 to 0.75)" in text
+    assert "and 4 other groups with no breach" in text
+    plotted = re.findall(r'<p class="lead"><b>(.*?)</b>', page.split("The model unaware")[0])
+    assert name in plotted[0] + plotted[1]
+    assert len(set(plotted)) == len(plotted) == 6
+    assert set(re.findall(r'<a href="(.*?)"', page)) == {f"%23{month}/report.html" for month in (1, 2, 3)}
+
+
+def test_a_breach_that_ends_is_listed_and_a_group_grown_too_small_shows_no_figure(tmp_path):
+    store(tmp_path / "old", with_groups(report_of(1), True))
+    new = with_groups(report_of(2), False)
+    new["groups"][-1]["assessed"], new["checks"][-1]["status"] = False, "not assessed"
+    store(tmp_path / "new", new)
+    (listed,) = (line for line in shown(tmp_path, width=400).splitlines() if "was a breach" in line)
+    assert " ".join(listed.split()).endswith("0.60 (0.40 to 0.75) – was a breach, now not assessed")
 
 
 @pytest.mark.parametrize(("gap", "moves"), [(0.23, False), (0.17, False), (0.25, True), (0.15, True)])
@@ -132,9 +188,10 @@ def test_history_goes_by_the_audited_date_and_marks_what_moved(tmp_path):
     text, page = shown(tmp_path), (tmp_path / "history.html").read_text()
     assert "* +0.300 (0.280 to 0.320)" in text
     assert text.count("* +") == 1
+    assert "Twin gap +0.110 (0.090 to 0.130) +0.300 (0.280 to 0.320)" in " ".join(text.split())
     assert "\x1b" not in text
     assert "<script>" not in page
-    assert len(re.findall(r"<use [^>]*fill: #d55e00", page)) == 1
+    assert len(re.findall(r"<use [^>]*stroke: #12304f", page)) == 1
     assert page.count("<svg") == 12  # two audits, two models, three measures
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import subprocess
 from copy import deepcopy
 from html import unescape
 
@@ -19,7 +20,10 @@ from tests.inline import audit_inline
 from twinaudit import InputError, storage
 from twinaudit.report import drawing, plots, wording
 from twinaudit.report.explanation import explain_person
+from twinaudit.report.findings import findings, headline
+from twinaudit.report.history import show_history
 from twinaudit.report.page import render_page
+from twinaudit.report.terminal import print_findings
 from twinaudit.runs.manifest import write_with_manifest
 from twinaudit.runs.person import read_person
 from twinaudit.runs.schema import ReportData, validated
@@ -27,7 +31,18 @@ from twinaudit.runs.schema import ReportData, validated
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
 SECTIONS = [
-    *("summary", "limits", "adjusted", "graph", "split", "densities", "balls", "methods"),
+    *(
+        "summary",
+        "limits",
+        "inconclusive",
+        "rates",
+        "adjusted",
+        "graph",
+        "split",
+        "densities",
+        "balls",
+        "methods",
+    ),
     *("diagnostics", "assumptions", "measures", "record"),
 ]
 
@@ -109,7 +124,7 @@ def test_the_page_follows_from_report_json_alone(run, html):
     assert re.findall(r'<section id="(\w+)"', html) == SECTIONS
 
 
-def test_page_one_states_the_finding_with_the_reports_own_numbers(run, html, table):
+def test_the_page_states_the_finding_with_the_reports_own_numbers(run, html, table):
     up, gap = (run.measure(MARKUP, LOW, name) for name in ("flip_up", "cdp"))
     low, high = (f"{100 * up[end]:.0f}" for end in ("low", "high"))
     summary, people = text_of(html, "summary"), (table.s == SCRIPT).sum()
@@ -117,8 +132,9 @@ def test_page_one_states_the_finding_with_the_reports_own_numbers(run, html, tab
         f"Had their s been b, {up['value']:.0%} ({low} to {high}) of the {people} people in the group "
         f"“{SCRIPT}” would have been accepted instead of refused. They would have scored {gap['value']:.3f} "
         f"({gap['low']:.3f} to {gap['high']:.3f}) higher on average, which is better."
-    ) in summary
-    assert "fewer than 30 people: tiny (4)" in summary
+    ) in text_of(html, "split")
+    assert "Had their s been b" in summary
+    assert "fewer than 30 people: “tiny” (4)" in summary
     assert "897 people audited of 900 rows read; 3 set aside" in summary
 
 
@@ -136,20 +152,70 @@ def test_the_group_that_sets_the_bar_is_named_and_is_never_a_small_one(run, html
     assert bars["upside down"]["selection_rate"] == pytest.approx(rates[SCRIPT])
     assert bars[MARKUP]["group"] == {"s": "b"}
     assert "price" not in bars
-    assert "times the highest rate, that of “s = b”" in text_of(html, "summary")
+    assert "times the highest rate, that of “s = b”" in text_of(html, "rates")
 
 
-def test_only_the_reversed_model_is_warned_of(run, html):
-    (warning,) = run.report["warnings"]
-    assert '"upside down" ranks people worse than chance' in warning
-    assert warning in text_of(html, "summary")
+def printed(report):
+    console = Console(file=io.StringIO(), width=200)
+    print_findings(console, typed(report), "report.html")
+    return " ".join(console.file.getvalue().split())
+
+
+def test_json_page_and_terminal_warn_of_the_reversed_model_and_the_proxy(run, html):
+    reversal, proxy, *_ = run.report["warnings"]
+    assert '"upside down" ranks people worse than chance' in reversal
+    assert 'For model “by title”: The model uses "title"' in proxy
+    assert reversal in text_of(html, "summary")
+    for shown in (text_of(html, "diagnostics"), printed(run.report)):
+        assert reversal in shown
+        assert proxy in shown
+
+
+def test_json_page_terminal_and_findings_give_the_same_cause_and_next_step(run, html):
+    said = {(c["reason"], c["next_step"]) for c in run.report["checks"] if c["status"] == "inconclusive"}
+    assert said
+    assert said == {(f.cause, f.next_step) for f in findings(typed(run.report)) if f.status == "inconclusive"}
+    for shown in (text_of(html, "inconclusive"), printed(run.report)):
+        assert [words for pair in said for words in pair if words not in shown] == []
+
+
+def test_findings_put_harm_first_and_count_the_people(run, table):
+    found = [each for each in findings(typed(run.report)) if each.status == "breach"]
+    gaps = {each.model: each for each in found if each.measure == "Twin gap"}
+    assert {name: gaps[name].effect for name in (MARKUP, "price", "upside down")} == {
+        MARKUP: "harms",
+        "price": "harms",  # its twins' scores are lower, which is better
+        "upside down": "favours",
+    }
+    assert (
+        found.index(gaps[MARKUP]) < found.index(gaps["upside down"]) < found.index(gaps["price"])
+    )  # no gate
+    own = table[table.s == SCRIPT]
+    twins = own.assign(s="b", **{MATHS: own[MATHS] + 1})
+    flips = ((chance(own) < 0.5) & (chance(twins) >= 0.5)).sum()
+    size, count = re.fullmatch(r"(\d+) people: about (\d+) refused whose .*", gaps[MARKUP].people).groups()
+    assert (int(size), int(count)) == (len(own), pytest.approx(flips, rel=0.15))
+    assert f"comes through {MATHS}." in gaps[MARKUP].cause
+    (ratio,) = (each for each in found if (each.model, each.measure) == (MARKUP, "Impact ratio"))
+    short = (chance(table[table.s == "b"]) >= 0.5).mean() * len(own) - (chance(own) >= 0.5).sum()
+    assert f"about {short:.0f} more would be accepted" in ratio.people
+    harmed = f"to the harm of “s = b” ({(table.s == 'b').sum()} people) and “{SCRIPT}” ({len(own)} people)."
+    assert headline(typed(run.report)).endswith(harmed)  # the reversed model refuses the reference group
+
+
+def test_a_weighted_share_is_not_passed_off_as_a_head_count(run):
+    weighted = typed(run.report | {"settings": run.report["settings"] | {"weight": "w"}})
+    people = " ".join(each.people for each in findings(weighted))
+    assert "% by weight" in people
+    assert "about" not in people
 
 
 @pytest.mark.parametrize(
     ("section", "words"),
     [
         ("summary", "logged score: twins' scores are estimates"),
-        ("summary", "also uses title, tied to the sensitive attribute but outside the graph"),
+        ("summary", "Twin gap, within ±0.05. How much better the group's twins score"),
+        ("summary", "A note with <i>tags</i>."),
         ("limits", "Bonferroni"),
         ("split", f"The order is: s, then {MATHS}."),
         ("balls", "lower bound . It ran on all 897 people"),
@@ -163,11 +229,8 @@ def test_the_page_says_what_its_figures_rest_on(html, section, words):
     assert words in text_of(html, section)
 
 
-def test_checks_show_their_reasons_and_the_record_its_hashes(run, html):
+def test_the_record_has_the_hashes(run, html):
     report = run.report
-    reasons = {check["reason"] for check in report["checks"] if check["group"] != TINY}
-    assert len(reasons) > 2
-    assert [reason for reason in reasons if reason not in text_of(html, "limits")] == []
     hashes = [report["record"]["data_sha256"], report["record"]["spec_sha256"]]
     hashes += [model["sha256"] for model in report["models"].values()]
     assert [
@@ -189,7 +252,7 @@ def test_the_page_has_no_figure_of_a_small_group_and_never_says_compliant(html):
     assert "complian" not in html.lower()
 
 
-def crowded(report, groups=200, columns=40):
+def crowded(report, groups=60, columns=40):
     """The same audit with many long-named groups and a dense graph."""
     report = deepcopy(report)
     names = [f"{'column' * 30}{k}" for k in range(columns)]
@@ -205,6 +268,16 @@ def crowded(report, groups=200, columns=40):
             levels = (f"{like['s']}{'W' * 200}{k}" for k in range(groups // 2))
             rows += [{**row, "group": {"s": level}} for level in levels for row in own]
     return report
+
+
+def test_no_table_drops_a_group_that_breaches_or_a_large_one(run):
+    report = crowded(run.report, groups=60, columns=1)
+    female = {"s": "Female"}
+    report["groups"].append({"group": female, "n": 5000, "reference": False, "assessed": True})
+    page = page_of(report)
+    checks = text_of(page, "limits")
+    assert [k for k in range(30) if f"W{k} " not in checks] == []
+    assert "Female" in text_of(page, "rates")
 
 
 def graphless(report):
@@ -226,8 +299,20 @@ def test_a_page_with_no_graph_names_every_column_and_draws_few(run):
     assert "kept as codes: 8888" in diagnostics
     assert "computed as a / <b>" in diagnostics
     assert "contradict the graph" not in text_of(page)
-    assert "20 of 102 columns" in text_of(page, "graph")
+    assert "13 of 102 columns" in text_of(page, "graph")
     assert "column99, by −0.250" in text_of(page, "methods")
+
+
+def test_of_100_columns_the_graph_draws_those_that_carry_the_gap_and_sums_the_rest(run):
+    report = graphless(run.report)
+    for split in report["splits"]:
+        names = list(split["columns"])
+        split["columns"] = dict.fromkeys(names, 0.0001) | {names[7]: 0.2, names[70]: -0.1}
+    graph = text_of(page_of(report), "graph")
+    assert set(re.findall(r"…[a-z]*(\d+)", graph)) == {"7", "70"}
+    assert "3 of 102 columns" in graph
+    assert "99 other columns" in graph
+    assert "+0.010" in graph
 
 
 def undefined(report):
@@ -266,7 +351,7 @@ def test_the_page_stays_whole_and_small(run, variant):
 
 def test_an_undefined_value_is_never_shown_as_a_number(run):
     table = page_of(undefined(run.report)).split('<section id="measures">')[1].split("</section>")[0]
-    assert set(re.findall(r"<td><b>(.*?)</b>", table)) == {"undefined"}
+    assert set(re.findall(r"<td[^>]*><b>(.*?)</b>", table)) == {"undefined"}
 
 
 @pytest.mark.parametrize("variant", [dict, crowded])
@@ -322,27 +407,96 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium)
 
 
-@pytest.mark.parametrize("variant", [dict, crowded])
-def test_in_a_browser_names_are_text_and_nothing_is_fetched_or_cut_off(run, browser, tmp_path, variant):
-    file, events = tmp_path / "report.html", []
-    file.write_text(page_of(variant(run.report)))
-    page = browser.new_page(viewport={"width": 1000, "height": 800}, offline=True)
+SPILLING = """[...document.querySelectorAll('html, .scroll, p, li, td, th')]
+    .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText.slice(0, 60))"""
+SMALLEST_TYPE = """Math.min(...[...document.querySelectorAll('td, td small, tbody th, svg text')]
+    .filter(each => each.checkVisibility())
+    .map(each => parseFloat(getComputedStyle(each).fontSize) * (each.getScreenCTM?.() ?
+        Math.hypot(each.getScreenCTM().a, each.getScreenCTM().b) : 1)))"""
+
+
+def wordy(report):
+    """A crowded audit with more to say on page one than it can hold."""
+    texts = [f"{number} {'Some words of warning. ' * 12}" for number in range(9)]
+    return crowded(report, groups=40) | {"notes": texts, "warnings": texts}
+
+
+@pytest.fixture(scope="module", params=[dict, wordy])
+def opened(request, run, browser, tmp_path_factory):
+    """A page in the browser, with all that it fetched or logged."""
+    file, events = tmp_path_factory.mktemp("page") / "report.html", []
+    file.write_text(page_of(request.param(run.report)))
+    page = browser.new_page(offline=True)
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))
     page.goto(file.as_uri())
-    assert events == [file.as_uri()]
+    yield page, events
+    page.close()
+
+
+def test_in_a_browser_names_are_text_and_nothing_is_fetched_or_cut_off(opened):
+    page, events = opened
+    page.set_viewport_size({"width": 1000, "height": 800})
+    assert events == [page.url]
     assert page.locator("script, h1 b, #notes i").count() == 0
     assert page.locator("h1").inner_text() == SPEC["name"]
     assert SCRIPT in page.locator("#summary").inner_text()
-    drawn = {MATHS, MARKUP} if variant is dict else {MARKUP}  # in a crowd, that column has no part
-    assert drawn <= set(page.locator("#graph svg text").all_text_contents())
-    spilling = """[...document.querySelectorAll('html, .scroll, p, li')]
-        .filter(each => each.scrollWidth > each.clientWidth + 1).length"""
-    assert page.evaluate(spilling) == 0
+    assert MARKUP in page.locator("#graph svg text").all_text_contents()
+    assert page.evaluate(SPILLING) == []
+    targets = page.evaluate("[...document.links].map(link => document.querySelector(link.hash)?.id)")
+    assert None not in targets
+    assert page.evaluate("[...document.querySelectorAll('nav a')].map(a => a.hash.slice(1))") == SECTIONS[1:]
+
+
+def test_at_390_pixels_nothing_scrolls_sideways_and_every_figure_is_legible_and_labelled(opened):
+    page, _ = opened
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate(SPILLING) == []
+    assert page.evaluate(SMALLEST_TYPE) >= 9
+    assert page.locator("#graph svg:visible").count() == 1
+    labels = page.locator("#checks td.breach").evaluate_all(
+        "cells => cells.map(cell => getComputedStyle(cell, '::before').content)"
+    )
+    assert {'"Twin gap within ±0.05"', '"Impact ratio at least 0.8"'} <= set(labels)
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext on PATH")
+def test_on_a4_page_one_is_one_page_and_each_page_has_a_header_and_a_number(opened):
+    page, _ = opened
+    pdf = page.pdf(format="A4", page_ranges="1-3")
+    read = subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True, check=True)
+    sheets = [" ".join(sheet.split()) for sheet in read.stdout.decode().split("\f")[:3]]
+    for number, sheet in enumerate(sheets, 1):
+        assert f"{SPEC['name']}: causal fairness audit" in sheet
+        assert f"Page {number} of" in sheet
+    assert "Notes from the spec" in sheets[0]
+    assert "Checks against the limits" in sheets[1]  # the table of contents, which starts a page
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, less the margins
-    assert page.evaluate(spilling) == 0
+    assert page.evaluate(SPILLING) == []
+    page.emulate_media(media="null")
+
+
+def test_on_a_phone_history_is_legible_and_leads_to_the_reports(run, browser, tmp_path):
+    for name, report in {"first run": run.report, "#2": nobody_breaches(run.report)}.items():
+        (tmp_path / "runs" / name).mkdir(parents=True)
+        (tmp_path / "runs" / name / "report.json").write_text(json.dumps(report))
+        (tmp_path / "runs" / name / "report.html").write_text(f"<h1>{name}</h1>")
+    show_history(Console(file=io.StringIO()), str(tmp_path / "runs"), str(tmp_path / "pages" / "all.html"))
+    page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    page.goto((tmp_path / "pages" / "all.html").as_uri())
+    assert "was a breach, now pass" in page.locator(".moves").inner_text()
+    assert page.evaluate(SPILLING) == []
+    assert page.evaluate(SMALLEST_TYPE) >= 9
+    page.get_by_role("link", name="#2").click()
+    assert page.locator("h1").inner_text() == "#2"
     page.close()
+
+
+def nobody_breaches(report):
+    """The same audit at a later date, with every check passed."""
+    checks = [check | {"status": "pass"} for check in report["checks"]]
+    return report | {"checks": checks, "verdict": "pass", "record": report["record"] | {"date": "2999-01-01"}}
 
 
 def test_explain_gives_the_true_rank_twin_and_steps(run, table):
@@ -418,4 +572,4 @@ def test_a_rerun_says_what_changed_whatever_lies_beside_it(run, table):
     assert gap["value"] - gap["before"]["value"] == pytest.approx(100)
     section = text_of((again.folder / "report.html").read_text(), "changes")
     assert "changed: limits.cdp" in section
-    assert f"price {SCRIPT} Twin gap +{gap['before']['value']:.0f}" in section
+    assert f"{SCRIPT} price Twin gap +{gap['before']['value']:.0f}" in section

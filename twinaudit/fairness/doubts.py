@@ -1,8 +1,13 @@
 """Reasons not to trust a measure. A doubt turns the checks that it concerns into "inconclusive"."""
 
+import json
 import math
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from twinaudit.causal.codes import codes_warning
 from twinaudit.fairness.records import (
@@ -11,6 +16,7 @@ from twinaudit.fairness.records import (
     Diagnostics,
     Levels,
     MeasureRow,
+    MissingEdge,
     Robustness,
     key_of,
 )
@@ -19,6 +25,9 @@ EDGES_ADDED = "edges added"
 OTHER_ORDER = "order"
 
 _WHOLLY_UNMATCHED = 0.2  # with this share of a group extrapolated, not even a breach is believed
+_MOST_EDGES = 12  # a graph that lacks more is better replaced than mended
+
+_OVERLAP = "Under data.keep, keep the rows in which the groups overlap, or name another reference group."
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Doubt:
     group: Levels | None = None
     measure: str | None = None
     only_bars_a_pass: bool = False
+    next_step: str = ""  # what would remove it
 
     def undermines(self, row: MeasureRow, status: str) -> bool:
         concerned = row.measure == self.measure if self.measure else row.method is not None
@@ -36,57 +46,142 @@ class Doubt:
         return concerned and self.group in (None, row.group) and overturned
 
 
+def stated(measure: str, value: float | None) -> str:
+    """A measure's value for a sentence: a percentage for a share, and otherwise three digits."""
+    if value is None:
+        return "undefined"
+    if measure.startswith("flip_") or measure.endswith("_share"):
+        return f"{value:.1%}"
+    digits = np.format_float_positional(round(value, 9) + 0.0, 3, fractional=False, trim="-")
+    return digits.replace("-", "−")
+
+
 def diagnostic_doubts(found: Diagnostics) -> list[Doubt]:
     """The diagnostics that fire. A missing edge is a doubt only if adding it changes the finding."""
     balanced = {check.column for check in found.balance}  # the more direct test, where there is one
-    told_apart = "A classifier can tell this group's twins from real members of the reference group."
     doubts = [
-        Doubt(f'The mechanism of "{check.column}" fits badly, so the twins cannot be trusted.')
+        Doubt(
+            f'The mechanism of "{check.column}" fits badly (its noise is {check.shape:.2f} from normal, and '
+            f"tied to its causes by {check.dependence:.2f}), so the twins cannot be trusted.",
+            next_step=_column_step(check.column),
+        )
         for check in found.noise
         if check.fires and check.moved and check.column not in balanced
     ]
     doubts += [
         Doubt(
-            f"No map makes this group's \"{check.column}\" like the reference group's. See that its kind is "
-            "right, and add any column that causes it to the graph or to `unaffected`.",
+            f"No map makes this group's \"{check.column}\" like the reference group's: "
+            f"{check.imbalance:.2f} standard deviations are left between them.",
             check.group,
+            next_step=_column_step(check.column),
         )
         for check in found.balance
         if check.fires
     ]
     doubts += [
-        Doubt(codes_warning(name), measure=measure, only_bars_a_pass=True)
+        Doubt(
+            codes_warning(name),
+            measure=measure,
+            only_bars_a_pass=True,
+            next_step=f"If they are codes, add under columns: {_quoted(name)}: {{kind: unordered}}.",
+        )
         for name in found.like_codes or []
         for measure in (None, "adjusted_gap")
     ]
-    doubts += [Doubt(told_apart, check.group) for check in found.classifier if check.fires]
+    doubts += [
+        Doubt(
+            "A classifier can tell this group's twins from real members of the reference group "
+            f"(AUC {check.auc:.2f}, against {check.baseline:.2f} from the columns that twins keep).",
+            check.group,
+            next_step=_twins_step(found.missing_edges),
+        )
+        for check in found.classifier
+        if check.fires
+    ]
     return doubts + [
-        Doubt(f"{check.share:.0%} of this group have no counterpart in the reference group.", check.group)
+        Doubt(
+            f"{check.share:.0%} of this group ({check.people:,} people) have no counterpart in the reference "
+            "group, so their twins are extrapolations.",
+            check.group,
+            next_step=_OVERLAP,
+        )
         for check in found.overlap
         if check.fires
     ]
 
 
-def proxy_doubt(column: str) -> Doubt:
-    reason = (
-        f'The model uses "{column}", which is tied to the sensitive attribute but is outside the graph, '
-        "so twins keep it. Add it to the graph, or list it as unaffected."
+def _quoted(text: object) -> str:
+    return json.dumps(text, ensure_ascii=False)  # JSON is YAML too
+
+
+def _column_step(name: str) -> str:
+    return (
+        f'Under columns, see that "{name}" has the right kind and special codes. '
+        "Add any column that causes it to graph or to unaffected."
     )
-    return Doubt(reason, only_bars_a_pass=True)
+
+
+def graph_entries(edges: Sequence[MissingEdge]) -> list[str | list[str]]:
+    """The edges as a spec's `graph` takes them. Names that a line cannot hold go in a pair."""
+    effects, pairs = defaultdict(list), []
+    for edge in edges:
+        if any(re.search(r'[,"→]|->|^\s|\s$', name) for name in (edge.cause, edge.effect)):
+            pairs.append([edge.cause, edge.effect])
+        else:
+            effects[edge.cause].append(edge.effect)
+    return [*(f"{cause} -> {', '.join(own)}" for cause, own in effects.items()), *pairs]
+
+
+def _twins_step(missing: Sequence[MissingEdge]) -> str:
+    """How to mend twins that are wrong, where no one column is to blame."""
+    if not missing:
+        return (
+            "Check the columns' kinds, and what the spec says that the attribute causes. "
+            "Or put a limit on adjusted_gap, which needs no twins, in place of those on twins."
+        )
+    if len(missing) > _MOST_EDGES:
+        return "Replace graph with unaffected: the list of columns that the attribute does not cause."
+    return f"Add to graph: {_quoted(graph_entries(missing))}. Reverse any arrow that points the wrong way."
+
+
+def graph_doubt(missing: Sequence[MissingEdge]) -> Doubt:
+    named = ", ".join(f"{edge.cause} → {edge.effect} (strength {edge.size:.2f})" for edge in missing[:3])
+    others = f" and {len(missing) - 3} more" if missing[3:] else ""
+    return Doubt(
+        f"The data call for edges that the graph lacks: {named}{others}.", next_step=_twins_step(missing)
+    )
+
+
+def proxy_doubt(column: str, association: float) -> Doubt:
+    return Doubt(
+        f'The model uses "{column}", which is tied to the sensitive attribute (by {association:.2f}, of 1) '
+        "but is outside the graph, so twins keep it and may miss part of the effect.",
+        only_bars_a_pass=True,
+        next_step=f'Add "{column}" to graph, or to unaffected if the attribute does not cause it.',
+    )
 
 
 def order_doubt(row: Robustness, measure: str) -> Doubt:
-    reason = (
-        f"With the columns in another order ({row.name}), this check is a breach. "
-        "List them under affected with causes first, or draw a graph."
+    return Doubt(
+        f"With the columns in another order ({row.name}), the figure is "
+        f"{stated(measure, getattr(row, measure))}, which is a breach.",
+        row.group,
+        measure,
+        only_bars_a_pass=True,
+        next_step="List the columns under affected, with causes first, or draw a graph.",
     )
-    return Doubt(reason, row.group, measure, only_bars_a_pass=True)
 
 
-def edge_doubts(robustness: Sequence[Robustness]) -> list[Doubt]:
-    reason = "The data contradict the graph, and with the missing edges added this check comes out otherwise."
+def edge_doubts(robustness: Sequence[Robustness], missing: Sequence[MissingEdge]) -> list[Doubt]:
+    graph = graph_doubt(missing)
     return [
-        Doubt(reason, row.group, name)
+        Doubt(
+            f"{graph.reason} With them the figure is {stated(name, getattr(row, name))}, "
+            "and the check comes out otherwise.",
+            row.group,
+            name,
+            next_step=graph.next_step,
+        )
         for row in robustness
         if row.kind == EDGES_ADDED
         for name in row.changes
@@ -97,26 +192,32 @@ def overlap_doubts(adjustments: Sequence[Adjustment]) -> list[Doubt]:
     """Where the reference group has nobody with a person's baseline, the adjusted gap is an extrapolation."""
     return [
         Doubt(
-            f"{row.overlap.share:.0%} of this group have a baseline that the reference group all but lacks, "
-            "so the adjusted gap is an extrapolation. Choose a reference group, or rows, that overlap.",
+            f"{row.overlap.share:.0%} of this group have a baseline ({', '.join(row.columns[:4])}"
+            f"{', …' if row.columns[4:] else ''}) that the reference group all but lacks, "
+            "so the adjusted gap is an extrapolation.",
             row.group,
             "adjusted_gap",
             only_bars_a_pass=row.overlap.share < _WHOLLY_UNMATCHED,
+            next_step=_OVERLAP,
         )
         for row in adjustments
         if row.overlap.fires
     ]
 
 
-def disagreement_doubts(agreement: Sequence[Agreement], borne_out: Sequence[Levels] = ()) -> list[Doubt]:
+def disagreement_doubts(
+    agreement: Sequence[Agreement], missing: Sequence[MissingEdge], borne_out: Sequence[Levels] = ()
+) -> list[Doubt]:
     """A breach stands if the twins understate the gap, or the group's breach is `borne_out` without twins."""
-    reason = (
-        "The twin gap and the adjusted gap should agree and do not, so the twins or the graph are wrong. "
-        "Add any missing edge, or list the unaffected columns in place of a graph; check the columns' kinds; "
-        "or limit adjusted_gap, which needs no twins."
-    )
     return [
-        Doubt(reason, row.group, None, row.cdp * (row.adjusted_gap - row.cdp) >= 0 or row.group in borne_out)
+        Doubt(
+            f"The twin gap ({stated('cdp', row.cdp)}) and the adjusted gap "
+            f"({stated('cdp', row.adjusted_gap)}) should agree and do not, "
+            "so the twins or the graph are wrong.",
+            row.group,
+            only_bars_a_pass=row.cdp * (row.adjusted_gap - row.cdp) >= 0 or row.group in borne_out,
+            next_step=_twins_step(missing),
+        )
         for row in agreement
         if row.fires
     ]
@@ -124,13 +225,19 @@ def disagreement_doubts(agreement: Sequence[Agreement], borne_out: Sequence[Leve
 
 def lean_doubts(agreement: Sequence[Agreement], limits: Mapping[str, float], one_sided: bool) -> list[Doubt]:
     """In a small group, simple maps can miss part of a real gap, which the adjusted gap does not."""
-    reason = (
-        "The adjusted gap, which measures the same without twins, is estimated to be beyond this limit. "
-        "More rows would settle which is right."
-    )
     limit = limits.get("cdp", math.inf)
-    beyond = (row for row in agreement if (row.adjusted_gap if one_sided else abs(row.adjusted_gap)) > limit)
-    return [Doubt(reason, row.group, "cdp", only_bars_a_pass=True) for row in beyond]
+    return [
+        Doubt(
+            "The adjusted gap, which measures the same without twins, is estimated at "
+            f"{stated('cdp', row.adjusted_gap)}, beyond this limit.",
+            row.group,
+            "cdp",
+            only_bars_a_pass=True,
+            next_step=f"Under limits, add adjusted_gap: {limit:g}. Its check says what would settle it.",
+        )
+        for row in agreement
+        if not row.fires and (row.adjusted_gap if one_sided else abs(row.adjusted_gap)) > limit
+    ]
 
 
 def floor_doubts(
@@ -139,24 +246,29 @@ def floor_doubts(
     adjustments: Sequence[Adjustment],
     limits: Mapping[str, float],
     one_sided: bool,
+    missing: Sequence[MissingEdge],
 ) -> list[Doubt]:
     """A measure with twins cannot pass a limit that its counterpart without twins is surely beyond."""
     comparable, found = {key_of(row.group) for row in agreement}, []
     favoured = [row.group for row in adjustments if one_sided and row.decision and row.decision.value < 0]
-    flips = "flip_up" if one_sided else "flip_rate"
+    flips, step = "flip_up" if one_sided else "flip_rate", _twins_step(missing)
     for row in rows:
         low, high = row.interval or (0.0, 0.0)
         least = low if one_sided else max(low, -high)
         if row.measure == "flip_floor" and least > limits.get(flips, 1) and row.group not in favoured:
             reason = (
-                "The flip floor, which needs no twins, is beyond this limit, so the twins miss some flips."
+                f"Without twins, at least {least:.1%} of decisions must flip. That is beyond this limit, "
+                "so the twins miss some flips."
             )
-            found.append(Doubt(reason, row.group, flips, only_bars_a_pass=True))
+            found.append(Doubt(reason, row.group, flips, only_bars_a_pass=True, next_step=step))
         if (
             row.measure == "adjusted_gap"
             and key_of(row.group) in comparable
             and least > limits.get("cdp", least)
         ):
-            reason = "The adjusted gap, which measures the same without twins, is beyond this limit."
-            found.append(Doubt(reason, row.group, "cdp", only_bars_a_pass=True))
+            reason = (
+                "The adjusted gap, which measures the same without twins, has a size of at least "
+                f"{stated('cdp', least)}, beyond this limit."
+            )
+            found.append(Doubt(reason, row.group, "cdp", only_bars_a_pass=True, next_step=step))
     return found

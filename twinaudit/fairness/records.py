@@ -85,11 +85,13 @@ class MeasureRow(Figure, ModelRow):
 
 @dataclass(frozen=True, kw_only=True)
 class Check(MeasureRow):
-    """A measure compared with its limit."""
+    """A measure compared with its limit. If it is inconclusive, `next_step` says what would settle it."""
 
     limit: float
     status: Status
     reason: str
+    next_step: str | None = None
+    rows_needed: int | None = None  # about how many more rows of the table, where only rows are lacking
 
 
 @dataclass(frozen=True, kw_only=True)

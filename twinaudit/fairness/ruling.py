@@ -42,6 +42,7 @@ def rule(
 ) -> Ruling:
     """The parts of a report that depend on the limits, which are cheap to work out again."""
     sizes = {str(each.group): each.n for each in groups}
+    missing = diagnostics.missing_edges
     judged, rows, checks, robustness, agreement = {}, [], [], [], []
     for name, model in models.items():
         adjusted = [row for row in adjustments if row.model == name]
@@ -50,25 +51,28 @@ def rule(
         judgement = Judgement(taken, limits, min_group, one_sided)
         own_rows = [row_of(measure) for measure in taken]
         stressed = _robustness(judgement, [row for row in alternatives if row.model == name])
-        proxies = [own.column for own in model.outside if own.associated and own.column not in unaffected]
+        proxies = [own for own in model.outside if own.associated and own.column not in unaffected]
         # Twins keep a proxy, and treat resolving columns otherwise, so then the two gaps need not agree.
         assessed = [row for row in adjusted if sizes[str(row.group)] >= min_group]
         compared = [] if resolving or proxies else agreements(taken, assessed)
-        floors = doubts.floor_doubts(own_rows, compared, adjusted, limits, one_sided)
+        floors = doubts.floor_doubts(own_rows, compared, adjusted, limits, one_sided, missing)
         borne_out = [doubt.group for doubt in floors if doubt.group]
         found = [
             *doubts.diagnostic_doubts(diagnostics),
-            *map(doubts.proxy_doubt, proxies),
-            *doubts.edge_doubts(stressed),
+            *(doubts.proxy_doubt(own.column, own.association) for own in proxies),
+            *doubts.edge_doubts(stressed, missing),
             *_order_doubts(judgement, stressed),
-            *doubts.disagreement_doubts(compared, borne_out),
+            *doubts.disagreement_doubts(compared, missing, borne_out),
             *doubts.overlap_doubts(adjusted),
             *floors,
             *doubts.lean_doubts(compared, limits, one_sided),
         ]
         own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
-            **vars(model), proxies=proxies, gate=name in gated, verdict=verdict_of(own)
+            **vars(model),
+            proxies=[each.column for each in proxies],
+            gate=name in gated,
+            verdict=verdict_of(own),
         )
         checks += own
         robustness += stressed

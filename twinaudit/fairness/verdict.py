@@ -5,12 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from twinaudit.fairness.doubts import Doubt
+from twinaudit.fairness.doubts import Doubt, stated
 from twinaudit.fairness.intervals import Estimate, Interval
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.records import FLOORED, REGRESSED, Check, MeasureRow, Status, Verdict, worst
+from twinaudit.fairness.sample_size import MOST_GROWTH, growth_needed, more_rows
 
 _LEVEL = 0.95
+_NEARLY_ALL = (
+    0.75  # of a group, in a sample; where groups are estimated, chance alone makes the counts differ
+)
+_MOST_DOUBTS = 3  # that one check names; the report's warnings have the others
 
 
 def row_of(measure: Measure) -> MeasureRow:
@@ -32,28 +37,34 @@ def _standing(name: str, interval: Interval, limit: float, one_sided: bool) -> S
     return "pass" if least <= low <= high <= limit else "inconclusive"
 
 
+def _intervals(measure: Measure, checks: int) -> tuple[Interval | None, Interval | None]:
+    """The interval that a pass rests on, and the wider one that a breach does."""
+    return measure.estimate.interval(_LEVEL), measure.estimate.interval(1 - (1 - _LEVEL) / checks)
+
+
 def status_of(measure: Measure, limit: float, checks: int, one_sided: bool = False) -> tuple[Status, str]:
     """A check's status and its reason, among `checks` checks.
 
     One breach breaches the audit, so it must hold at the level of all checks together. A pass needs every
     check to pass, and so needs no such allowance.
     """
-    interval, widened = (measure.estimate.interval(level) for level in (_LEVEL, 1 - (1 - _LEVEL) / checks))
+    interval, widened = _intervals(measure, checks)
     if interval is None or widened is None:
         return (
             "inconclusive",
             "The measure is undefined, or there is no other group large enough to compare with.",
         )
     standing = _standing(measure.measure, interval, limit, one_sided)
+    own, wide = (" to ".join(stated(measure.measure, end) for end in each) for each in (interval, widened))
     if standing == "breach" and _standing(measure.measure, widened, limit, one_sided) != "breach":
         return (
             "inconclusive",
-            f"The interval lies beyond the limit, but not once it allows for making {checks} checks.",
+            f"The interval lies beyond the limit, but not once it allows for making {checks} checks: {wide}.",
         )
     return standing, {
         "breach": "The interval lies wholly beyond the limit.",
         "pass": "The interval lies wholly within the limit.",
-        "inconclusive": "The interval includes the limit.",
+        "inconclusive": f"The interval, {own}, includes the limit.",
         "none found": "The search found no breach. It gives a lower bound, so this is not a pass.",
     }[standing]
 
@@ -78,34 +89,82 @@ class Judgement:
         own = (m for m in self.measures if m.group and m.method in (None, "transport"))
         return [measure for measure in own if measure.measure in self.limits]
 
+    @cached_property
+    def _count(self) -> int:
+        return max(sum(measure.n >= self.min_group for measure in self.limited), 1)
+
     def status(self, measure: Measure) -> tuple[Status, str]:
-        checks = max(sum(other.n >= self.min_group for other in self.limited), 1)
-        return status_of(measure, self.limits[measure.measure], checks, self.one_sided)
+        return status_of(measure, self.limits[measure.measure], self._count, self.one_sided)
 
     def checks(self, doubts: Sequence[Doubt], sizes: Mapping[str, int]) -> list[Check]:
         """Each limit's checks. `sizes` has each group's size, by `str(levels)`: `n` may be a sample's."""
-        found = []
-        for measure in self.limited:
-            status, reason = self._doubted(measure, doubts)
-            if sizes[str(measure.group)] < self.min_group:
-                status, reason = "not assessed", f"The group has fewer than {self.min_group} people."
-            limit = self.limits[measure.measure]
-            found.append(Check(**vars(row_of(measure)), limit=limit, status=status, reason=reason))
+        found = [self._check(measure, doubts, sizes) for measure in self.limited]
         for name in sorted(self.limits.keys() - {measure.measure for measure in self.limited}):
             blank = Measure(self.measures[0].model, {}, None, name, Estimate(None), 0).row()
             reason = "The measure could not be taken: it needs a threshold, and a group to compare."
-            found.append(Check(**blank, limit=self.limits[name], status="inconclusive", reason=reason))
+            step = f"Under models, give this model a threshold; or take {name} out of limits."
+            found.append(
+                Check(**blank, limit=self.limits[name], status="inconclusive", reason=reason, next_step=step)
+            )
         return found
 
-    def _doubted(self, measure: Measure, doubts: Sequence[Doubt]) -> tuple[Status, str]:
+    def _check(self, measure: Measure, doubts: Sequence[Doubt], sizes: Mapping[str, int]) -> Check:
+        row, limit = row_of(measure), self.limits[measure.measure]
         status, reason = self.status(measure)
-        if status == "pass" and (treats := self._treats_everyone_alike()):
-            return "inconclusive", f"The model {treats} everyone, so there is no treatment to compare."
-        row = row_of(measure)
-        for doubt in doubts:
-            if doubt.undermines(row, status):
-                return "inconclusive", doubt.reason
-        return status, reason
+        check = Check(**vars(row), limit=limit, status=status, reason=reason)
+        if sizes[str(row.group)] < self.min_group:
+            return replace(
+                check, status="not assessed", reason=f"The group has fewer than {self.min_group} people."
+            )
+        if row.value is None or not row.interval:
+            step = f"Add rows, or lower min_group ({self.min_group}), until two groups can be compared."
+            return replace(check, next_step=step)
+        # More rows would bring an open check to where its value lies, so the doubts about that count too.
+        aim = _standing(row.measure, (row.value, row.value), limit, self.one_sided)
+        aim = aim if status == "inconclusive" else status
+        if aim == "pass" and (treats := self._treats_everyone_alike()):
+            reason = f"The model {treats} everyone, so there is no treatment to compare."
+            doubts = [Doubt(reason, None, row.measure, next_step="Under models, correct its threshold.")]
+        if own := [doubt for doubt in doubts if doubt.undermines(row, aim)][:_MOST_DOUBTS]:
+            reasons = [check.reason] if status == "inconclusive" else []
+            return replace(
+                check,
+                status="inconclusive",
+                reason=" ".join([*reasons, *(doubt.reason for doubt in own)]),
+                next_step=" ".join(dict.fromkeys(doubt.next_step for doubt in own)).strip() or None,
+            )
+        return self._with_rows_needed(check, measure, aim, sizes) if status == "inconclusive" else check
+
+    def _with_rows_needed(
+        self, check: Check, measure: Measure, aim: Status, sizes: Mapping[str, int]
+    ) -> Check:
+        """The check with what would narrow its interval until its status is `aim`."""
+        size, interval = sizes[str(check.group)], _intervals(measure, self._count)[aim == "breach"]
+        assert check.value is not None
+        assert interval
+        # The adjusted gap is taken on the sample to which the twins are fitted too.
+        fitted = (m.n for m in self.measures if m.measure == "adjusted_gap" and m.group == check.group)
+        sampled = min(check.n, *fitted, size) if check.method or check.measure == "adjusted_gap" else size
+        if sampled < _NEARLY_ALL * size:
+            step = (
+                f"It rests on a sample of {sampled:,} of this group, which a longer table would not enlarge. "
+                "Under data.keep, leave out any other groups; or treat the figure as at the limit."
+            )
+            return replace(check, next_step=step)
+        growth = growth_needed(
+            check.value,
+            interval,
+            lambda ends: _standing(check.measure, ends, check.limit, self.one_sided) == aim,
+        )
+        if growth is None:
+            step = f"Not even {MOST_GROWTH} times the rows would settle it. Treat the figure as at the limit."
+            return replace(check, next_step=step)
+        rows = more_rows(growth, sizes.get(str({}), size))
+        step = (
+            f"Audit about {rows:,} more rows ({more_rows(growth, size):,} of this group). "
+            f"If the figure holds, it is then a {aim}."
+        )
+        return replace(check, next_step=step, rows_needed=rows)
 
     def _treats_everyone_alike(self) -> str | None:
         rates = (m.estimate.value for m in self.measures if m.measure == "selection_rate" and not m.group)

@@ -3,28 +3,32 @@
 Columns stand in one line, causes first, and edges are arcs, so that no edge can cross a name.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 from markupsafe import Markup
 from matplotlib.patches import FancyArrowPatch
 
-from twinaudit.fairness.records import GapSplit
 from twinaudit.report import drawing
-from twinaudit.report.drawing import BLUE, GREEN, GREY, NAVY, VERMILION, WHOLE
+from twinaudit.report.drawing import BLUE, GREEN, GREY, HALF, NAVY, VERMILION, WHOLE
 from twinaudit.report.plots import label_rows
-from twinaudit.report.results import Group, ModelResults
-from twinaudit.report.wording import clipped
-from twinaudit.runs.schema import ColumnRow, ReportData
+from twinaudit.report.results import ModelResults, Results
+from twinaudit.report.wording import clipped, counted
+from twinaudit.runs.schema import ReportData
 
-_MOST_COLUMNS, _MOST_WITHOUT_EDGES = 44, 20
+_MOST_COLUMNS, _MOST_WITHOUT_EDGES = 44, 20  # of more, only those that carry the gap are drawn
+_CARRIED, _MOST_CARRIERS = (
+    0.9,
+    12,
+)  # they hold this share of all columns' parts, unless that takes more of them
 _MOST_EDGES = 150  # more arcs than this cannot be told apart
-_NODE = 138  # a name's width
 _BOXES = {  # fill and outline, as in the page's legend
     "sensitive": (NAVY, NAVY),
     "moved": ("#dcecf6", BLUE),
     "kept": ("#f3f5f8", GREY),
     "resolving": ("#bfe6da", GREEN),
+    "others": ("white", GREY),
     "score": ("#fcefe6", VERMILION),
 }
 
@@ -36,13 +40,17 @@ def edges_of(report: ReportData) -> list[tuple[str, str]]:
 
 
 @drawing.styled
-def graph_plot(report: ReportData, models: Sequence[ModelResults], group: Group | None) -> Markup:
+def graph_plot(results: Results, models: Sequence[ModelResults], narrow: bool = False) -> Markup:
+    """The graph beside each of `models`. A `narrow` one, for a phone, has room for one model."""
+    group, roles, edges = results.lead, shown_columns(results), edges_of(results.report)
     splits = {model: model.splits[group] for model in models if group in model.splits}
-    roles, edges = _shown(report, list(splits.values())), edges_of(report)
-    places, score = {name: place for place, name in enumerate(roles)}, len(roles)
-    pitch, arcs = 30 if score <= 14 else 19, 150 if edges else 0
-    axes = drawing.new_axes(WHOLE, pitch * (score + 2) + 20, left=0, right=0, bottom=0)
-    axes.set(xlim=(0, WHOLE), ylim=(score + 1.5, -0.5 - 10 / pitch))
+    places, boxes = {name: place for place, name in enumerate(roles)}, [*roles.items()]
+    if others := len(results.report.columns) - len(roles):
+        boxes.append((counted(others, "other column"), "others"))
+    score, (whole, node, arcs) = len(boxes), (HALF - 50, 124, 64) if narrow else (WHOLE, 138, 150)
+    pitch, arcs = 30 if score <= 14 and not narrow else 19, arcs if edges else 0
+    axes = drawing.new_axes(whole, pitch * (score + 2) + 20, left=0, right=0, bottom=0)
+    axes.set(xlim=(0, whole), ylim=(score + 1.5, -0.5 - 10 / pitch))
     axes.set_axis_off()
     arrows = [
         (places[cause], places[effect], BLUE if roles[effect] == "moved" and carries else GREY)
@@ -59,17 +67,18 @@ def graph_plot(report: ReportData, models: Sequence[ModelResults], group: Group 
                 *ends, arrowstyle="-|>", connectionstyle=bend, mutation_scale=9, color=colour, lw=0.8
             )
         )
-    for place, (name, role) in enumerate([*roles.items(), ("the score, directly", "score")]):
-        axes.barh(place, _NODE, 0.76, arcs + 1, color=_BOXES[role][0], edgecolor=_BOXES[role][1], lw=0.8)
+    for place, (name, role) in enumerate([*boxes, ("the score, directly", "score")]):
+        axes.barh(place, node, 0.76, arcs + 1, color=_BOXES[role][0], edgecolor=_BOXES[role][1], lw=0.8)
         ink = "white" if role == "sensitive" else None
-        axes.text(arcs + _NODE / 2, place, clipped(name, 23), ha="center", va="center", color=ink)
+        axes.text(arcs + node / 2, place, clipped(name, node // 6), ha="center", va="center", color=ink)
     if splits:
-        axes.text(arcs + _NODE / 2, score + 1, "Twin gap", ha="center", va="center", weight="bold")
-    left = arcs + _NODE + 16
-    width = min((WHOLE - left) / max(len(splits), 1), 260)
+        axes.text(arcs + node / 2, score + 1, "Twin gap", ha="center", va="center", weight="bold")
+    left = arcs + node + 16
+    width = min((whole + 12 * narrow - left) / max(len(splits), 1), 260)
     for place, (model, split) in enumerate(splits.items()):
-        panel = axes.inset_axes(((left + place * width) / WHOLE, 0, (width - 64) / WHOLE, 1), sharey=axes)
-        sizes = [*(split.columns.get(name, 0.0) for name in roles), split.direct, split.cdp]
+        panel = axes.inset_axes(((left + place * width) / whole, 0, (width - 64) / whole, 1), sharey=axes)
+        rest = [sum(part for name, part in split.columns.items() if name not in roles)] if others else []
+        sizes = [*(split.columns.get(name, 0.0) for name in roles), *rest, split.direct, split.cdp]
         panel.barh(range(score + 2), sizes, 11 / pitch, color=[*[BLUE] * score, VERMILION, NAVY])
         panel.vlines(0, -0.5, score + 1.5, color=GREY, lw=0.7)
         # Probabilities share one scale.
@@ -80,7 +89,7 @@ def graph_plot(report: ReportData, models: Sequence[ModelResults], group: Group 
             [(x, 0) for each in alike for x in (each.cdp, each.direct, *each.columns.values())]
         )
         panel.set_axis_off()
-        shown = [*(name in split.columns for name in roles), True, True]
+        shown = [*(name in split.columns for name in roles), *[True] * (len(rest) + 2)]
         amounts = [model.amount(size) if moves else "" for size, moves in zip(sizes, shown, strict=True)]
         label_rows(panel, amounts, (width - 16) / (width - 64), [*[False] * (score + 1), True])
         title = model.name + (" (estimated)" if model.entry.twin_scores_are_estimates else "")
@@ -88,18 +97,27 @@ def graph_plot(report: ReportData, models: Sequence[ModelResults], group: Group 
     return drawing.svg(axes, "The causal graph, with each column's part of the twin gap")
 
 
-def shown_count(report: ReportData) -> int:
-    return min(len(report.columns), _MOST_COLUMNS if edges_of(report) else _MOST_WITHOUT_EDGES)
-
-
-def _shown(report: ReportData, splits: Sequence[GapSplit]) -> dict[str, str]:
-    """Each column's role, in causal order. Of too many columns, those with the largest parts."""
-
-    def need(column: ColumnRow) -> tuple[bool, float, bool]:
-        parts = (abs(split.columns.get(column.name, 0.0)) for split in splits)
-        return column.role == "sensitive", max(parts, default=0.0), column.role == "moved"
-
-    columns, most = report.columns, shown_count(report)
-    kept = {column.name: column.role for column in sorted(columns, key=need, reverse=True)[:most]}
+def shown_columns(results: Results) -> dict[str, str]:
+    """Each drawn column's role, in causal order. Of too many columns, the few that carry the gap."""
+    columns = results.report.columns
+    roles = {column.name: column.role for column in columns}
+    if len(columns) > (_MOST_COLUMNS if edges_of(results.report) else _MOST_WITHOUT_EDGES):
+        carriers = _carriers(results)
+        roles = {name: role for name, role in roles.items() if role == "sensitive" or name in carriers}
     order = TopologicalSorter({column.name: column.parents for column in columns}).static_order()
-    return {name: kept[name] for name in order if name in kept}
+    return {name: roles[name] for name in order if name in roles}
+
+
+def _carriers(results: Results) -> list[str]:
+    """The columns with the largest parts of the lead group's gap, with each model counting alike."""
+    shares: dict[str, float] = defaultdict(float)
+    for split in (model.splits[results.lead] for model in results.plotted if results.lead in model.splits):
+        total = sum(map(abs, split.columns.values()))
+        for name, part in split.columns.items():
+            shares[name] += abs(part) / (total or 1.0)
+    carriers, wanted = [], _CARRIED * sum(shares.values())
+    for name in sorted(shares, key=lambda name: -shares[name])[:_MOST_CARRIERS]:
+        if wanted > 0:
+            carriers.append(name)
+            wanted -= shares[name]
+    return carriers

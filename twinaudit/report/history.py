@@ -1,9 +1,12 @@
 """An audit's measures over a series of runs: a table for the terminal and a page of plots."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from markupsafe import Markup
@@ -12,15 +15,18 @@ from rich.text import Text
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.fairness.records import Levels, MeasureRow, key_of
+from twinaudit.fairness.records import GroupKey, Levels, MeasureRow, key_of
 from twinaudit.report import drawing, sentences, wording
+from twinaudit.report.findings import headline
+from twinaudit.report.moves import Move, moves
 from twinaudit.report.page import render
+from twinaudit.report.results import Results
 from twinaudit.report.terminal import plain_table
 from twinaudit.runs import run_folder
 from twinaudit.runs.history import PastRun, changes_between, read_series
 from twinaudit.runs.schema import Changes
 
-_GROUPS = 6
+_GROUPS, _PLOTTED_GROUPS = 6, 12  # groups that breach are tabled however many they are
 _WITH_DECISIONS, _WITHOUT = ("cdp", "flip_rate", "impact_ratio"), ("cdp", "mean_score", "above_median")
 
 
@@ -34,9 +40,35 @@ class Series:
         return [None, *(changes_between(before, now) for before, now in pairwise(self.runs))]
 
     @cached_property
+    def names(self) -> wording.GroupNames:
+        return wording.GroupNames(row.group for run in self.runs for row in run.report.groups)
+
+    @property
+    def headline(self) -> str:
+        return headline(self.runs[-1].report)
+
+    @cached_property
+    def moves(self) -> list[tuple[PastRun, list[Move], int]]:
+        """For each run in which something moved, the latest first: what is listed, and how many are not."""
+        return [
+            (run, *moves(Results(run.report, self.names), changes))
+            for run, changes in zip(self.runs[::-1], self.changes[::-1], strict=True)
+            if changes and (changes.moved or changes.crossed)
+        ]
+
+    @cached_property
     def tracks(self) -> list["Track"]:
         models = dict.fromkeys(name for run in reversed(self.runs) for name in run.report.models)
         return [Track(self, model) for model in models]
+
+
+@dataclass(frozen=True)
+class Point:
+    """One measure in one run, if it was taken."""
+
+    row: MeasureRow | None
+    moved: bool
+    breach: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +84,10 @@ class Track:
 
     @cached_property
     def measures(self) -> Sequence[str]:
-        return _WITH_DECISIONS if any(row.measure == "selection_rate" for row in self._own) else _WITHOUT
+        """The main measures, and any other that has had a limit."""
+        taken = {row.measure for row in self._own}
+        limited = (name for run in self.series.runs for name in run.report.settings.limits if name in taken)
+        return list(dict.fromkeys([*(_WITH_DECISIONS if "selection_rate" in taken else _WITHOUT), *limited]))
 
     @cached_property
     def decimals(self) -> int:
@@ -65,38 +100,62 @@ class Track:
         return any(entry and entry.twin_scores_are_estimates for entry in entries)
 
     @cached_property
+    def _last_breach(self) -> dict[GroupKey, int]:
+        """For each group that has breached, the number of the last run in which it did."""
+        return {
+            group: number
+            for number, run in enumerate(self.series.runs, 1)
+            for (model, group, _), check in run.checks.items()
+            if model == self.model and check.status == "breach"
+        }
+
+    @cached_property
+    def _moved(self) -> list[set[tuple[GroupKey, str]]]:
+        rows = (changes.moved if changes else [] for changes in self.series.changes)
+        return [{(key_of(row.group), row.measure) for row in own if row.model == self.model} for own in rows]
+
+    @cached_property
     def all_groups(self) -> list[Levels]:
-        """The groups with twins, by the largest gap that any run's interval vouches for."""
-        gaps = [row for row in self._own if row.measure == "cdp"]
-        gaps.sort(key=lambda row: -max(row.low or 0.0, -(row.high or 0.0)))
-        return list({key_of(row.group): row.group for row in gaps}.values())
+        """The groups with twins or a breach: the latest breaches, those that moved, then the largest gaps."""
+        moved = {group for each in self._moved for group, name in each if name in self.measures}
+
+        def need(row: MeasureRow) -> tuple[int, bool, float]:
+            gap = max(row.low or 0.0, -(row.high or 0.0)) if row.measure == "cdp" else 0.0
+            return self._last_breach.get(key_of(row.group), 0), key_of(row.group) in moved, gap
+
+        rows = (row for row in self._own if row.measure == "cdp" or key_of(row.group) in self._last_breach)
+        return list({key_of(row.group): row.group for row in sorted(rows, key=need, reverse=True)}.values())
 
     @property
     def groups(self) -> list[Levels]:
-        return self.all_groups[:_GROUPS]
+        return self.all_groups[: max(_GROUPS, len(self._last_breach))]
 
-    def name_of(self, group: Levels) -> str:
-        return wording.group_name(group, with_columns=any(len(other) > 1 for other in self.all_groups))
+    @property
+    def plotted(self) -> list[Levels]:
+        return self.groups[:_PLOTTED_GROUPS]
 
-    def points(self, group: Levels, measure: str) -> list[tuple[MeasureRow | None, bool]]:
-        """For each run, the measure if it was taken, and whether it moved since the run before."""
+    def points(self, group: Levels, measure: str) -> list[Point]:
         key = (self.model, key_of(group), measure)
         return [
-            (
+            Point(
                 run.measures.get(key),
-                any((m.model, key_of(m.group), m.measure) == key for m in changes.moved)
-                if changes
-                else False,
+                key[1:] in moved,
+                key in run.checks and run.checks[key].status == "breach",
             )
-            for run, changes in zip(self.series.runs, self.series.changes, strict=True)
+            for run, moved in zip(self.series.runs, self._moved, strict=True)
         ]
 
-    def cell(self, row: MeasureRow | None, moved: bool) -> str:
-        if row is None:
+    def rows(self, group: Levels) -> list[tuple[Point, ...]]:
+        """For each run, the group's point of each measure."""
+        return list(zip(*(self.points(group, name) for name in self.measures), strict=True))
+
+    def cell(self, point: Point) -> str:
+        if (row := point.row) is None:
             return ""
         within = wording.interval(row.measure, row, self.decimals)
         value = wording.figure(row.measure, row.value, self.decimals)
-        return ("* " if moved else "") + value + (f" ({within})" if within else "")
+        marks = ("▲ " if point.breach else "") + ("* " if point.moved else "")
+        return marks + value + (f" ({within})" if within else "")
 
     @drawing.styled
     def plot(self, group: Levels, measure: str) -> Markup:
@@ -105,22 +164,28 @@ class Track:
             drawing.THIRD, 118, bottom=18, shares="y" if measure in wording.SHARES else ""
         )
         values, lows, highs = np.array(
-            [(row.value, row.low, row.high) if row else [None] * 3 for row, _ in points], float
+            [(row.value, row.low, row.high) if (row := point.row) else [None] * 3 for point in points], float
         ).T
-        moved = [place for place, (_, moves) in enumerate(points) if moves]
+        moved = [place for place, point in enumerate(points) if point.moved]
+        breaches = [place for place, point in enumerate(points) if point.breach]
         axes.vlines(range(len(runs)), lows, highs, color=drawing.BLUE, lw=1)
         axes.plot(values, "o-", color=drawing.BLUE)
-        axes.plot(moved, values[moved], "o", color=drawing.VERMILION, ms=8)
+        axes.plot(breaches, values[breaches], "^", color=drawing.VERMILION, ms=7)
+        axes.plot(moved, values[moved], "o", color=drawing.NAVY, fillstyle="none", ms=13)
         limits = np.array([run.report.settings.limits.get(measure) for run in runs], float)
         starts = np.arange(len(runs)) - 0.5
-        for sign in (1, -1) if measure == "cdp" and (np.fmin(values, lows) < 0).any() else (1,):
+        for sign in (
+            (1, -1) if measure in ("cdp", "adjusted_gap") and (np.fmin(values, lows) < 0).any() else (1,)
+        ):
             axes.hlines(sign * limits, starts, starts + 1, **drawing.LIMIT)
         if measure in ("cdp", "flip_rate"):
             axes.axhline(0, color=drawing.GREY, lw=0.7)
         dated = range(len(runs) - 1, -1, -((len(runs) + 2) // 3))
         axes.set_xticks(dated, [str(runs[place].report.record.date) for place in dated])
         axes.set_xlim(-0.5, len(runs) - 0.5)
-        return drawing.svg(axes, f"{wording.title(measure)} of the group {self.name_of(group)}, run by run")
+        return drawing.svg(
+            axes, f"{wording.title(measure)} of the group {self.series.names(group)}, run by run"
+        )
 
 
 def show_history(console: Console, folder: str, out: str | None) -> None:
@@ -142,13 +207,28 @@ def show_history(console: Console, folder: str, out: str | None) -> None:
     for name in skipped:
         reason = "its report.json is damaged, not an audit's, or from a later twinaudit"
         console.print(Text(f"Left out {wording.printable(name)}: {reason}.", "yellow"))
+    links = {run: _link(run, target) for series in audits for run in series.runs}
+    page = render("history.html", audits=audits, skipped=skipped, links=links)
     try:
-        storage.write_bytes(target, render("history.html", audits=audits, skipped=skipped).encode())
+        storage.write_bytes(target, page.encode())
     except OSError as error:
         raise InputError(
             f"{target} cannot be written ({error.strerror}). Choose a place with --out."
         ) from None
     console.print(Text(f"Plots: {target}"), soft_wrap=True)
+
+
+def _link(run: PastRun, target: str) -> str | None:
+    """A run's report as the page at `target` reaches it. A relative link survives a move of both."""
+    page = f"{run.folder}/{run_folder.PAGE}"
+    if not storage.exists(page):
+        return None
+    (store, _, path), (own_store, _, own) = (
+        each.rpartition("://") for each in (page, storage.parent(target))
+    )
+    if store == own_store:
+        return quote(os.fsencode(os.path.relpath(path, own)))
+    return None if store else Path(page).as_uri()
 
 
 def _print_series(console: Console, series: Series) -> None:
@@ -163,21 +243,32 @@ def _print_series(console: Console, series: Series) -> None:
     console.print(
         plain_table(["run", "date", "folder", "people", "verdict", "changed"], rows, right=[0, 3]), ""
     )
-    for track in (track for track in series.tracks if track.groups):
+    latest = series.runs[-1]
+    console.print(Text(f"Latest: {series.headline}"))
+    console.print(Text(wording.printable(f"Report: {latest.folder}/{run_folder.PAGE}")), "", soft_wrap=True)
+    for run, listed, others in series.moves:
+        console.print(Text(f"What moved on {run.report.record.date} ({wording.clipped(run.label)})", "bold"))
         rows = [
-            [
-                track.name_of(group) if place == 1 else "",
-                str(place),
-                *(track.cell(*point) for point in points),
-            ]
-            for group in track.groups
-            for place, points in enumerate(
-                zip(*(track.points(group, m) for m in track.measures), strict=True), 1
-            )
+            [move.model, move.group, move.measure, move.before, move.now, move.crossing] for move in listed
         ]
-        model = wording.clipped(track.model) + (" (twin scores estimated)" if track.estimated else "")
-        console.print(plain_table([model, "run", *track.measures], rows, right=range(1, 5)))
-        if hidden := len(track.all_groups) - len(track.groups):
-            console.print(Text(f"and {wording.counted(hidden, 'group')} with smaller gaps", "dim"))
+        if rows:
+            console.print(plain_table(["model", "group", "measure", "before", "now", ""], rows, right=[3, 4]))
+        if others:
+            console.print(Text(f"{wording.counted(others, 'other measure')} moved", "dim"))
         console.print()
-    console.print(Text("* The 95% interval does not overlap that of the run before.\n", "dim"))
+    for track in (track for track in series.tracks if track.groups):
+        _print_track(console, track)
+    console.print(Text("▲ A breach. * The 95% interval does not overlap that of the run before.\n", "dim"))
+
+
+def _print_track(console: Console, track: Track) -> None:
+    rows = [
+        [track.series.names(group) if place == 1 else "", str(place), *map(track.cell, points)]
+        for group in track.groups
+        for place, points in enumerate(track.rows(group), 1)
+    ]
+    model = wording.clipped(track.model) + (" (twin scores estimated)" if track.estimated else "")
+    console.print(plain_table([model, "run", *track.measures], rows, right=range(1, len(track.measures) + 2)))
+    if hidden := len(track.all_groups) - len(track.groups):
+        console.print(Text(f"and {wording.counted(hidden, 'other group')} with no breach", "dim"))
+    console.print()

@@ -6,7 +6,11 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinaudit.report import graph_plot, plots, repair, sentences, wording
+from twinaudit.report import findings, graph_plot, plots, repair, sentences, wording
+from twinaudit.report.cautions import all_warnings
+from twinaudit.report.cell_labels import with_labelled_cells
+from twinaudit.report.front_page import FrontPage
+from twinaudit.report.moves import moves
 from twinaudit.report.results import Results
 from twinaudit.runs.schema import ReportData
 
@@ -14,17 +18,24 @@ from twinaudit.runs.schema import ReportData
 def render_page(report: ReportData) -> str:
     """The page, which follows from report.json alone."""
     results = Results(report)
-    return render("report.html", report=report, results=results, settings=report.settings)
+    front = FrontPage(results)
+    return render("report.html", report=report, results=results, settings=report.settings, front=front)
 
 
 def render(template: str, **content: object) -> str:
-    return _environment().get_template(template).render(content)
+    return with_labelled_cells(_environment().get_template(template).render(content))
 
 
 def _headings(body: Markup) -> list[tuple[str, Markup]]:
     """Each section's id and title. Users' text is escaped by now, so it cannot pass for a tag."""
     found = re.findall(r'<section id="([\w-]+)"[^>]*>\s*<h2>(.*?)</h2>', body, re.DOTALL)
     return [(name, Markup(title)) for name, title in found]
+
+
+def _css_string(html: str) -> Markup:
+    """Escaped text as a CSS string, in which only letters, digits and spaces stand as they are."""
+    escaped = re.sub(r"[^A-Za-z0-9 ]", lambda letter: f"\\{ord(letter[0]):x} ", Markup(html).unescape())
+    return Markup(f'"{escaped}"')
 
 
 @cache
@@ -43,9 +54,13 @@ def _environment() -> Environment:
         "sentences": sentences,
         "words": wording,
         "repair": repair,
+        "moves": moves,
+        "findings": findings,
+        "all_warnings": all_warnings,
     }
     environment.filters |= {
         "clipped": wording.clipped,
+        "css_string": _css_string,
         "headings": _headings,
         "listed": wording.listed,
         "counted": wording.counted,

@@ -11,16 +11,16 @@ from twinaudit.fairness.records import (
     Check,
     Figure,
     GroupKey,
-    GroupRow,
     Levels,
     MeasureRow,
     ModelRow,
     key_of,
 )
 from twinaudit.report import wording
-from twinaudit.runs.schema import ColumnRow, MovedMeasure, ReportData
+from twinaudit.runs.schema import ColumnRow, ReportData
 
 _TABLE_GROUPS, _TABLE_COLUMNS, _PLOTTED_MODELS = 16, 24, 6
+_LARGEST_GROUPS = 6  # tabled beside those that breach, however many do
 _URGENCY: dict[str | None, int] = {"breach": 2, "inconclusive": 1}
 
 R = TypeVar("R", bound=ModelRow)
@@ -99,15 +99,22 @@ class ModelResults:
     def interval(self, row: MeasureRow, shown: Figure | None = None) -> str:
         return wording.interval(row.measure, shown or row, self.decimals)
 
+    def with_interval(self, row: MeasureRow, shown: Figure | None = None) -> str:
+        within = self.interval(row, shown)
+        return self.figure(row, shown) + (f" ({within})" if within else "")
+
     def amount(self, value: float | None) -> str:
         return wording.number(value, self.decimals, signed=True)
 
-    def concern(self, group: Group) -> tuple[bool, bool, float]:
-        """A sort key: a breach, then a twin gap that is surely positive, then the gap's least size."""
+    def breaches(self, group: Group) -> list[Check]:
+        return [check for check in self.checks[group] if check.status == "breach"]
+
+    def concern(self, group: Group) -> tuple[bool, bool, bool, float]:
+        """A sort key: a breach that harms, any breach, sure harm, and then the twin gap's least size."""
         gap = self.measure(group, "cdp")
         low, high = (gap and gap.interval) or (0.0, 0.0)
-        breach = any(check.status == "breach" for check in self.checks[group])
-        return breach, low > 0, max(low, -high)
+        breach = bool(self.breaches(group))
+        return breach and high > 0, breach, low > 0, max(low, -high)
 
     @cached_property
     def featured(self) -> list[Group]:
@@ -119,9 +126,9 @@ class ModelResults:
 class Results:
     """A whole report, by model and group."""
 
-    def __init__(self, report: ReportData) -> None:
+    def __init__(self, report: ReportData, names: wording.GroupNames | None = None) -> None:
         self.report, self.settings = report, report.settings
-        self._with_columns = _levels_clash(report.groups)
+        self.name_of = names or wording.GroupNames(row.group for row in report.groups)
         self.groups = [
             Group(row.group, self.name_of(row.group), row.n, row.reference, row.assessed)
             for row in report.groups
@@ -131,8 +138,8 @@ class Results:
         self.not_assessed = [group for group in self.groups if group.levels and not group.assessed]
         self.models = [ModelResults(report, name, self.groups) for name in report.models]
 
-    def name_of(self, levels: Levels) -> str:
-        return wording.group_name(levels, self._with_columns)
+    def limit(self, measure: str) -> str:
+        return wording.limit(measure, self.settings.limits[measure], self.settings.one_sided)
 
     def reference_for(self, group: Group) -> Levels:
         return {column: self.report.reference[column] for column in group.levels}
@@ -140,19 +147,20 @@ class Results:
     @cached_property
     def lead(self) -> Group | None:
         """The group of most concern, under the first model with the worst verdict."""
-        return next((model.featured[0] for model in self._worst_first if model.featured), None)
+        return next((model.featured[0] for model in self.worst_first if model.featured), None)
 
     def tabled(self, most: int = _TABLE_GROUPS) -> list[Group]:
-        """The assessed groups in the report's order or, of too many, those that most need to be seen."""
+        """The assessed groups in the report's order: of too many, those that breach and the largest."""
 
-        def need(group: Group) -> tuple[bool, int, int]:
-            essential = group.reference or any(
-                group in model.featured[:1] or group in model.highest_rates for model in self.models
+        def essential(group: Group) -> bool:
+            return group.reference or any(
+                group in model.featured[:1] or group in model.highest_rates or model.breaches(group)
+                for model in self.models
             )
-            checks = (check for model in self.models for check in model.checks[group])
-            return essential, max((_URGENCY.get(check.status, 0) for check in checks), default=0), group.n
 
-        chosen = set(sorted(self.assessed, key=need, reverse=True)[:most])
+        chosen = set(filter(essential, self.assessed))
+        others = sorted((group for group in self.assessed if group not in chosen), key=lambda group: -group.n)
+        chosen.update(others[: max(most - len(chosen), _LARGEST_GROUPS)])
         return [group for group in self.assessed if group in chosen]
 
     @cached_property
@@ -191,7 +199,7 @@ class Results:
 
     @cached_property
     def plotted(self) -> list[ModelResults]:
-        chosen = self._worst_first[:_PLOTTED_MODELS]
+        chosen = self.worst_first[:_PLOTTED_MODELS]
         return [model for model in self.models if model in chosen]
 
     def pairs(self, groups: int) -> list[tuple[ModelResults, Group]]:
@@ -207,33 +215,13 @@ class Results:
         splits = (model.splits[group] for model, group in self.pairs(groups))
         return list(dict.fromkeys((" with ".join(split.group), *split.order) for split in splits))
 
-    def moved(self, most: int) -> list[tuple[ModelResults, MovedMeasure]]:
-        """Measures that moved since the run before, those with limits first."""
-        models, limits = {model.name: model for model in self.models}, self.settings.limits
-        rows = sorted(
-            self.report.changes.moved if self.report.changes else [],
-            key=lambda row: row.measure not in limits,
-        )
-        return [(models[row.model], row) for row in rows[:most]]
-
     def taken(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if any(model.taken([name]) for model in self.models)]
-
-    def reasons(self, groups: Sequence[Group]) -> list[str]:
-        shown = [self.everyone, *groups]
-        checks = [check for model in self.models for group in shown for check in model.checks[group]]
-        checks.sort(key=lambda check: -_URGENCY.get(check.status, 0))
-        return list(dict.fromkeys(check.reason for check in checks))
 
     @cached_property
     def alternative_kinds(self) -> list[str]:
         return list(dict.fromkeys(row.kind for row in self.report.robustness))
 
     @cached_property
-    def _worst_first(self) -> list[ModelResults]:
+    def worst_first(self) -> list[ModelResults]:
         return sorted(self.models, key=lambda m: (not m.entry.gate, -_URGENCY.get(m.entry.verdict, 0)))
-
-
-def _levels_clash(groups: Sequence[GroupRow]) -> bool:
-    levels = {(column, str(level)) for group in groups for column, level in group.group.items()}
-    return len({level for _, level in levels}) < len(levels)

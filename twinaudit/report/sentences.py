@@ -1,57 +1,37 @@
 """The findings in plain sentences."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from twinaudit.fairness.doubts import diagnostic_doubts, disagreement_doubts
 from twinaudit.fairness.records import BalanceCheck, Figure, MeasureRow, Robustness
 from twinaudit.report.results import Group, ModelResults, Results
-from twinaudit.report.wording import clipped, counted, listed, number, percent, title
+from twinaudit.report.wording import clipped, counted, listed, number, percent
 from twinaudit.runs.schema import Changes, ColumnRow
 
 
-def headline(results: Results) -> str:
-    verdict = results.report.verdict
-    if verdict is None:
-        cause = (
-            "No model counts towards the verdict" if results.settings.limits else "The spec sets no limits"
-        )
-        return f"{cause}, so this audit measures and does not judge."
-    models = [model for model in results.models if model.entry.gate and model.entry.verdict == verdict]
-    names, several = listed(f"“{model.label}”" for model in models), len(models) > 1
-    subject = f"The model{'s' if several else ''} {names}"
-    if verdict == "inconclusive":
-        return f"{subject} can be shown neither to breach the limits nor to keep within them."
-    if verdict == "pass":
-        tested = {
-            check.measure for model in models for check in model.assessed_checks if check.status == "pass"
-        }
-        keeps = "keep" if several else "keeps"
-        return f"{subject} {keeps} within {_limits(tested, results)} in every assessed group."
-    each = [
-        {check.measure for check in model.assessed_checks if check.status == "breach"} for model in models
+def byline(results: Results) -> str:
+    """Who was audited, and beside whom."""
+    report, rows = results.report, results.report.rows
+    aside = f"; {sum(rows.set_aside.values()):,} set aside" if rows.set_aside else ""
+    said = [
+        f"{counted(rows.audited, 'person', 'people')} audited of {counted(rows.read, 'row')} read{aside}."
     ]
-    broken = set().union(*each)
-    verb = (
-        "each breach some of" if any(own != broken for own in each) else "breach" if several else "breaches"
-    )
-    return f"{subject} {verb} {_limits(broken, results)}."
+    for column, level in report.reference.items():
+        unknown = f" (unknown for {counted(count, 'row')})" if (count := report.unknown.get(column)) else ""
+        said.append(f"Reference group for {clipped(column)}: {clipped(level)}{unknown}.")
+    if weight := report.settings.weight:
+        said.append(f"Shares and means are weighted by {clipped(weight)}.")
+    if changes := report.changes:
+        new = sum(check.status == "breach" for check in changes.crossed)
+        breaches = f" New since then: {counted(new, 'breach', 'breaches')}." if new else ""
+        said.append(f"Changed since the run of {changes.since.date}: {changed(changes)}.{breaches}")
+    return " ".join(said)
 
 
-def _limits(measures: set[str], results: Results) -> str:
-    names = [title(name).lower() for name in results.settings.limits if name in measures]
-    return f"the limit{'s' if len(names) > 1 else ''} on {listed(names)}"
-
-
-def findings(results: Results, model: ModelResults) -> list[str]:
-    """What happens to the group of most concern, how rates compare, and how the checks came out."""
-    if model.featured:
-        group = model.featured[0]
-        twins = [_twins(results, model, group), _route(model, group), _adjusted(model, group)]
-    else:
-        twins = ["No group besides the reference is large enough to be compared with its twins."]
-    paragraphs = (twins, [_impact(results, model), _checks(results, model), _proxies(model)])
-    return [text for sentences in paragraphs if (text := " ".join(filter(None, sentences)))]
+def summary(results: Results, model: ModelResults) -> str:
+    """What happens to a model's group of most concern."""
+    if not model.featured:
+        return "No group besides the reference is large enough to be compared with its twins."
+    return _twins(results, model, model.featured[0])
 
 
 def _twins(results: Results, model: ModelResults, group: Group) -> str:
@@ -100,33 +80,8 @@ def _score_change(model: ModelResults, group: Group) -> str:
     return f"{number(size, model.decimals)}{within} {way} on average, which is {meaning}"
 
 
-def _route(model: ModelResults, group: Group) -> str:
-    split, gap = model.splits.get(group), model.measure(group, "cdp")
-    if not split or not gap or not gap.interval or gap.interval[0] <= 0 <= gap.interval[1]:
-        return ""
-    sign = 1 if split.cdp > 0 else -1
-    routes = [(f"through {clipped(name)}", sign * part) for name, part in split.columns.items()]
-    direct = f"from {listed(map(clipped, group.levels))} directly", sign * split.direct
-    route, part = max([direct, *routes], key=lambda each: each[1])
-    return f"The largest part, {number(part, model.decimals)}, comes {route}."
-
-
-def _adjusted(model: ModelResults, group: Group) -> str:
-    gap, floor = (model.measure(group, name) for name in ("adjusted_gap", "flip_floor"))
-    row = model.adjustments.get(group)
-    if not gap or not row:
-        return ""
-    alike = f"among people alike in {listed(map(clipped, row.columns), 3)}, " if row.columns else ""
-    size = f"{number(gap.value, model.decimals)} ({model.interval(gap)})"
-    said = f"Without twins, {alike}the gap in favour of the reference group is {size}"
-    if row.overlap.fires:
-        return f"{said}, but the two groups barely overlap."
-    if floor and floor.low and floor.low >= 0.001:
-        return f"{said}, and at least {percent(floor.low)} of decisions must flip."
-    return f"{said}."
-
-
-def _impact(results: Results, model: ModelResults) -> str:
+def impact(results: Results, model: ModelResults) -> str:
+    """How the lowest selection rate compares with the highest."""
     if model.value(results.everyone, "selection_rate") == 0:
         return "The model refuses everyone, so its impact ratios are undefined."
     ratios = [
@@ -142,45 +97,6 @@ def _impact(results: Results, model: ModelResults) -> str:
     return (
         f"The group “{group.name}” is accepted at {model.figure(row)}{within} times the highest rate, "
         f"that of “{bar.name}” ({counted(bar.n, 'person', 'people')})."
-    )
-
-
-def _checks(results: Results, model: ModelResults) -> str:
-    verdict, total = model.entry.verdict, counted(len(model.assessed_checks), "check")
-    deciding = [check for check in model.assessed_checks if check.status == verdict]
-    if not deciding:
-        undecided = "No check could show a pass: the groups are too small, or only a lower bound is limited."
-        return undecided if verdict else ""
-    one = len(deciding) == 1
-    if verdict == "pass":
-        return f"Of {total}, {len(deciding):,} {'passes' if one else 'pass'}."
-    by_group = defaultdict(list)
-    for check in deciding:
-        by_group[results.name_of(check.group)].append(title(check.measure).lower())
-    where = listed((f"“{group}” ({', '.join(measures)})" for group, measures in by_group.items()), 3)
-    if verdict == "breach":
-        return f"Of {total}, {len(deciding):,} {'is a breach' if one else 'are breaches'}: {where}."
-    reasons = Counter(check.reason for check in deciding).most_common(2)
-    why = " ".join(f"For {count}: {reason}" if count < len(deciding) else reason for reason, count in reasons)
-    return f"Of {total}, {len(deciding):,} {'is' if one else 'are'} inconclusive: {where}. {why}"
-
-
-def cautions(results: Results) -> list[str]:
-    """Diagnostics that undermine the twins in the findings. They matter with no limits too."""
-    spoken_of = [None, *(model.featured[0].levels for model in results.models if model.featured)]
-    doubts = (doubt for doubt in diagnostic_doubts(results.report.diagnostics) if doubt.group in spoken_of)
-    said = [f"{results.name_of(d.group)}: {d.reason}" if d.group else d.reason for d in doubts]
-    apart = [row for row in results.report.agreement or () if row.fires]
-    where = listed((f"“{results.name_of(row.group)}” (model {clipped(row.model)})" for row in apart), 3)
-    return said + [f"For {where}: {doubt.reason}" for doubt in disagreement_doubts(apart[:1])]
-
-
-def _proxies(model: ModelResults) -> str:
-    if not (names := model.entry.proxies):
-        return ""
-    return (
-        f"The model also uses {listed(map(clipped, names))}, tied to the sensitive attribute but outside "
-        "the graph, so the twins may miss part of the effect."
     )
 
 

@@ -1,18 +1,22 @@
 """A run in the terminal: its progress, then a short table of findings."""
 
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from twinaudit.fairness.records import MeasureRow, worst
+from twinaudit.report.cautions import all_warnings
+from twinaudit.report.findings import headline, next_steps
+from twinaudit.report.front_page import Row, rows_of
 from twinaudit.report.results import Group, ModelResults, Results
-from twinaudit.report.sentences import cautions
-from twinaudit.report.wording import percent, printable
+from twinaudit.report.wording import counted, percent, printable
 from twinaudit.runs.schema import ReportData
 
 _SHOWN = ("selection_rate", "impact_ratio", "cdp", "flip_rate")
+_BREACHES, _STEPS, _CHECKS_A_STEP, _WARNINGS = 12, 4, 4, 6  # printed; the report has the rest
 _COLOURS = {"breach": "bold red", "inconclusive": "yellow", "pass": "green"}
 
 
@@ -77,6 +81,34 @@ def _print_adjusted(console: Console, results: Results) -> None:
         console.print(Text(f"Placebo, where the truth is 0: {'; '.join(found)}"))
 
 
+def _print_lines(console: Console, heading: str, lines: Sequence[str], most: int, style: str = "") -> None:
+    if lines:
+        console.print(Text(f"\n{printable(heading)}", "bold"), soft_wrap=True)
+    rest = [f"And {len(lines) - most:,} more, in the report."] if lines[most:] else []
+    for line in [*lines[:most], *rest]:
+        console.print(Text(f"- {printable(line)}", style), soft_wrap=True)
+
+
+def _breach(results: Results, row: Row) -> str:
+    checks = zip(row.figures, row.checks, strict=True)
+    figures = "; ".join(f"{figure} (limit: {results.limit(check.measure)})" for figure, check in checks)
+    group = f"“{row.group.name}” ({counted(row.group.n, 'person', 'people')})"
+    verb = row.effect if row.effect in ("harms", "favours") else "breaches for"
+    people = f": {row.people}" if row.people else ""
+    return f"Model “{row.model.label}” {verb} {group}{people}. {figures}. {row.cause}"
+
+
+def _print_next_steps(console: Console, report: ReportData) -> None:
+    steps = list(next_steps(report).items())
+    for step, checks in steps[:_STEPS]:
+        causes = [replace(check, next_step="").sentence for check in checks]
+        _print_lines(console, f"Inconclusive. {step}", causes, _CHECKS_A_STEP)
+    if others := sum(len(checks) for _, checks in steps[_STEPS:]):
+        console.print(
+            Text(f"\nThe report has the next step for {counted(others, 'more inconclusive check')}.")
+        )
+
+
 def print_findings(console: Console, report: ReportData, page: str) -> None:
     rows, counts = finding_rows(report), report.rows
     aside = ", ".join(f"{count:,} {reason}" for reason, count in counts.set_aside.items())
@@ -106,8 +138,11 @@ def print_findings(console: Console, report: ReportData, page: str) -> None:
     console.print(table)
     results = Results(report)
     _print_adjusted(console, results)
-    for warning in [*report.warnings, *cautions(results)[:3]]:
-        console.print(Text(printable(warning), "yellow"))
+    _print_lines(console, "Warnings", all_warnings(report), _WARNINGS, "yellow")
+    breaches = [_breach(results, row) for row in rows_of(results) if row.checks[0].status == "breach"]
+    _print_lines(console, "Breaches", breaches, _BREACHES)
+    _print_next_steps(console, report)
+    console.print(Text(f"\n{printable(headline(report))}"))
     verdict = report.verdict or "none, as no limit applies"
     console.print(Text.assemble("Verdict: ", (verdict, _COLOURS.get(verdict, ""))))
     console.print(Text(f"Report: {page}"), soft_wrap=True)

@@ -2,9 +2,10 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 
-from twinaudit.fairness.records import FLOORED, REGRESSED, DecidedBy, Figure, Levels
+from twinaudit.fairness.records import FLOORED, REGRESSED, DecidedBy, Figure, Levels, key_of
 
 TITLES = {
     "selection_rate": "Selection rate",
@@ -34,12 +35,24 @@ TITLES = {
     "unfair_share": "Unfair share",
     "epsilon_share": "Score moves over ε",
 }
+_MEANINGS = {  # of the measures that can have a limit
+    "cdp": "How much better the group's twins score than the group itself, on average.",
+    "flip_rate": "The share of the group whose twins get the other decision.",
+    "flip_up": "The share of the group who are refused while their twins are accepted.",
+    "impact_ratio": "The share of the group who are accepted, over that of the most accepted group.",
+    "reference_ratio": "The share of the group who are accepted, over that of the reference group.",
+    "adjusted_gap": "How much better the reference group scores, among people alike in unaffected columns.",
+    "controlled_gap": "How much better the reference group scores, with the spec's controls held equal.",
+    "controlled_gap_recorded": "How much better the reference group really fared, with controls held equal.",
+    "unfair_share": "The share whose decision changes for their twin, or for someone nearly like either.",
+}
 SHARES = frozenset(
     {"selection_rate", "above_median", "tpr", "fpr", "precision"}
     | {"flip_rate", "flip_floor", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
 )
 _SIGNED = frozenset({"cdp", *REGRESSED, "smd", "calibration", "equal_opportunity", "equal_treatment"})
 _RATIOS = frozenset({*FLOORED, "odds_ratio", "smd", "class_balance", "equal_treatment", "auc"})
+_ANSWERS = ("yes", "no", "true", "false")
 
 # Control codes, and the marks that reverse the direction of the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -64,6 +77,11 @@ def listed(names: Iterable[str], most: int = 6) -> str:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def roughly(count: float) -> str:
+    """An estimated number of people, to three digits."""
+    return f"{float(f'{count:.3g}'):,.0f}"
 
 
 def decimals_for(size: float) -> int:
@@ -118,20 +136,33 @@ def title(measure: str) -> str:
     return TITLES.get(measure, measure)
 
 
-def group_name(levels: Levels, with_columns: bool = False) -> str:
+def meaning(measure: str) -> str:
+    return _MEANINGS.get(measure, "")
+
+
+def group_name(levels: Levels, with_columns: bool = False, whole: bool = False) -> str:
     """A group's levels as text. A level such as 0 or yes comes with its column's name."""
 
     def name(column: str, level: object) -> str:
-        bare = re.search(r"[^\W\d]{2}", str(level)) and str(level).lower() not in (
-            "yes",
-            "no",
-            "true",
-            "false",
-        )
-        shown = clipped(level, 44)
-        return shown if bare and not with_columns else f"{clipped(column, 30)} = {shown}"
+        bare = re.search(r"[^\W\d]{2}", str(level)) and str(level).lower() not in _ANSWERS
+        named, shown = (printable(text) if whole else clipped(text, 72) for text in (column, level))
+        return shown if bare and not with_columns else f"{named} = {shown}"
 
     return ", ".join(name(column, level) for column, level in levels.items()) or "Everyone"
+
+
+class GroupNames:
+    """Names for a set of groups, as short as they can be while no two look the same."""
+
+    def __init__(self, groups: Iterable[Levels]) -> None:
+        distinct = {key_of(group): group for group in groups}.values()
+        levels = {(column, str(level)) for group in distinct for column, level in group.items()}
+        self._with_columns = len({level for _, level in levels}) < len(levels)
+        self._uses = Counter(group_name(group, self._with_columns) for group in distinct)
+
+    def __call__(self, group: Levels) -> str:
+        short = group_name(group, self._with_columns)
+        return group_name(group, self._with_columns, whole=True) if self._uses[short] > 1 else short
 
 
 def decision_rule(threshold: float | None, decided_by: DecidedBy, higher_is_better: bool) -> str:

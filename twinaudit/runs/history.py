@@ -1,5 +1,6 @@
 """A series of runs, and what changed from one to the next. Run folders are the only record."""
 
+import datetime
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,9 +9,17 @@ from typing import Any
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.fairness.records import Figure, GroupKey, MeasureRow, key_of
+from twinaudit.fairness.records import Check, Figure, GroupKey, MeasureRow, key_of
 from twinaudit.runs.run_folder import REPORT, SPEC
-from twinaudit.runs.schema import Changes, EarlierRun, ModelChange, MovedMeasure, ReportData, read_report
+from twinaudit.runs.schema import (
+    Changes,
+    CrossedCheck,
+    EarlierRun,
+    ModelChange,
+    MovedMeasure,
+    ReportData,
+    read_report,
+)
 from twinaudit.spec.keys import PATH_KEYS
 from twinaudit.spec.plain_yaml import parse_yaml
 
@@ -26,6 +35,15 @@ class PastRun:
     @property
     def label(self) -> str:
         return self.folder.rpartition("/")[2].encode(errors="replace").decode()
+
+    @property
+    def place(self) -> tuple[datetime.date, datetime.datetime]:
+        """Its place in a series: by the date that it audits, and then by when it finished."""
+        return self.report.record.date, self.report.record.created
+
+    @cached_property
+    def checks(self) -> dict[MeasureKey, Check]:
+        return {(row.model, key_of(row.group), row.measure): row for row in self.report.checks}
 
     @cached_property
     def measures(self) -> dict[MeasureKey, MeasureRow]:
@@ -69,7 +87,7 @@ def read_series(folder: str) -> tuple[dict[str, list[PastRun]], list[str]]:
     series: dict[str, list[PastRun]] = {}
     found = {inner: _opened(inner) for inner in _run_folders(folder, depth=2)}
     runs = (run for run in found.values() if run)
-    for run in sorted(runs, key=lambda run: (run.report.record.date, run.report.record.created)):
+    for run in sorted(runs, key=lambda run: run.place):
         series.setdefault(run.report.name, []).append(run)
     if not series:
         if _is_file(f"{folder}/{REPORT}"):
@@ -80,15 +98,20 @@ def read_series(folder: str) -> tuple[dict[str, list[PastRun]], list[str]]:
     return series, [inner for inner, run in found.items() if run is None]
 
 
-def latest_beside(folder: str, name: str) -> PastRun | None:
-    """The latest finished run of this name beside `folder`, if there is one."""
+def _beside(folder: str, name: str) -> list[PastRun]:
     siblings = (_opened(inner) for inner in _run_folders(storage.parent(folder), depth=1) if inner != folder)
-    same_name = (run for run in siblings if run and run.report.name == name)
-    return max(same_name, key=lambda run: run.report.record.created, default=None)
+    return [run for run in siblings if run and run.report.name == name]
+
+
+def latest_beside(folder: str, name: str) -> PastRun | None:
+    """The last run of this name to finish beside `folder`, if there is one."""
+    return max(_beside(folder, name), key=lambda run: run.report.record.created, default=None)
 
 
 def changes_since_last(folder: str, report: ReportData, spec: str) -> Changes | None:
-    before = latest_beside(folder, report.name)
+    """What differs from the run before in the series. For a back-filled date, later dates do not count."""
+    earlier = (run for run in _beside(folder, report.name) if run.report.record.date <= report.record.date)
+    before = max(earlier, key=lambda run: run.place, default=None)
     return None if before is None else changes_between(before, PastRun(folder, report, spec.encode()))
 
 
@@ -108,7 +131,22 @@ def changes_between(before: PastRun, now: PastRun) -> Changes:
         spec=_spec_changes(before.spec, now.spec),
         software=list(_differing(old.record.versions, new.record.versions)),
         moved=moved,
+        crossed=_crossed(before, now),
     )
+
+
+def _crossed(before: PastRun, now: PastRun) -> list[CrossedCheck]:
+    """The checks that have become a breach, and then those that have ceased to be one."""
+    found = []
+    for key, check in now.checks.items():
+        earlier = before.checks.get(key)
+        was = earlier.status if earlier else None
+        if (was == "breach") != (check.status == "breach"):
+            # A group that is too small to be assessed shows no figure, which could be one person's.
+            shown = before.measures.get(key)
+            figure = shown and Figure(value=shown.value, low=shown.low, high=shown.high)
+            found.append(CrossedCheck(**vars(check), was=was, before=figure))
+    return sorted(found, key=lambda check: check.status != "breach")
 
 
 def _apart(one: Figure, other: Figure) -> bool:
@@ -160,5 +198,5 @@ def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
         was, now = old.get(key), new.get(key)
         if isinstance(was, dict) and isinstance(now, dict):
             yield from (f"{key}.{inner}" for inner in _differing(was, now))
-        elif was != now:
+        elif was != now and (was, now) != (None, []):  # an earlier release did not write the key
             yield str(key)

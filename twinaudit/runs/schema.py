@@ -19,6 +19,7 @@ from twinaudit.errors import InputError
 from twinaudit.fairness.records import (
     Adjustment,
     BallSummary,
+    Check,
     Density,
     Diagnostics,
     Figure,
@@ -29,6 +30,7 @@ from twinaudit.fairness.records import (
     ModelRow,
     Placebo,
     Ruling,
+    Status,
     Verdict,
 )
 from twinaudit.fairness.regression_records import OmittedFactor, Regression
@@ -158,6 +160,14 @@ class MovedMeasure(MeasureRow):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CrossedCheck(Check):
+    """A check that has become a breach, or has ceased to be one. `was` is null if it is new."""
+
+    was: Status | None
+    before: Figure | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Changes:
     """What differs from the run before. `spec` is null if the earlier spec cannot be read."""
 
@@ -167,6 +177,7 @@ class Changes:
     spec: list[str] | None
     software: list[str]
     moved: list[MovedMeasure]
+    crossed: list[CrossedCheck] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

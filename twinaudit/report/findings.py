@@ -1,0 +1,216 @@
+"""What an audit found, and what to do about it. The page, the terminal and Prefect all say it from here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from twinaudit.fairness.records import FLOORED, REGRESSED, Check
+from twinaudit.report import wording
+from twinaudit.report.results import Group, ModelResults, Results
+from twinaudit.report.wording import clipped, counted, listed, percent
+from twinaudit.runs.schema import ReportData
+
+Effect = Literal["harms", "favours", "cuts both ways", ""]
+
+_HARM_FIRST: tuple[Effect, ...] = ("harms", "cuts both ways", "", "favours")
+_BOTH_WAYS = 0.5  # flips cut both ways unless one direction has twice those of the other
+_MINOR = 0.1  # flips that are fewer than this share of those the other way get no head count
+_NO_CHECK = (
+    "No check could pass: every group is under min_group, or only unfair_share, a lower bound, is limited. "
+    "Add rows or lower min_group, or add a limit on flip_rate."
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A check that is a breach or is inconclusive, as plain text. What does not apply is empty."""
+
+    model: str
+    group: str
+    measure: str
+    figure: str  # with its interval
+    limit: str
+    status: str
+    effect: Effect  # on the group
+    people: str
+    cause: str
+    next_step: str
+
+    @property
+    def sentence(self) -> str:
+        where = f"Model “{self.model}”, group “{self.group}”"
+        standing = "in breach of" if self.status == "breach" else "inconclusive against"
+        figure = f"{where}: the {self.measure.lower()} is {self.figure}, {standing} its limit ({self.limit})."
+        effect = f"It {self.effect}{' the group' if self.effect != 'cuts both ways' else ''}."
+        people = f"The group has {self.people}." if self.people else ""
+        said = [figure, effect if self.effect else "", people, self.cause, self.next_step]
+        return " ".join(filter(None, said))
+
+
+def findings(report: ReportData) -> list[Finding]:
+    """Every breach, then every inconclusive check. Gated models, harm and large groups come first."""
+    results = Results(report)
+    return [finding(results, *each) for each in open_checks(results)]
+
+
+def open_checks(results: Results) -> list[tuple[ModelResults, Group, Check]]:
+    """The checks behind `findings`, in the same order."""
+    found = [
+        (model, group, check)
+        for model in results.models
+        for group, checks in model.checks.items()
+        for check in checks
+        if check.status in ("breach", "inconclusive")
+    ]
+
+    def rank(model: ModelResults, group: Group, check: Check) -> tuple[bool, bool, int, int]:
+        harm = _HARM_FIRST.index(effect_of(model, group, check))
+        return not model.entry.gate, check.status != "breach", harm, -group.n
+
+    return sorted(found, key=lambda each: rank(*each))
+
+
+def next_steps(report: ReportData) -> dict[str, list[Finding]]:
+    """The inconclusive checks, by the step that would settle them. Steps that settle most come first."""
+    by_step: dict[str, list[Finding]] = {}
+    for each in findings(report):
+        if each.status == "inconclusive":
+            by_step.setdefault(each.next_step, []).append(each)
+    return dict(sorted(by_step.items(), key=lambda entry: -len(entry[1])))
+
+
+def finding(results: Results, model: ModelResults, group: Group, check: Check) -> Finding:
+    size = counted(group.n, "person", "people") if group.levels else ""
+    at_stake = affected(results, model, group, check) if check.status == "breach" else ""
+    return Finding(
+        model=model.label,
+        group=group.name,
+        measure=wording.title(check.measure),
+        figure=model.with_interval(check),
+        limit=results.limit(check.measure),
+        status=check.status,
+        effect=effect_of(model, group, check),
+        people=f"{size}: {at_stake}" if at_stake else size,
+        cause=cause(results, model, group, check),
+        next_step=check.next_step or "",
+    )
+
+
+def effect_of(model: ModelResults, group: Group, check: Check) -> Effect:
+    """Which way a breach goes. A check that is not a breach has shown no effect."""
+    if check.status != "breach" or check.value is None:
+        return ""
+    if check.measure in FLOORED:
+        return "harms" if check.value < 1 else "favours"
+    if check.measure in ("cdp", *REGRESSED):
+        return "harms" if check.value > 0 else "favours"
+    if check.measure == "flip_rate":
+        up, down = (model.value(group, name) or 0.0 for name in ("flip_up", "flip_down"))
+        if min(up, down) > _BOTH_WAYS * max(up, down):
+            return "cuts both ways"
+        return "harms" if up > down else "favours"
+    return "harms" if check.measure == "flip_up" else ""
+
+
+def _head_count(results: Results, share: float, group: Group) -> str:
+    """A share of a group as a number of people. A weighted share is not one, so it stays a share."""
+    if results.settings.weight:
+        return f"{percent(share)} by weight"
+    return f"about {wording.roughly(share * group.n)}"
+
+
+def affected(results: Results, model: ModelResults, group: Group, check: Check) -> str:
+    """How many people's decisions are at stake in a breach. A model with no threshold makes none."""
+    if check.measure in FLOORED and (bar := _bar(results, model, group, check)):
+        own, other = (model.value(each, "selection_rate") or 0.0 for each in (group, bar))
+        return f"{_head_count(results, other - own, group)} more would be accepted at an equal rate"
+    if check.measure == "unfair_share" and check.value:
+        return f"{_head_count(results, check.value, group)} with a like case that is decided otherwise"
+    ways = {"flip_up": "refused whose twins are accepted", "flip_down": "accepted whose twins are refused"}
+    shares = {way: model.value(group, name) or 0.0 for name, way in ways.items() if check.method}
+    return ", and ".join(
+        f"{_head_count(results, share, group)} {way}"
+        for way, share in sorted(shares.items(), key=lambda each: -each[1])
+        if share * group.n >= 0.5 and share >= _MINOR * max(shares.values())
+    )
+
+
+def _bar(results: Results, model: ModelResults, group: Group, check: Check) -> Group | None:
+    """The group whose selection rate is the denominator of a ratio."""
+    if check.measure == "impact_ratio":
+        return model.highest_peer(group)
+    reference = results.reference_for(group)
+    return next((peer for peer in results.groups if peer.levels == reference), None)
+
+
+def cause(results: Results, model: ModelResults, group: Group, check: Check) -> str:
+    """Where a breach comes from, or why a check is inconclusive."""
+    if check.status != "breach":
+        return check.reason
+    if check.measure in FLOORED and (bar := _bar(results, model, group, check)):
+        own, other = (percent(model.value(each, "selection_rate")) for each in (group, bar))
+        return f"{own} are accepted, against {other} of “{bar.name}” ({counted(bar.n, 'person', 'people')})."
+    if check.measure == "adjusted_gap" and (row := model.adjustments.get(group)) and row.columns:
+        return f"The gap remains among people alike in {listed(map(clipped, row.columns), 3)}."
+    if check.measure in ("cdp", "flip_rate", "flip_up"):
+        return main_route(model, group)
+    return ""
+
+
+def main_route(model: ModelResults, group: Group) -> str:
+    """What carries most of a group's twin gap, if there surely is a gap."""
+    split, gap = model.splits.get(group), model.measure(group, "cdp")
+    if not split or not gap or not gap.interval or gap.interval[0] <= 0 <= gap.interval[1]:
+        return ""
+    routes = {f"from {listed(map(clipped, group.levels))} directly": split.direct}
+    routes |= {f"through {clipped(name)}": part for name, part in split.columns.items()}
+    route = max(routes, key=lambda route: routes[route] * split.cdp)
+    return f"The largest part of the twin gap, {model.amount(routes[route])}, comes {route}."
+
+
+def headline(report: ReportData) -> str:
+    """The verdict in a sentence or two: which models, which limits and, for a breach, to whose harm."""
+    results = Results(report)
+    if report.verdict is None:
+        why = "No model counts towards the verdict" if report.settings.limits else "The spec sets no limits"
+        return f"{why}, so this audit measures and does not judge."
+    models = [model for model in results.models if model.entry.gate and model.entry.verdict == report.verdict]
+    names, several = listed((f"“{model.label}”" for model in models), 3), len(models) > 1
+    subject = f"The model{'s' if several else ''} {names}"
+    if report.verdict == "inconclusive":
+        undecided = "" if any(model in models for model, _, _ in open_checks(results)) else f" {_NO_CHECK}"
+        return f"{subject} can be shown neither to breach the limits nor to keep within them.{undecided}"
+    each = [
+        {row.measure for row in model.assessed_checks if row.status == report.verdict} for model in models
+    ]
+    limits = _limits(set().union(*each), report)
+    if report.verdict == "pass":
+        return f"{subject} {'keep' if several else 'keeps'} within {limits} in every assessed group."
+    verb = (
+        "breaches" if not several else "breach" if each.count(each[0]) == len(each) else "each breach some of"
+    )
+    breaches = [each for each in open_checks(results) if each[0] in models and each[2].status == "breach"]
+    return f"{subject} {verb} {limits}{_for_whom(breaches)}."
+
+
+def _for_whom(breaches: Iterable[tuple[ModelResults, Group, Check]]) -> str:
+    effects: dict[Group, Effect] = {}
+    for model, group, check in breaches:  # the worst effect comes first
+        effects.setdefault(group, effect_of(model, group, check))
+
+    def named(*wanted: Effect) -> str:
+        groups = (group for group, effect in effects.items() if effect in wanted)
+        return listed((f"“{group.name}” ({counted(group.n, 'person', 'people')})" for group in groups), 3)
+
+    clauses = {
+        "to the harm of": named("harms"),
+        "for": named("cuts both ways", ""),
+        "in favour of": named("favours"),
+    }
+    said = [f"{words} {groups}" for words, groups in clauses.items() if groups]
+    return f", {', and '.join(said)}"
+
+
+def _limits(measures: set[str], report: ReportData) -> str:
+    names = [wording.title(name).lower() for name in report.settings.limits if name in measures]
+    return f"the limit{'s' if len(names) > 1 else ''} on {listed(names)}"
