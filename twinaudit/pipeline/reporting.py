@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from twinaudit import storage
@@ -17,6 +17,7 @@ from twinaudit.fairness.records import Adjustment, Alternative, ModelFacts
 from twinaudit.fairness.regression_records import Sensitivity
 from twinaudit.fairness.ruling import rule
 from twinaudit.fairness.scoring import Scale
+from twinaudit.fairness.segments import SegmentFindings
 from twinaudit.fairness.sums import StratumSums, added
 from twinaudit.ingest.prepare import Prepared
 from twinaudit.pipeline import fixed_rows
@@ -25,8 +26,11 @@ from twinaudit.pipeline.controlling import controlled_findings
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
 from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.segments import read_segments
 from twinaudit.pipeline.versions import versions
+from twinaudit.report.cautions import all_warnings
 from twinaudit.report.page import render_page
+from twinaudit.report.segments import opposite_warnings
 from twinaudit.report.sentences import reversed_directions
 from twinaudit.runs import run_folder
 from twinaudit.runs.history import changes_since_last
@@ -54,6 +58,8 @@ class Evidence:
     balls: Output
     adjusted: Output
     placebo: Output
+    segments: Output | None = None
+    comparable: Output | None = None
     controlled: Sequence[Output] = ()  # the regressions of the scores and of the recorded decision
 
 
@@ -141,6 +147,14 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         "people": {"found": refused, "listed": len(people)},
         "placebo": evidence.placebo.file("placebo.json").json(),
     }
+    if evidence.segments:
+        within = SegmentFindings(findings, measures, read_segments(evidence.segments), spec.min_group)
+        found |= {
+            "segments": [*map(asdict, within.rows())],
+            "pooled_gaps": [*map(asdict, within.pooled_gaps())],
+        }
+    if evidence.comparable:
+        found["comparable"] = evidence.comparable.file("matched.json").json()
     out.json("findings.json", found)
 
 
@@ -238,6 +252,7 @@ def _report(run: Run, stored_spec: str) -> ReportData:
     warnings = reversed_directions(ruling.measures)
     warnings += dict.fromkeys(found.control_warnings)
     warnings += unfit_epsilons(spec.epsilon, {name: each.spread for name, each in found.models.items()})
+    warnings += opposite_warnings(found.pooled_gaps or [])
     warnings += map(codes_warning, found.diagnostics.like_codes or [])
     warnings += [
         heaps_warning(column.name, column.special)
@@ -287,7 +302,8 @@ def _report(run: Run, stored_spec: str) -> ReportData:
             "manifest": True,
         },
     }
-    return validated(ReportData, content)
+    report = validated(ReportData, content)
+    return replace(report, warnings=all_warnings(report))
 
 
 def _files(run: Run) -> dict[str, File]:

@@ -6,7 +6,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinaudit.report import findings, graph_plot, plots, repair, sentences, wording
+from twinaudit.report import findings, graph_plot, matched, plots, repair, segments, sentences, wording
 from twinaudit.report.cautions import all_warnings
 from twinaudit.report.cell_labels import with_labelled_cells
 from twinaudit.report.front_page import FrontPage
@@ -54,6 +54,8 @@ def _environment() -> Environment:
         "sentences": sentences,
         "words": wording,
         "repair": repair,
+        "segments": segments,
+        "matched": matched,
         "moves": moves,
         "findings": findings,
         "all_warnings": all_warnings,

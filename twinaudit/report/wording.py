@@ -23,6 +23,8 @@ TITLES = {
     "calibration": "Calibration gap",
     "auc": "AUC",
     "rmse": "RMSE",
+    "selection_gap": "Selection gap",
+    "score_gap": "Score gap",
     "adjusted_gap": "Adjusted gap",
     "flip_floor": "Flip floor",
     "cdp": "Twin gap",
@@ -50,7 +52,9 @@ SHARES = frozenset(
     {"selection_rate", "above_median", "tpr", "fpr", "precision"}
     | {"flip_rate", "flip_floor", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
 )
-_SIGNED = frozenset({"cdp", *REGRESSED, "smd", "calibration", "equal_opportunity", "equal_treatment"})
+_SIGNED = frozenset(
+    {"cdp", "score_gap", *REGRESSED, "smd", "calibration", "equal_opportunity", "equal_treatment"}
+)
 _RATIOS = frozenset({*FLOORED, "odds_ratio", "smd", "class_balance", "equal_treatment", "auc"})
 _ANSWERS = ("yes", "no", "true", "false")
 
@@ -110,7 +114,9 @@ def percent(share: float | None, decimals: int = 1) -> str:
 def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
     if measure in SHARES:
         return percent(value)
-    in_score_units = measure in ("cdp", "adjusted_gap", "controlled_gap", "mean_score", "rmse")
+    if measure == "selection_gap" and value is not None:
+        return f"{number(100 * value, 1, signed=True)}%"
+    in_score_units = measure in ("cdp", "score_gap", "adjusted_gap", "controlled_gap", "mean_score", "rmse")
     return number(
         value, score_decimals if in_score_units else 2 if measure in _RATIOS else 3, measure in _SIGNED
     )

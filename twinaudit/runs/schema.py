@@ -26,10 +26,13 @@ from twinaudit.fairness.records import (
     GapSplit,
     GroupRow,
     Levels,
+    MatchedPairs,
     MeasureRow,
     ModelRow,
     Placebo,
+    PooledGap,
     Ruling,
+    SegmentRow,
     Status,
     Verdict,
 )
@@ -233,6 +236,9 @@ class Measured:
     people: PeopleCounts
     adjustments: list[Adjustment] | None = None
     placebo: list[Placebo] | None = None
+    segments: list[SegmentRow] | None = None
+    pooled_gaps: list[PooledGap] | None = None
+    comparable: MatchedPairs | None = None
     regressions: list[Regression] = field(default_factory=list)
 
 
