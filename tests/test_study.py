@@ -143,7 +143,7 @@ def test_a_study_with_its_ablations_resumes_where_it_stopped(briefly, tmp_path):
     assert ran == ["train graph on compas, labels, radius 0.1, seeds [1, 2]"]
     assert second.seed.tolist() == [0, 1, 2]
     assert second.mae[0] == first.mae[0]
-    assert (tmp_path / "study.html").read_text().count("<img") == 6
+    assert (tmp_path / "study.html").read_text().count("<h3>") == 6
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,12 @@ _LINES = 60
 _FRAME = 15  # lines of the title, the terms, the margins and the note on what is left out
 _LINE, _HEADLINE, _CELL = 132, 96, 34  # characters to a line
 _HEADING = 2.0  # lines
+_OPEN_ROWS = 6  # of inconclusive checks, which have their own section
 _FIRST_TEXT = 5  # the most lines of a warning or note that goes before the other breaches
 _NAMED, _NAMES_LINES = 24, 3  # the most groups and lines in the list of breaches that have no row
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     """A group's checks under one model that have the same status and effect."""
 
@@ -48,6 +49,8 @@ class Block:
 
 
 class FrontPage:
+    """The content of page one, chosen against an estimate of the lines that each piece takes."""
+
     def __init__(self, results: Results) -> None:
         self._results, report = results, results.report
         self.headline, self.byline = findings.headline(report), sentences.byline(results)
@@ -70,15 +73,15 @@ class FrontPage:
         self._add_texts(self.warnings, self.all_warnings[:1], most=_FIRST_TEXT)
         self._add_texts(self.notes, report.notes[:1], most=_FIRST_TEXT)
         self._add_summaries(own[:1])
-        if sum(row.lines + _HEADING for row in breaches[1:]) > self._room:
-            self._room -= min(
-                _lines(_named([*dict.fromkeys(row.group for row in breaches)], _NAMED)), _NAMES_LINES
-            )
-        self._add_rows([row for row in breaches if row.model in own])
-        self._add_rows([row for row in rows if row.model in own and row.model.entry.verdict != "breach"][:6])
+        self._add_breaches([row for row in breaches if row.model in own])
+        if all(self._shows(row) for row in breaches if row.model in own):
+            undecided = [row for row in rows if row.model in own and row.model.entry.verdict != "breach"]
+            self._add_rows(undecided[:_OPEN_ROWS])
         self._add_texts(self.notes, report.notes)
         self._add_summaries(own)
         self._add_texts(self.warnings, self.all_warnings)
+        for block in self.blocks.values():
+            block.rows.sort(key=rows.index)
 
         shown = {row.group for block in self.blocks.values() for row in block.rows if row in breaches}
         others = list(dict.fromkeys(row.group for row in breaches if row.group not in shown))
@@ -102,6 +105,13 @@ class FrontPage:
             if not self._fits(row.lines + (0 if row.model in self.blocks else _HEADING)):
                 return
             self.blocks.setdefault(row.model, Block()).rows.append(row)
+
+    def _add_breaches(self, rows: Sequence[Row]) -> None:
+        """If they do not all fit, each group comes once before any comes twice, and the rest are named."""
+        firsts = {row.group: row for row in reversed(rows)}
+        if sum(row.lines + _HEADING for row in rows[1:]) > self._room:
+            self._room -= min(_lines(_named(list(firsts), _NAMED)), _NAMES_LINES)
+        self._add_rows(sorted(rows, key=lambda row: row is not firsts[row.group]))
 
     def _add_summaries(self, models: Sequence[ModelResults]) -> None:
         for model in models:

@@ -1,11 +1,13 @@
 """The study's results as a table and as a page of plots."""
 
-import base64
-import io
+from collections.abc import Mapping
+from itertools import cycle
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
+from markupsafe import Markup
+
+from twinaudit.report import drawing
+from twinaudit.report.page import render
 
 _PLOTTED = {
     "accuracy": "Accuracy: the share of held-out pairs that are rightly called near or far",
@@ -15,7 +17,15 @@ _PLOTTED = {
     "mae": "Mean absolute error of the distance",
     "rmse": "Root mean square error of the distance",
 }
-_MARKERS = "osD^v<>"
+_MARKS = (  # of the nets: a marker, its sign in the legend, and its colour
+    ("o", "●", drawing.BLUE),
+    ("s", "■", drawing.VERMILION),
+    ("D", "◆", drawing.GREEN),
+    ("^", "▲", drawing.AMBER),
+    ("v", "▼", drawing.NAVY),
+    ("P", "✚", drawing.SLATE),
+    ("*", "★", drawing.FAINT),
+)
 
 
 def summary(results: pd.DataFrame) -> pd.DataFrame:
@@ -34,36 +44,33 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def study_page(results: pd.DataFrame) -> str:
-    template = Environment(loader=PackageLoader("twinaudit.report"), autoescape=True).get_template(
-        "study.html"
-    )
-    return template.render(
-        seeds=results.seed.nunique(),
-        table=summary(results).to_html(index=False, na_rep="", border=0),
-        plots={caption: _plot(results, name) for name, caption in _PLOTTED.items()},
-    )
+    marks = dict(zip(results.net.unique(), cycle(_MARKS)))
+    panels = results.groupby(["form", "radius"], sort=False)
+    plots = {
+        caption: {
+            f"{form}, radius {radius}": _plot(results, rows, name, marks) for (form, radius), rows in panels
+        }
+        for name, caption in _PLOTTED.items()
+    }
+    table = summary(results).fillna("").astype(str)
+    return render("study.html", seeds=results.seed.nunique(), table=table, plots=plots, marks=marks)
 
 
-def _plot(results: pd.DataFrame, name: str) -> str:
-    """One panel per form and radius, as SVG in base64. Bars span the seeds."""
-    forms, radii, data, nets = (list(results[key].unique()) for key in ("form", "radius", "data", "net"))
-    figure = Figure(figsize=(max(3.4 * len(radii), 6), 2 * len(forms) + 1), layout="constrained")
-    panels = figure.subplots(len(forms), len(radii), sharex=True, sharey=True, squeeze=False)
-    for (form, radius), rows in results.groupby(["form", "radius"]):
-        panel = panels[forms.index(form), radii.index(radius)]
-        for place, net in enumerate(nets):
-            found = rows[rows.net == net].groupby("data")[name].agg(["mean", "min", "max"]).reindex(data)
-            x = [k + 0.6 * ((place + 0.5) / len(nets) - 0.5) for k in range(len(data))]
-            panel.vlines(x, found["min"], found["max"], color=f"C{place}")
-            panel.plot(x, found["mean"], _MARKERS[place % len(_MARKERS)], color=f"C{place}", label=net, ms=5)
-        if name == "accuracy":
-            published = rows.groupby("data").published.first().reindex(data)
-            panel.plot(range(len(data)), published, "k_", ms=22, label="published")
-        panel.set(title=f"{form}, radius {radius}", xticks=range(len(data)), xticklabels=data)
-        panel.set_xlim(-0.5, len(data) - 0.5)
-        panel.grid(axis="y", alpha=0.3)
-    figure.legend(
-        *panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
-    figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})
-    return base64.b64encode(drawn.getvalue()).decode()
+@drawing.styled
+def _plot(
+    results: pd.DataFrame, rows: pd.DataFrame, name: str, marks: Mapping[str, tuple[str, ...]]
+) -> Markup:
+    """One form and radius, on the scale of all `results`. Bars span the seeds."""
+    data, axes = list(results.data.unique()), drawing.new_axes(drawing.THIRD, 130, bottom=18)
+    for place, (net, (marker, _, colour)) in enumerate(marks.items()):
+        found = rows[rows.net == net].groupby("data")[name].agg(["mean", "min", "max"]).reindex(data)
+        x = [k + 0.6 * ((place + 0.5) / len(marks) - 0.5) for k in range(len(data))]
+        axes.vlines(x, found["min"], found["max"], color=colour)
+        axes.plot(x, found["mean"], marker, color=colour, ms=5)
+    values = results[name]
+    if name == "accuracy":
+        axes.plot(range(len(data)), rows.groupby("data").published.first().reindex(data), "k_", ms=22)
+        values = pd.concat([values, results.published])
+    axes.update_datalim([(0, values.min()), (0, values.max())])
+    axes.set(xticks=range(len(data)), xticklabels=data, xlim=(-0.5, len(data) - 0.5))
+    return drawing.svg(axes, f"{_PLOTTED[name]}, by data set")
