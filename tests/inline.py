@@ -5,9 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from twinaudit import storage
-from twinaudit.pipeline.audit import run_audit
+from twinaudit.fairness.findings import Findings
+from twinaudit.fairness.intervals import Estimate
+from twinaudit.fairness.measures import Measure
+from twinaudit.fairness.scoring import Scale
+from twinaudit.fairness.sums import added
+from twinaudit.pipeline.audit import make_table, plan_audit, run_audit
+from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.in_process import in_process
 from twinaudit.pipeline.metric import train_metric_net
+from twinaudit.pipeline.plan import Plan
 from twinaudit.pipeline.request import Request
 
 
@@ -38,3 +45,25 @@ def audit_inline(spec, out, net=True, run=run_audit, **options):
     finally:
         storage.remove(request.scratch)
     return Run(request.folder, ran)
+
+
+def gaps_alone(spec, out, **options):
+    """The rows of an audit's `measures`, from only the steps that its gaps and their intervals rest on."""
+    request = Request.of(spec, out=out, device="cpu", no_cache=True, **options)
+    plan, spec = Plan(request.cache, request.scratch, in_process(lambda *_: None)), request.spec
+    prepared = with_estimated_groups(plan, spec, make_table(plan, request))
+    run = plan_audit(plan, request, spec, prepared, request.serialised)
+    found = plan.steps[run.findings.key].arguments["evidence"]
+    plan.make(*found.scored, found.replicates, found.adjusted)
+    table, replicates = (
+        added(each.file("sums.safetensors").tensors() for each in outputs)
+        for outputs in (found.scored, [found.replicates])
+    )
+    scales = {name: Scale(**found.scorers.stored(name)["scale"]) for name in spec.models}
+    scm, classes = found.model.for_twins().load(), prepared.table.favourable is not None
+    findings = Findings(prepared.table.group_counts, scm, scales, classes, table, replicates)
+    measures = findings.measures(["transport"], spec.min_group) + [
+        Measure(row["model"], row["group"], None, "adjusted_gap", Estimate(**row["score"]), row["n"])
+        for row in found.adjusted.file("adjusted.json").json()["adjustments"]
+    ]
+    return [measure.row() for measure in measures]

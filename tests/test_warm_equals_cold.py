@@ -50,7 +50,8 @@ CHANGES = {
     "data.missing": {"data": {"missing": "own_value"}},
     "data.csv.na": {"data": {"csv": {"na": ["3"]}}},
     "data.sha256": {"data": {"sha256": "0"}},
-    "sensitive": {"sensitive": {"s": "a"}},
+    "sensitive.reference": {"sensitive": {"s": "a"}},
+    "sensitive.probabilities": {"sensitive": {"race": {"reference": "y", "probabilities": {"x": "chance"}}}},
     "outcome.column": {"outcome": {"column": "also_good"}},
     "outcome.favourable": {"outcome": {"favourable": 0}},
     "decision.column": {"decision": {"column": "also_good"}},
@@ -140,6 +141,7 @@ def home(tmp_path_factory):
         also_good=(table.x2 + table.index % 4 > 2).astype(int),
         total=table.x1 + [1, 2, 3] * 40,
         logged=expit(table.x1),
+        chance=[0.05, 0.3, 0.9, 0.1, 0.7] * 24,
         x2=table.x2.mask(table.index % 12 == 0),
     )
     table.to_csv(home / "table.csv", index=False)

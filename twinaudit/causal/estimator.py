@@ -56,9 +56,11 @@ class TwinFit:
         """The unselected model fitted again for each row of `weights`, and the fit that they vary around.
 
         In a long table, maps are refitted on a part of the rows, whose weights vary only as much as makes
-        the part's fit vary like the whole's.
+        the part's fit vary like the whole's. A tilt is the same function of the columns in the part as in
+        the whole, so it applies in full.
         """
-        variants = {str(number): replace(_REFIT, weights=own) for number, own in enumerate(weights)}
+        tilt = self.people.tilt
+        variants = {str(n): replace(_REFIT, weights=own * tilt(n)) for n, own in enumerate(weights)}
         refits = {name: self._fit(name, variants) for name in self.selection.mechanisms}
         selection, whole = self.selection.all_moving(), self._estimation
         rows, shares = _capped(whole.people, self.sensitive, _REPLICATE_ROWS)
@@ -69,7 +71,7 @@ class TwinFit:
 
         models = [
             refitted(
-                1 + shares.sqrt() * (own[self._rows][rows] - 1),
+                (1 + shares.sqrt() * (own[self._rows][rows] - 1)) * part.people.tilt(int(label)),
                 {n: fits[label] for n, fits in refits.items()},
             )
             for label, own in zip(variants, weights, strict=True)

@@ -40,12 +40,28 @@ def sources_of(columns: Mapping[str, Column]) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
+class DrawnLevels:
+    """What goes with rows whose level of one column is not known, but drawn from its posterior."""
+
+    column: str
+    information: Sequence[float]  # by code: what a row tells of that level, where a known one tells 1
+    tilts: (
+        Tensor  # rows by replicates: how much likelier the drawn level is under each refit of the posterior
+    )
+    unbiased: Tensor  # rows by codes: weights under which a level's mean is unbiased
+
+    def take(self, rows: Tensor) -> "DrawnLevels":
+        return replace(self, tilts=self.tilts[rows], unbiased=self.unbiased[rows])
+
+
+@dataclass(frozen=True, eq=False)
 class EncodedRows:
     table: pd.DataFrame
     columns: Mapping[str, Column]
     values: dict[str, Tensor]  # the codes of `columns`
     keys: Tensor
     weights: Tensor
+    drawn: DrawnLevels | None = None
 
     @classmethod
     def read(
@@ -77,7 +93,16 @@ class EncodedRows:
         rows = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows
         values = {name: codes[rows] for name, codes in self.values.items()}
         table = self.table.iloc[rows.cpu().numpy()]
-        return EncodedRows(table, self.columns, values, self.keys[rows], self.weights[rows])
+        drawn = self.drawn and self.drawn.take(rows)
+        return EncodedRows(table, self.columns, values, self.keys[rows], self.weights[rows], drawn)
+
+    def information(self, column: str, code: int) -> float:
+        """What a row tells of this level: 1, unless the column is drawn."""
+        return self.drawn.information[code] if self.drawn and self.drawn.column == column else 1.0
+
+    def tilt(self, replicate: int) -> Tensor:
+        """What multiplies each row's weight in this replicate, besides its resampling."""
+        return self.drawn.tilts[:, replicate] if self.drawn else torch.ones_like(self.weights)
 
     def once_per(self, draws: Sequence[int]) -> "EncodedRows":
         """Everyone, again for each draw. Draw 0 of the result is those draws."""

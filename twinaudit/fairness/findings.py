@@ -35,7 +35,7 @@ class Findings:
                 refits = measures.refit_effects(self.replicates, group, index, self.classes)
                 for method in methods:
                     sums = self.sampled_methods.get(method, self.table)
-                    n = int(sums["people"][group.strata].sum())
+                    n = group.n if sums is self.table else int(sums["people"][group.strata].sum())
                     values = measures.twin_values(sums, group, index, method, self.classes)
                     # Other methods borrow the transport's fitting error; the naive one mostly fits nothing.
                     exact = method == "naive" and model not in self.logged
@@ -68,7 +68,9 @@ class Findings:
     def overlap(self) -> list[dict[str, Any]]:
         found = []
         for group in self.group_counts.compared:
-            count = int(self.table[f"extrapolated/{group.contrast}"][group.strata].sum())
+            count = min(
+                round(float(self.table[f"extrapolated/{group.contrast}"][group.strata].sum())), group.n
+            )
             share = count / group.n
             found.append(
                 {"group": group.levels, "people": count, "share": share, "fires": share > EXTRAPOLATED_LIMIT}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,6 +16,13 @@ from twinaudit.causal.rows import EncodedRows
 # Tables may not use these names, so they stay as released: `_cell` is the number of the stratum.
 BOOKKEEPING = ["_row", "_key", "_weight", "_cell", "_stands_for", "_outcome"]
 
+# Where a group is estimated, a block has a row for each person and possible group, and `_weight` is the
+# person's OWN weight times the POSTERIOR. A mean that needs no twins takes UNBIASED in the latter's place,
+# and the customary figure takes the GIVEN probability. Each of the three adds up to 1 over a person's rows.
+OWN, POSTERIOR, UNBIASED, GIVEN = (f"_weight/{name}" for name in ("own", "posterior", "unbiased", "given"))
+RECORDED = "_cell/recorded"  # whether the table itself names the person's group
+BOOKKEEPING += [OWN, POSTERIOR, UNBIASED, GIVEN, RECORDED]
+
 
 @dataclass(frozen=True, eq=False)
 class Group:
@@ -23,6 +31,7 @@ class Group:
     n: int
     contrast: int | None  # which of `GroupCounts.contrasts` makes its twins
     is_reference: bool
+    is_estimated: bool = False  # whether who is in it is known only as a probability
 
     @property
     def has_twins(self) -> bool:
@@ -35,6 +44,7 @@ class GroupCounts:
 
     strata: Sequence[Mapping[str, Any]]  # each has its levels, n and weight
     reference: Mapping[str, Level]
+    estimated: str | None = None  # the sensitive column that is known only as probabilities
 
     @cached_property
     def contrasts(self) -> list[dict[str, Level]]:
@@ -52,10 +62,8 @@ class GroupCounts:
                 members.setdefault(tuple(stratum["levels"][name] for name in to), []).append(index)
             found = []
             for key, strata in members.items():
-                levels = dict(zip(to, key, strict=True))
-                found.append(
-                    Group(levels, strata, sum(self.strata[i]["n"] for i in strata), contrast, levels == to)
-                )
+                levels, n = dict(zip(to, key, strict=True)), sum(self.strata[i]["n"] for i in strata)
+                found.append(Group(levels, strata, n, contrast, levels == to, self.estimated in to))
             groups += sorted(found, key=lambda group: (not group.is_reference, -group.n))
         return groups
 
@@ -104,6 +112,27 @@ def strata_of(people: EncodedRows) -> Tensor:
 
 def within(people: EncodedRows, strata: Sequence[int]) -> Tensor:
     return torch.isin(strata_of(people), people.keys.new_tensor(strata))
+
+
+def reweighted(people: EncodedRows, by: str = UNBIASED) -> EncodedRows:
+    """Rows of possible groups under one of their other weights. Rows of known groups stay as they are."""
+    if by not in people.table:
+        return people
+    weights = people.table[OWN] * people.table[by]
+    return replace(people, weights=people.weights.new_tensor(weights.to_numpy(float)))
+
+
+def heads_of(people: EncodedRows, by: str = POSTERIOR) -> Tensor:
+    """How many people each row is expected to be: 1, or the posterior probability of its group."""
+    if by not in people.table:
+        return torch.ones_like(people.weights)
+    return people.weights.new_tensor(people.table[by].to_numpy(float))
+
+
+def published(rows: pd.DataFrame) -> pd.DataFrame:
+    """A block's rows as a run folder has them: with `_row` and any `_posterior`, and no other bookkeeping."""
+    hidden = [name for name in BOOKKEEPING if name not in ("_row", POSTERIOR)]
+    return rows.drop(columns=hidden, errors="ignore").rename(columns={POSTERIOR: "_posterior"})
 
 
 def outcomes_of(people: EncodedRows) -> Tensor | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from scipy.special import stdtr, stdtrit
@@ -33,6 +33,8 @@ class Estimate:
             form != "share"
         ):  # a few people tell their own spread only roughly, however often they are resampled
             freedom = 1 / (1 / freedom + 1 / max(count - 1, 1))
+        # Weights that are unbiased for an estimated group can carry a share a little past its ends.
+        value = value.clamp(0, 1) if form == "share" else value
         return cls(float(value), error if math.isfinite(error) else None, freedom, form, count)
 
     @property
@@ -92,6 +94,7 @@ class ImpactRatio:
     rate: Estimate
     rivals: list[Estimate]  # of the other groups that are large enough to set the bar
     eligible: bool  # whether this group is large enough too
+    correlations: list[float] = field(default_factory=list)  # with each rival, where groups are estimated
 
     @property
     def value(self) -> float | None:
@@ -110,7 +113,8 @@ class ImpactRatio:
             return None
 
         def ends(at: float) -> list[Interval]:
-            return [ratio_interval(_points(self.rate, at), _points(rival, at)) for rival in self.rivals]
+            rivals = zip(self.rivals, self.correlations or [0.0] * len(self.rivals), strict=True)
+            return [ratio_interval(_points(self.rate, at), _points(rival, at), tie) for rival, tie in rivals]
 
         sure = [_points(rival, _SURELY) for rival in self.rivals]
         contenders = sum(high >= max(low for _, low, _ in sure) for _, _, high in sure)
@@ -124,13 +128,14 @@ def _points(rate: Estimate, level: float) -> tuple[float, float, float]:
     return rate.value or 0.0, *(rate.interval(level) or (0.0, 1.0))
 
 
-def ratio_interval(top: Sequence[float], bottom: Sequence[float]) -> Interval:
+def ratio_interval(top: Sequence[float], bottom: Sequence[float], correlation: float = 0.0) -> Interval:
     """Solve top − ratio × bottom = 0 at each end (MOVER). Each is a value with the ends of its interval."""
     (above, top_low, top_high), (below, bottom_low, bottom_high) = top, bottom
 
     def root(top_end: float, bottom_end: float) -> float:
         product = top_end * (2 * above - top_end) * bottom_end * (2 * below - bottom_end)
-        return above * below + math.sqrt(max((above * below) ** 2 - product, 0.0))
+        middle = above * below - correlation * abs((top_end - above) * (bottom_end - below))
+        return middle + math.sqrt(max(middle**2 - product, 0.0))
 
     lower, scale = root(top_low, bottom_high), bottom_low * (2 * below - bottom_low)
     low = top_low * (2 * above - top_low) / lower if lower > 0 else 0.0

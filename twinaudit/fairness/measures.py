@@ -12,6 +12,7 @@ from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.intervals import Estimate, Form, ImpactRatio
 from twinaudit.fairness.rates import RateRatio, rates_p_value
 from twinaudit.fairness.refits import CENTRE, REPLICATE_LABELS, UNSELECTED
+from twinaudit.fairness.scored_rows import WHOLE
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, under
 
@@ -48,13 +49,12 @@ class Measure:
         stored = state["estimate"]
         if "reference" in stored:
             rates = Estimate(**stored["rate"]), Estimate(**stored["reference"])
-            return cls(**{**state, "estimate": RateRatio(*rates, stored["odds"])})
+            return cls(**{**state, "estimate": RateRatio(*rates, stored["odds"], stored["correlation"])})
         if "rivals" not in stored:
             return cls(**{**state, "estimate": Estimate(**stored)})
         rivals = [Estimate(**rival) for rival in stored["rivals"]]
-        return cls(
-            **{**state, "estimate": ImpactRatio(Estimate(**stored["rate"]), rivals, stored["eligible"])}
-        )
+        impact = ImpactRatio(Estimate(**stored["rate"]), rivals, stored["eligible"], stored["correlations"])
+        return cls(**{**state, "estimate": impact})
 
 
 def group_formulas(actual: Totals, scale: Scale, classes: bool) -> dict[str, tuple[Tensor, Tensor]]:
@@ -108,34 +108,59 @@ def group_measures(
 ) -> list[Measure]:
     """The measures that use no twins."""
     measures, rates = [], {}
-    totals = {group: under(sums, f"{index}/actual/", group.strata) for group in group_counts.groups}
+    totals = {group: totals_of(sums, f"{index}/actual/", group) for group in group_counts.groups}
     for group, actual in totals.items():
         people = effective_count(actual)
         for name, (top, bottom) in group_formulas(actual, scale, classes).items():
             count, ratio = people * float(bottom[0] / actual["weight"][0]), top / bottom
+            ratio[0] = ratio[0] if bottom[0] > 0 else torch.nan  # unbiased weights can add up to less
             estimate = Estimate.of(ratio[0], ratio[1:], _FORMS.get(name, "plain"), count)
             measures.append(Measure(model, group.levels, None, name, estimate, group.n))
             if name == "selection_rate" and group.levels:
                 rates[group] = estimate
-        if classes and (shape := under(sums, f"{index}/shape/", group.strata)):  # a segment has none
+        if classes and (shape := totals_of(sums, f"{index}/shape/", group)):  # a segment has none
             auc = auc_of(shape)
             measures.append(Measure(model, group.levels, None, "auc", auc, group.n))
     for group, rate in rates.items():
         peers = [peer for peer in rates if peer.contrast == group.contrast and peer.n >= min_group]
-        impact = ImpactRatio(rate, [rates[peer] for peer in peers if peer is not group], group in peers)
+        rivals = [peer for peer in peers if peer is not group]
+        ties = [_correlation(totals[group], totals[peer]) for peer in rivals if group.is_estimated]
+        impact = ImpactRatio(rate, [rates[peer] for peer in rivals], group in peers, ties)
         measures.append(Measure(model, group.levels, None, "impact_ratio", impact, group.n))
     for group in group_counts.compared:
         if (reference := group_counts.reference_of(group.contrast)) is None:
             continue
         smd = _smd(totals[group], totals[reference], totals[group_counts.groups[0]], scale.median)
         measures.append(Measure(model, group.levels, None, "smd", smd, group.n))
+        if group.is_estimated and (given := under(sums, f"{index}/given/", group.strata)):
+            gap = _score_gap(given, under(sums, f"{index}/given/", reference.strata))
+            customary = Estimate.of(gap[0], gap[1:], "plain", group.n)
+            measures.append(Measure(model, group.levels, None, "proxy_weighted_gap", customary, group.n))
         if group in rates:
+            tie = _correlation(totals[group], totals[reference]) if group.is_estimated else 0.0
             counted = all(abs(rates[each].count - each.n) < 1e-9 * each.n for each in (group, reference))
-            p_value = rates_p_value(rates[group], rates[reference], counted)
+            p_value = rates_p_value(rates[group], rates[reference], counted, tie)
             for name in ("reference_ratio", "odds_ratio"):
-                against = RateRatio(rates[group], rates[reference], name == "odds_ratio")
+                against = RateRatio(rates[group], rates[reference], name == "odds_ratio", tie)
                 measures.append(Measure(model, group.levels, None, name, against, group.n, p_value))
     return measures
+
+
+def totals_of(sums: StratumSums, prefix: str, group: Group) -> dict[str, Tensor]:
+    """A group's totals. Unless it is itself estimated, it holds each of its people whole."""
+    found = under(sums, prefix, group.strata)
+    whole = {name.removesuffix(WHOLE): part for name, part in found.items() if name.endswith(WHOLE)}
+    return found if group.is_estimated else found | whole
+
+
+def _correlation(own: Totals, other: Totals) -> float:
+    """Of two estimated groups' selection rates. What one gains by chance, the other tends to lose."""
+    rates = torch.stack([each["accepted"][1:] / each["weight"][1:] for each in (own, other)])
+    return float(rates.corrcoef()[0, 1].nan_to_num())
+
+
+def _score_gap(own: Totals, reference: Totals) -> Tensor:
+    return reference["score"] / reference["weight"] - own["score"] / own["weight"]
 
 
 def effective_count(actual: Totals) -> float:
@@ -145,7 +170,7 @@ def effective_count(actual: Totals) -> float:
 
 def mean_gap(own: Totals, reference: Totals, unit: Tensor | float = 1.0) -> Estimate:
     """How much better the reference group scores on average, in this unit."""
-    gap = (reference["score"] / reference["weight"] - own["score"] / own["weight"]) / unit
+    gap = _score_gap(own, reference) / unit
     return Estimate.of(gap[0], gap[1:], "plain", min(map(effective_count, (own, reference))))
 
 
@@ -164,7 +189,7 @@ def auc_of(shape: Totals) -> Estimate:
     A person adds to the variance by the square of their weight, so those have histograms too.
     """
     good, bad = shape["good"], shape["bad"]
-    if not good.sum() or not bad.sum():
+    if good.sum() <= 0 or bad.sum() <= 0:
         return Estimate(None)
     squares = shape["good_squared"] / good.sum() ** 2, shape["bad_squared"] / bad.sum() ** 2
     counts = [1 / float(side.sum()) for side in squares]
@@ -172,12 +197,16 @@ def auc_of(shape: Totals) -> Estimate:
     beats, beaten_by = bad.cumsum(0) - bad / 2, 1 - good.cumsum(0) + good / 2
     auc = good @ beats
     variance = squares[0] @ (beats - auc) ** 2 + squares[1] @ (beaten_by - auc) ** 2
-    return Estimate(float(auc), float(variance.sqrt()), max(min(counts) - 1, 1.0), "share", min(counts))
+    return Estimate(
+        float(auc.clamp(0, 1)), float(variance.sqrt()), max(min(counts) - 1, 1.0), "share", min(counts)
+    )
 
 
 def twin_values(sums: StratumSums, group: Group, index: int, label: str, classes: bool) -> dict[str, Tensor]:
     twin = under(sums, f"{index}/{label}/{group.contrast}/", group.strata)
-    return twin_formulas(under(sums, f"{index}/actual/", group.strata), twin, classes) if twin else {}
+    twinned = under(sums, f"{index}/twinned/", group.strata) if label != "naive" else {}
+    actual = twinned or under(sums, f"{index}/actual/", group.strata)
+    return twin_formulas(actual, twin, classes) if twin else {}
 
 
 def refit_effects(sums: StratumSums, group: Group, index: int, classes: bool) -> dict[str, Tensor]:

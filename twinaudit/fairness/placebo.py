@@ -56,7 +56,8 @@ def placebo(
 
     def labelled(rows: EncodedRows, codes: Tensor) -> EncodedRows:
         column = Unordered(name=name, levels=["reference", "false"])
-        return replace(rows, columns={**rows.columns, name: column}, values={**rows.values, name: codes})
+        columns, values = {**rows.columns, name: column}, {**rows.values, name: codes}
+        return replace(rows, columns=columns, values=values, drawn=None)
 
     # A column may have one value throughout the reference group, which leaves nothing to fit or to move.
     steady = [column for column in graph.columns if column != name and _is_steady(people, column)]

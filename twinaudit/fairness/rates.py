@@ -17,6 +17,7 @@ class RateRatio:
     rate: Estimate
     reference: Estimate
     odds: bool = False
+    correlation: float = 0.0  # of the two rates' errors. Estimated groups share their people
 
     @property
     def value(self) -> float | None:
@@ -34,7 +35,7 @@ class RateRatio:
         )
         if not math.isfinite(sum(top) + sum(bottom)):
             return None
-        low, high = ratio_interval(top, bottom)
+        low, high = ratio_interval(top, bottom, self.correlation)
         return (low, high) if math.isfinite(high) else None
 
     def _scaled(self, share: float) -> float:
@@ -43,7 +44,9 @@ class RateRatio:
         return share / (1 - share) if share < 1 - 1e-12 else math.inf  # sums of weights round
 
 
-def rates_p_value(rate: Estimate, reference: Estimate, counted: bool) -> float | None:
+def rates_p_value(
+    rate: Estimate, reference: Estimate, counted: bool, correlation: float = 0.0
+) -> float | None:
     """The two-sided p-value of equal rates.
 
     It is Fisher's exact test where the rates are `counted`: shares of equally weighted people. Otherwise
@@ -55,6 +58,7 @@ def rates_p_value(rate: Estimate, reference: Estimate, counted: bool) -> float |
         return None
     shares = np.clip([rate.value, reference.value], 0, 1)
     sizes = np.array([each.count if counted else each.implied_count for each in (rate, reference)])
+    sizes = sizes / max(1 - 2 * correlation * np.sqrt(sizes.prod()) / sizes.sum(), 0.1)
     table = np.stack([shares * sizes, (1 - shares) * sizes], axis=1)
     if counted:
         return float(stats.fisher_exact(table.round().astype(np.int64)).pvalue)

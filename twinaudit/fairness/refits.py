@@ -30,7 +30,9 @@ _MOST_EDGES = 40  # each costs a fit, and a round of scores
 
 def replicate_variants(people: EncodedRows, seed: int) -> dict[str, Variant]:
     weights = replicate_weights(people, seed)
-    return {label: Variant(own, members=1) for label, own in zip(REPLICATE_LABELS, weights, strict=True)}
+    return {
+        label: Variant(weights[n] * people.tilt(n), members=1) for n, label in enumerate(REPLICATE_LABELS)
+    }
 
 
 def replicate_models(fit: TwinFit) -> dict[str, StructuralModel]:
@@ -86,12 +88,13 @@ def under_replicates(
 ) -> StratumSums:
     """`models` has the unselected fit and its replicates, and `logged` the replicates of logged scores."""
     sums = under_each(scored, {label: models[label] for label in (UNSELECTED, CENTRE)})
-    for label in REPLICATE_LABELS:
+    for number, label in enumerate(REPLICATE_LABELS):
         scorers = [
             own.using(logged[i][label]) if i in logged else own for i, own in enumerate(scored.scorers)
         ]
+        tilted = scored.with_scorers(scorers).weighted(scored.people.weights * scored.people.tilt(number))
         for contrast in range(len(scored.group_counts.contrasts)):
-            sums |= scored.with_scorers(scorers).under(models[label], contrast, label)
+            sums |= tilted.under(models[label], contrast, label)
     return sums
 
 

@@ -2,6 +2,11 @@
 
 The names of the sums run `scorer/actual/quantity` and `scorer/method/contrast/quantity`, with scorers
 and contrasts by number, so that users' own names never have to be parsed.
+
+Where a group is estimated, `actual` is under the unbiased weights, and twins are under the posterior. Then
+`scorer/twinned/quantity` has the totals that twins' are divided by, and `scorer/given/quantity` those under
+the table's own probabilities. Segments, of which the posterior knows nothing, and naive twins, which have no
+refits to carry its error, are all under the unbiased weights.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,11 +21,24 @@ from twinaudit.causal.model import StructuralModel, intervened
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness import comparison
 from twinaudit.fairness.comparison import DENSITY_BINS, Quantities, TwinMaker, density_bins
-from twinaudit.fairness.groups import GroupCounts, outcomes_of, strata_of
+from twinaudit.fairness.groups import (
+    GIVEN,
+    OWN,
+    POSTERIOR,
+    UNBIASED,
+    GroupCounts,
+    heads_of,
+    outcomes_of,
+    reweighted,
+    strata_of,
+)
 from twinaudit.fairness.scoring import Scorer
 from twinaudit.fairness.segment_sums import Segment, SegmentSummer, segment_prefix, segment_rows
 from twinaudit.fairness.sums import RESAMPLES, StratumSums, WeightedSummer
 
+WHOLE = "/whole"
+
+_TWINNED = ("weight", "known", "good", "good_accepted", "bad_accepted")
 _RANK_SLOTS = 2_000_000  # strata times steps of the score, above which the AUC merges neighbouring steps
 
 
@@ -53,27 +71,36 @@ class ScoredRows:
 
     @cached_property
     def _segment_summer(self) -> SegmentSummer:
-        return SegmentSummer(self.summer, self._in_segments)
+        return SegmentSummer(self._unbiased, self._in_segments)
+
+    @cached_property
+    def _unbiased(self) -> WeightedSummer:
+        return self.summer.under(reweighted(self.people).weights)
 
     def actual(self) -> StratumSums:
-        sums = {"people": self.count(torch.ones_like(self.people.weights))}
+        people, sums = reweighted(self.people), {"people": self.count(torch.ones_like(self.people.weights))}
         for index, (scorer, scores) in enumerate(zip(self.scorers, self.scores, strict=True)):
-            sums |= self._summed(
-                comparison.actual_quantities(scorer, self.people, scores), f"{index}/actual/"
-            )
+            found = comparison.actual_quantities(scorer, people, scores)
+            found |= {f"weight_squared{end}": weights for end, weights in self._squaring().items()}
+            sums |= self._unbiased.totals(found, f"{index}/actual/")
+            sums |= self._segment_summer.totals(found, f"{index}/actual/")
+            if people is not self.people:
+                given = self.summer.under(reweighted(self.people, GIVEN).weights)
+                sums |= self.summer.totals({n: found[n] for n in _TWINNED if n in found}, f"{index}/twinned/")
+                sums |= given.totals({name: found[name] for name in ("weight", "score")}, f"{index}/given/")
         for number, inside in enumerate(self._in_segments):
-            sums[f"{segment_prefix(number)}people"] = self.count(inside)
+            sums[f"{segment_prefix(number)}people"] = self.count(inside, UNBIASED)
         return sums
 
-    def count(self, flags: Tensor) -> Tensor:
-        """How many people are flagged in each stratum, unweighted."""
+    def count(self, flags: Tensor, by: str = POSTERIOR) -> Tensor:
+        """How many people are flagged in each stratum, or are expected to be, unweighted."""
         return self.people.weights.new_zeros(len(self.group_counts.strata)).index_add_(
-            0, strata_of(self.people), flags.double()
+            0, strata_of(self.people), flags * heads_of(self.people, by)
         )
 
     def shapes(self) -> StratumSums:
         """Histograms of the actual scores: coarse for the densities, and fine by outcome for the AUC."""
-        sums, outcome = {}, outcomes_of(self.people)
+        sums, outcome, histogram = {}, outcomes_of(self.people), self._unbiased.histogram
         for index, (scorer, scores) in enumerate(zip(self.scorers, self.scores, strict=True)):
             sums[f"{index}/shape/density"] = self.summer.histogram(density_bins(scorer, scores), DENSITY_BINS)
             if outcome is not None:
@@ -82,10 +109,17 @@ class ScoredRows:
                 # The nearest step, since a row's score may differ in its last bits from batch to batch.
                 rank = torch.searchsorted((steps[1:] + steps[:-1]) / 2, scores)
                 for name, value in (("good", 1), ("bad", 0)):
-                    sums[f"{index}/shape/{name}"] = self.summer.histogram(rank, len(steps), outcome == value)
-                    squared = self.people.weights * (outcome == value)
-                    sums[f"{index}/shape/{name}_squared"] = self.summer.histogram(rank, len(steps), squared)
+                    sums[f"{index}/shape/{name}"] = histogram(rank, len(steps), outcome == value)
+                    for end, weights in self._squaring().items():
+                        squared = weights * (outcome == value)
+                        sums[f"{index}/shape/{name}_squared{end}"] = histogram(rank, len(steps), squared)
         return sums
+
+    def _squaring(self) -> dict[str, Tensor]:
+        """What squares each row's weight. A group that holds all of a person's rows takes them as WHOLE."""
+        if (people := reweighted(self.people)) is self.people:
+            return {"": people.weights}
+        return {"": people.weights, WHOLE: people.weights.new_tensor(people.table[OWN].to_numpy(float))}
 
     def transported(
         self, contrast: int, twins: Callable[[int | None], Values], released: StructuralModel | None = None
@@ -122,6 +156,16 @@ class ScoredRows:
         vars(scored).update(scores=self.scores, summer=self.summer, _segment_summer=self._segment_summer)
         return scored
 
+    def weighted(self, weights: Tensor) -> "ScoredRows":
+        """These rows and their scores, under other weights."""
+        if weights.equal(self.people.weights):
+            return self
+        scored = replace(self, people=replace(self.people, weights=weights))
+        vars(scored).update(
+            scores=self.scores, summer=self.summer.under(weights), _in_segments=self._in_segments
+        )
+        return scored
+
     def naive(self, contrast: int) -> StratumSums:
         """The sums for twins in whom only the attribute changes."""
         do, draws = self.scm.setting(self.group_counts.contrasts[contrast]), self._draws(None, contrast)
@@ -153,8 +197,6 @@ class ScoredRows:
     def _totals(self, found: list[Quantities], label: str, contrast: int) -> StratumSums:
         sums: StratumSums = {}
         for index, quantities in enumerate(found):
-            sums |= self._summed(quantities, f"{index}/{label}/{contrast}/")
+            for summer in (self._unbiased if label == "naive" else self.summer, self._segment_summer):
+                sums |= summer.totals(quantities, f"{index}/{label}/{contrast}/")
         return sums
-
-    def _summed(self, quantities: Quantities, prefix: str) -> StratumSums:
-        return self.summer.totals(quantities, prefix) | self._segment_summer.totals(quantities, prefix)

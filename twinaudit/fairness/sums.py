@@ -51,6 +51,12 @@ class WeightedSummer:
         part._stratum, part._weights, part._slot = self._stratum[rows], self._weights[rows], self._slot[rows]
         return part
 
+    def under(self, weights: Tensor) -> "WeightedSummer":
+        """The same people and resamples, with other weights."""
+        other = copy(self)
+        other._weights = weights
+        return other
+
     def totals(self, quantities: Mapping[str, Tensor], prefix: str = "") -> StratumSums:
         return {
             prefix + name: self._sum(self._slot, _BUCKETS, each) @ self._resampled

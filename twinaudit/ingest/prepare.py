@@ -17,6 +17,7 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level
 from twinaudit.causal.randomness import row_keys
 from twinaudit.errors import InputError, suggestion
+from twinaudit.fairness.groups import RECORDED
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.sampling import Sampler
 from twinaudit.ingest.snapshot import table_hash
@@ -143,6 +144,7 @@ def _audited(summary: TableSummary) -> Iterator[pa.Table]:
             "_weight": selected.weights / summary.mean_weight,
             "_cell": places[selected.stratum_of_row],
         }
+        added |= {RECORDED: selected.chunk.table[RECORDED]} if summary.spec.estimated else {}
         written += len(selected.positions)
         yield pa.table({name: selected.chunk.table[name] for name in summary.reader.columns} | added)
     if written != summary.rows["audited"]:

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinaudit.causal.levels import Level, band_index, find_level
+from twinaudit.causal.randomness import row_keys
 from twinaudit.errors import InputError
+from twinaudit.ingest.probabilities import GroupReader
 from twinaudit.ingest.source import Chunk, is_number, is_text
 from twinaudit.spec.keys import Range, Spec
 
@@ -55,10 +57,12 @@ class Selection:
 
         for name, rule in data.keep.items():
             set_aside("not kept", ~self._kept(name, rule, table[name]))
-        for name in self.unknown:
-            self.unknown[name] += int((gaps(table[name]) & staying).sum())
-        for name in self.unknown:
-            set_aside(f"unknown {name}", gaps(table[name]))
+        readers = {name: GroupReader(name, own, chunk) for name, own in self._spec.estimated.items()}
+        unknown = {n: readers[n].unknown if n in readers else gaps(table[n]) for n in self.unknown}
+        for name, rows in unknown.items():
+            self.unknown[name] += int((rows & staying).sum())
+        for name, rows in unknown.items():
+            set_aside(f"unknown {name}", rows)
         weights: npt.NDArray[np.float64] = np.ones(len(table))
         if data.weight:
             weights = _numbers(table[data.weight], data.weight, "data.weight")
@@ -72,6 +76,9 @@ class Selection:
         self.read += len(table)
         audited = chunk if staying.all() else Chunk(table.filter(staying), chunk.numbers[staying])
         labels = _labels(audited.table[data.id]) if data.id else pd.Index(positions)
+        for reader in readers.values():
+            reader.check(staying)
+            audited = Chunk(reader.with_groups(audited.table, staying, row_keys(labels)), audited.numbers)
         return Selected(audited, positions, labels, weights[staying], *self._strata(audited.table))
 
     def _kept(self, name: str, rule: Range | list[Level], values: pa.ChunkedArray) -> Mask:

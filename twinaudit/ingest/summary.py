@@ -43,7 +43,8 @@ class TableSummary:
         self, spec: Spec, head_rows: int = 0, quick: bool = False, spool: Spool | None = None
     ) -> None:
         self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
-        self.table = Table(spec.data, [name for name, _ in _structural_columns(spec)], used_columns(spec))
+        expected = [name for name, _ in _structural_columns(spec) if name not in spec.estimated]
+        self.table = Table(spec.data, expected, used_columns(spec), spec.estimated)
         for name, key in _structural_columns(spec):
             self.table.require(name, key)
         if spec.outcome and isinstance(self.table.dtypes.get(spec.outcome.column), pd.CategoricalDtype):
@@ -134,7 +135,7 @@ class TableSummary:
     @property
     def reference(self) -> dict[str, Level]:
         reference = {}
-        for name, typed in self.spec.sensitive.items():
+        for name, typed in self.spec.references.items():
             edges = self.spec.bands_of(name)
             meant = match_band(typed, edges, name) if edges else typed
             reference[name] = self._matched(meant, self._groups(name), name, "sensitive")
@@ -252,6 +253,7 @@ class TableSummary:
     def _refuse_doubts(self) -> None:
         spec = self.spec
         ranged = [name for name, rule in spec.data.keep.items() if isinstance(rule, Range)]
+        ranged += spec.probability_columns
         values = [*self._nodes, *ranged, spec.data.weight, spec.outcome and spec.outcome.column]
         for name, profile in self.reader.profiles.items():
             if (name in values or name in spec.data.keep) and (
@@ -259,7 +261,7 @@ class TableSummary:
             ):
                 raise doubt_error(name, f"{self.table.name}: {doubt}")
         labels = {
-            name: self.reader.profiles[name].doubt_as_label(typed) for name, typed in spec.sensitive.items()
+            name: self.reader.profiles[name].doubt_as_label(typed) for name, typed in spec.references.items()
         }
         if spec.outcome and spec.outcome.favourable:
             profile = self.reader.profiles[spec.outcome.column]
@@ -330,6 +332,7 @@ def _structural_columns(spec: Spec) -> list[tuple[str, str]]:
         keys = dict.fromkeys(keys, "columns") | {name: key for key in listed for name in listed[key]}
     named = [
         *((name, "sensitive") for name in spec.sensitive),
+        *((name, "sensitive") for name in spec.probability_columns),
         *((name, keys.get(name, "other_graphs")) for name in spec.graph_columns),
         (spec.outcome.column if spec.outcome else None, "outcome"),
         (spec.data.id, "data.id"),

@@ -25,20 +25,32 @@ _DAMAGE = (BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 
 class Table:
-    """An opened table. The `expected` columns show its header, which is spelt as they and `used` are."""
+    """An opened table. The `expected` columns show its header, which is spelt as they and `used` are.
 
-    def __init__(self, data: Data, expected: Collection[str], used: Collection[str] = ()) -> None:
+    An `optional` column is read as text, and is added, empty, to a table that lacks it.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        expected: Collection[str],
+        used: Collection[str] = (),
+        optional: Collection[str] = (),
+    ) -> None:
         self.name, self._na = "data.sql" if data.sql else file_name(data.path), data.csv.na
         with self._blamed():
             self.source = open_source(data, expected)
-            self.columns = respelt(self.source.columns, {*expected, *used})
+            self.columns = respelt(self.source.columns, {*expected, *used, *optional})
             check_names(self.columns)
         self.typed = isinstance(self.source, Stored)
         spelt = dict(zip(self.columns, self.source.columns, strict=True))
         self.types, self.dtypes = (
-            {name: stated[own] for name, own in spelt.items() if own in stated}
+            {name: stated[own] for name, own in spelt.items() if own in stated and name not in optional}
             for stated in (getattr(self.source, "types", {}), getattr(self.source, "dtypes", {}))
         )
+        self._optional = [name in optional for name in self.columns]
+        self._added = [name for name in optional if name not in self.columns]
+        self.columns = [*self.columns, *self._added]
 
     def require(self, name: str, key: str) -> None:
         if name not in self.columns:
@@ -55,6 +67,9 @@ class Table:
                 if not self.typed and not any(map(_shortest, columns := list(map(_trimmed, columns)))):
                     filled = reduce(pc.or_, (pc.not_equal(cells, "") for cells in columns))
                     columns, rows = [cells.filter(filled) for cells in columns], rows[np.asarray(filled)]
+                as_text = zip(columns, self._optional, strict=True)
+                columns = [cells.cast(pa.string()) if wanted else cells for cells, wanted in as_text]
+                columns += [pa.nulls(len(rows), pa.string()) for _ in self._added]
                 if len(rows):
                     yield Chunk(pa.table([unmarked(cells, marks) for cells in columns], self.columns), rows)
 

@@ -13,6 +13,7 @@ from twinaudit.ingest.tables import respelt
 from twinaudit.pipeline import adjusting, fitting, fixed_rows, metric, reporting, robustness, scoring, twins
 from twinaudit.pipeline.cache import DamagedError, Output
 from twinaudit.pipeline.comparable import plan_comparable
+from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.group_table import group_table
 from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
 from twinaudit.pipeline.reporting import Evidence, Run
@@ -32,7 +33,7 @@ def run_audit(
 ) -> None:
     """The number of blocks is known only once the table is prepared, so the plan is drawn up in two parts."""
     plan, spec = Plan(request.cache, request.scratch, execute), request.spec
-    prepared = make_table(plan, request)
+    prepared = with_estimated_groups(plan, spec, make_table(plan, request))
     if show_groups:
         scorers = scoring.plan_scorers(plan, spec, prepared.table, request.serialised)
         called = [scorers.ready[name] for name, entry in spec.models.items() if not entry.column]
@@ -48,6 +49,7 @@ def is_measured(request: Request) -> bool:
     plan = Plan(request.cache, request.scratch, lambda _: None)
     with suppress(DamagedError):
         prepared = PreparedTable.read(_plan_table(plan, request), request.spec, request.device)
+        prepared = with_estimated_groups(plan, request.spec, prepared)
         run = plan_audit(plan, request, request.spec, prepared, request.serialised)
         return len(plan.pending(plan.add(reporting.write_report, run))) == 1
     return False

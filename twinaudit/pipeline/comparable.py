@@ -46,7 +46,7 @@ def plan_comparable(plan: Plan, spec: Spec, model: FittedModel, scorers: Scorers
     review = spec.comparable and FileReview(
         spec.comparable,
         spec.decision,
-        [name for name, _ in spec.report_columns],
+        [*(name for name, _ in spec.report_columns), *spec.probability_columns],
         {name: column.special for name, column in spec.columns.items() if column.special},
     )
     return plan.add(find_comparable, model, scorers, spec.data.id, review)
@@ -67,7 +67,7 @@ class _Decided:
 def find_comparable(
     out: Writer, model: FittedModel, scorers: Scorers, id_: str | None, review: FileReview | None
 ) -> None:
-    table, scm, sample = model.table, model.load(), model.table.sample()
+    table, scm, sample = model.table, model.load(), model.table.likely()
     layout, frames, groups = _layout(scm, scorers, id_, review), [], []
     # With no ordered column there is no distance, and only rules can say who is comparable.
     points = cache(lambda: scm.coordinates(scm.encode(sample)) if scm.ranked else sample.weights[:, None] * 0)

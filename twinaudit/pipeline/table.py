@@ -14,7 +14,7 @@ from twinaudit import storage
 from twinaudit.causal.columns import Column
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level
-from twinaudit.causal.rows import EncodedRows, pick_device
+from twinaudit.causal.rows import DrawnLevels, EncodedRows, pick_device
 from twinaudit.errors import InputError
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.ingest.prepare import Prepared, prepare
@@ -71,6 +71,21 @@ def read_prepared(output: Output) -> Prepared:
 
 
 @dataclass(frozen=True)
+class Drawn:
+    """An estimated column. A table's sample holds a draw of it, and `file` what goes with those draws."""
+
+    column: str
+    file: File
+    likely: File  # the sample's people whose group is all but certain, in that group
+    baseline: Sequence[str]
+    recorded: int  # the people whose group the table names
+
+    def levels(self, device: torch.device) -> DrawnLevels:
+        stored = self.file.tensors(device)
+        return DrawnLevels(self.column, stored.pop("information").tolist(), **stored)
+
+
+@dataclass(frozen=True)
 class Table:
     """A prepared table: its sample, how its columns are coded, and its groups. Blocks are passed singly."""
 
@@ -83,6 +98,7 @@ class Table:
     strata: list[dict[str, Any]]
     seed: int
     device_type: str
+    drawn: Drawn | None = None
 
     def of(self, names: Iterable[str]) -> "Table":
         """With only these columns coded."""
@@ -98,7 +114,7 @@ class Table:
 
     @cached_property
     def group_counts(self) -> GroupCounts:
-        return GroupCounts(self.strata, self.reference)
+        return GroupCounts(self.strata, self.reference, self.drawn and self.drawn.column)
 
     @property
     def device(self) -> torch.device:
@@ -112,11 +128,21 @@ class Table:
     def sample(self) -> EncodedRows:
         """In random order, weighted to stand for the whole table."""
         rows = self.sample_file.frame()
-        return self._encoded(rows, rows["_weight"] * rows["_stands_for"])
+        people = self._encoded(rows, rows["_weight"] * rows["_stands_for"])
+        return replace(people, drawn=self.drawn and self.drawn.levels(self.device))
+
+    def likely(self) -> EncodedRows:
+        """The sample, for a step that names people and their group, which must then not be a draw."""
+        return (
+            replace(self, sample_file=self.drawn.likely, drawn=None).sample() if self.drawn else self.sample()
+        )
 
     def for_fitting(self, sample: EncodedRows, parents: Iterable[str]) -> EncodedRows:
-        """Given all sensitive columns, the strata bias nothing, so small groups count as sampled."""
-        if not set(self.sensitive) <= set(parents):
+        """Given all sensitive columns, the strata bias nothing, so small groups count as sampled.
+
+        That does not hold for groups that were drawn after the sample was.
+        """
+        if self.drawn or not set(self.sensitive) <= set(parents):
             return sample
         return replace(sample, weights=sample.weights.new_tensor(sample.table["_weight"].to_numpy()))
 

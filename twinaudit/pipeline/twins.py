@@ -12,7 +12,7 @@ from twinaudit.causal.mechanisms import same
 from twinaudit.causal.model import Setting, intervened
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.comparison import draws_for
-from twinaudit.fairness.groups import BOOKKEEPING
+from twinaudit.fairness.groups import published
 from twinaudit.pipeline.cache import File, Writer
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
@@ -47,4 +47,4 @@ def transport_block(out: Writer, model: FittedModel, block: File, number: int) -
     rows = everyone.written(
         {name: own.masked_scatter(moved, twins[name]) for name, own in everyone.values.items()}
     )
-    out.frame("twins.parquet", rows.drop(columns=[n for n in BOOKKEEPING if n != "_row"], errors="ignore"))
+    out.frame("twins.parquet", published(rows))

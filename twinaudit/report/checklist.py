@@ -65,6 +65,7 @@ def _groups(found: "DryRun") -> Iterator[list[str]]:
     reference = found.intake.reference
     for stratum in found.intake.strata:
         notes = ["reference"] if stratum["levels"] == reference else []
+        notes += ["about so many, by the probabilities"] if found.spec.estimated else []
         if stratum["n"] < found.spec.min_group:
             notes.append(f"under min_group ({found.spec.min_group}), not assessed")
         name = ", ".join(f"{column} = {level}" for column, level in stratum["levels"].items())

@@ -13,17 +13,33 @@ from twinaudit.report.results import ModelResults, Results
 from twinaudit.report.terminal import plain_table
 from twinaudit.report.wording import clipped, listed, number, percent, printable
 from twinaudit.runs.person import Person, ScoreSteps, read_person
-from twinaudit.runs.schema import ColumnRow, read_report
+from twinaudit.runs.schema import ColumnRow, ReportData, read_report
 
+_SHOWN = 0.05  # the posterior probability from which a possible group gets its own tables
 _ROLES = {"sensitive": "set", "resolving": "resolving, so kept", "kept": "not caused by the attribute"}
 
 
 def explain_person(console: Console, folder: str, typed: str) -> None:
     folder = storage.absolute(folder)
     report = read_report(folder)
-    person, key = read_person(folder, report, typed), report.settings.id
-    who = f"{key} {typed} (row {person.row})" if key else f"row {person.row}"
+    possible, key = read_person(folder, report, typed), report.settings.id
+    who = f"{key} {typed} (row {possible[0].row})" if key else f"row {possible[0].row}"
     console.print(Text(printable(f"{report.name}: {who}") + "\n", "bold"))
+    if len(possible) == 1:
+        _print_person(console, report, possible[0])
+        return
+    names = [
+        printable(", ".join(clipped(each.values[name]) for name in report.reference)) for each in possible
+    ]
+    chances = (f"{name} {percent(each.posterior, 0)}" for name, each in zip(names, possible, strict=True))
+    console.print(Text(f"This person's group is estimated. Given all their columns: {'; '.join(chances)}."))
+    for name, each in zip(names, possible, strict=True):
+        if (each.posterior or 0) >= _SHOWN:
+            console.print(Text(f"\nIf they are {name}\n", "bold"))
+            _print_person(console, report, each)
+
+
+def _print_person(console: Console, report: ReportData, person: Person) -> None:
     rows = [_column_row(person, column) for column in report.columns]
     console.print(plain_table(["column", "actual", "twin", "rank", ""], rows, right=[1, 2, 3]), "")
     for model in Results(report).models:

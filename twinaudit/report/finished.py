@@ -64,15 +64,19 @@ class Report:
         return _frame(MeasureRow, [row for row in self._data.measures if row.group == found[0]])
 
     def twins(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """Each audited person's central twin. `_row` is the person's place in the table, from 0."""
+        """Each audited person's central twin. `_row` is the person's place in the table, from 0.
+
+        Where a group is estimated, a person has a twin for each possible one, with its `_posterior`.
+        """
         files, chosen = RunFiles(self.folder, self._data), list(columns) if columns else None
         parts = [pa.BufferReader(files.read(part)) for part in files.parts("twins")]
         try:
             twins = pa.concat_tables(pq.read_table(part, columns=chosen) for part in parts).to_pandas()
+            people = sum(len(pq.read_table(part, columns=["_row"])["_row"].unique()) for part in parts)
         except (OSError, ValueError) as error:
             raise InputError(f"{self.folder}/twins cannot be read: {str(error).splitlines()[0]}") from None
-        if len(twins) != (audited := self._data.rows.audited):
-            raise InputError(f"{self.folder}/twins is incomplete: it has {len(twins):,} of {audited:,} rows.")
+        if people != (audited := self._data.rows.audited):
+            raise InputError(f"{self.folder}/twins is incomplete: it has {people:,} of {audited:,} rows.")
         return categories.restored(twins)
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
+from twinaudit.causal.levels import MAX_LEVELS
 from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError
@@ -43,16 +44,25 @@ class Person:
     is_reference: bool
     random: bool  # whether draws of the twin differ from the central one
     extrapolated: bool
+    posterior: float | None  # of these values, where the person's group is estimated
 
 
-def read_person(folder: str, report: ReportData, typed: str) -> Person:
-    """The person whose id is `typed` or, in a run without ids, whose row number is."""
+def read_person(folder: str, report: ReportData, typed: str) -> list[Person]:
+    """The person whose id is `typed` or, in a run without ids, whose row number is.
+
+    Where their group is estimated, they are there once for each possible group, the likeliest first.
+    """
     files = RunFiles(folder, report)
     try:
         own, twin = _rows_of(files, report, typed)
         scm = StructuralModel.from_bytes(files.read(run_folder.MODEL))
     except pa.ArrowInvalid:
         raise _incomplete(folder) from None
+    each = [_person(report, scm, own.iloc[[place]], twin.iloc[[place]]) for place in range(len(own))]
+    return sorted((one for one in each if one.posterior != 0), key=lambda one: -(one.posterior or 0))
+
+
+def _person(report: ReportData, scm: StructuralModel, own: pd.DataFrame, twin: pd.DataFrame) -> Person:
     person, to = EncodedRows.read(own, scm.columns), scm.setting(report.reference)
     found, steps = scm.ranks(person), steps_of(scm, list(to))
     ranks = {
@@ -70,6 +80,7 @@ def read_person(folder: str, report: ReportData, typed: str) -> Person:
         is_reference=all(float(person.values[name]) == code for name, code in to.items()),
         random=scm.is_random(to),
         extrapolated=bool(stored["_extrapolated"]),
+        posterior=float(stored["_posterior"]) if "_unbiased" in stored else None,
     )
 
 
@@ -89,10 +100,11 @@ def _rows_of(files: RunFiles, report: ReportData, typed: str) -> tuple[pd.DataFr
     for part in files.parts("steps"):
         steps = pq.ParquetFile(pa.BufferReader(files.read(part)))
         ids = steps.read([key])[key]
-        seen += len(ids)
+        seen += len(ids.unique())
         if (place := _place_of(typed, ids)) >= 0:
             twins = pq.ParquetFile(pa.BufferReader(files.read(part.replace("steps", "twins"))))
-            return steps.read().slice(place, 1).to_pandas(), twins.read().slice(place, 1).to_pandas()
+            count = ids.slice(place, MAX_LEVELS).to_pylist().count(ids[place].as_py())
+            return steps.read().slice(place, count).to_pandas(), twins.read().slice(place, count).to_pandas()
     raise _absent(report, typed) if seen == report.rows.audited else _incomplete(files.folder)
 
 

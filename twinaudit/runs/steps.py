@@ -3,7 +3,8 @@
 `steps/` has `_row`, the id, the graph's columns as observed and `_extrapolated`. For model number
 M it has `_score/M`, `_step/M/K` for each step of the split and, if the model decides, `_accepted/M`
 and `_twin_accepted/M`, the share of draws in which the twin is accepted. Scores are in the
-model's own units.
+model's own units. Where a group is estimated, a person has a row for each possible one, with its
+`_posterior` probability, and with `_unbiased`, which takes its place in any mean that needs no twins.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from twinaudit.causal.rows import sources_of
 from twinaudit.fairness.comparison import Quantities
+from twinaudit.fairness.groups import POSTERIOR, UNBIASED, heads_of
 from twinaudit.fairness.scored_rows import ScoredRows
 from twinaudit.spec.keys import Spec
 
@@ -24,6 +26,11 @@ def steps_frame(
     spec: Spec, scored: ScoredRows, each_person: Sequence[Quantities], extrapolated: Tensor
 ) -> pd.DataFrame:
     added = {"_extrapolated": extrapolated}
+    if scored.group_counts.estimated:
+        added |= {
+            "_posterior": heads_of(scored.people, POSTERIOR),
+            "_unbiased": heads_of(scored.people, UNBIASED),
+        }
     for index, (scorer, scores, found) in enumerate(
         zip(scored.scorers, scored.scores, each_person, strict=True)
     ):
@@ -46,7 +53,7 @@ def refused_people(spec: Spec, steps: pd.DataFrame) -> pd.DataFrame:
     parts = []
     for index, model in enumerate(spec.models):
         accepted, chance = (steps.get(f"{name}/{index}", False) for name in ("_accepted", "_twin_accepted"))
-        rows = steps[pd.Series(chance > accepted, index=steps.index)]
+        rows = steps[pd.Series(chance > accepted, index=steps.index) & (steps.get("_posterior", 1) > 0)]
         change = rows.filter(regex=rf"^_step/{index}/").sum(axis=1)
         found = {
             "model": model,
@@ -55,6 +62,7 @@ def refused_people(spec: Spec, steps: pd.DataFrame) -> pd.DataFrame:
             "twin_accepted": rows.get(f"_twin_accepted/{index}", 0.0),
             "gain": change if spec.models[model].higher_is_better else -change,
             "extrapolated": rows["_extrapolated"],
+            **({"_posterior": rows["_posterior"]} if "_posterior" in rows else {}),
         }
         own = rows[_identity(spec)].rename(columns={name: f"{name}_" for name in found})
         parts.append(own.assign(**found))
@@ -62,17 +70,19 @@ def refused_people(spec: Spec, steps: pd.DataFrame) -> pd.DataFrame:
 
 
 def clearest_first(blocks: Iterable[pd.DataFrame]) -> tuple[pd.DataFrame, int]:
-    """The blocks' refused people, up to a cap, and how many there are in all."""
-    parts, total = [], 0
+    """The blocks' refused people, up to a cap, and how many there are, or are expected to be, in all."""
+    parts, total = [], 0.0
     for block in blocks:
         parts.append(block)
-        total += len(block)
+        total += block["_posterior"].sum() if "_posterior" in block else len(block)
         if sum(map(len, parts)) > 2 * MAX_PEOPLE:
             parts = [_ranked(parts)]
-    return _ranked(parts), total
+    return _ranked(parts), round(total)
 
 
 def _ranked(parts: list[pd.DataFrame]) -> pd.DataFrame:
     people = pd.concat(parts, ignore_index=True)
-    order = np.lexsort((people["_row"], -people["gain"], -people["twin_accepted"]))
+    order = np.lexsort(
+        (people["_row"], -people["gain"], -people["twin_accepted"] * people.get("_posterior", 1))
+    )
     return people.take(order[:MAX_PEOPLE])

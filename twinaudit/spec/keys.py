@@ -10,16 +10,27 @@ from enum import Enum
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
 
 from twinaudit.causal.graph import Graph, Stated, as_sets, formula_columns
-from twinaudit.causal.levels import MAX_LEVELS, Level
+from twinaudit.causal.levels import MAX_LEVELS, Level, find_level
 from twinaudit.errors import InputError, suggestion
 
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
 MAX_CONTROLS = 200
 _WIDEST_SHARE = 2  # above it, someone has typed a percentage or an amount
+MAX_PROBABILITIES = 12
+REMAINDER = "(others)"  # the group to which goes what a row's probabilities leave of 1
 HTTP_BATCH, HTTP_TIMEOUT = 1000, 60.0  # rows and seconds, within the limits of the usual gateways
 
 
@@ -156,6 +167,48 @@ class Data(Section):
     def read_from(self, path: str) -> Self:
         """The same settings, for a file that stands in for the path or the query."""
         return self.model_copy(update={"path": path, "sql": None, "connection_env": None})
+
+
+def _text_keys(value: object) -> object:
+    return {str(key): each for key, each in value.items()} if isinstance(value, dict) else value
+
+
+class Estimated(Section):
+    reference: Level
+    """The reference level. If it has no column of its own, it takes what the others leave of 1."""
+    probabilities: Annotated[
+        dict[str, Text], Field(min_length=1, max_length=MAX_PROBABILITIES), BeforeValidator(_text_keys)
+    ]
+    """Each group, with the column that holds its probability. A row's recorded group comes before them."""
+
+    @property
+    def reference_level(self) -> str:
+        return str(find_level(self.reference, self.probabilities) or self.reference)
+
+    @property
+    def levels(self) -> list[str]:
+        """The groups that have a column, and then the one that takes the rest."""
+        reference = self.reference_level
+        return [*self.probabilities, REMAINDER if reference in self.probabilities else reference]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        columns, names = list(self.probabilities.values()), [level.casefold() for level in self.levels]
+        for column in (column for column in columns if columns.count(column) > 1):
+            raise ValueError(f'the column "{column}" is given for two groups. Give each its own')
+        for level in (level for level in self.levels if names.count(level.casefold()) > 1):
+            raise ValueError(f'"{level}" names two groups, or is spelt in two ways. Spell it once')
+        return self
+
+
+def _sensitive_form(value: object) -> str:
+    return "(estimated)" if isinstance(value, dict | Estimated) else "(level)"
+
+
+Sensitive = Annotated[
+    Annotated[Level, Tag("(level)")] | Annotated[Estimated, Tag("(estimated)")],
+    Discriminator(_sensitive_form),
+]
 
 
 class Outcome(Section):
@@ -370,8 +423,8 @@ class Spec(Section):
     """Sentences for the report, such as caveats about the data."""
     data: Data
     """The table, and which of its rows to audit."""
-    sensitive: Annotated[dict[str, Level], Field(min_length=1)]
-    """Each sensitive column, with its reference level."""
+    sensitive: Annotated[dict[str, Sensitive], Field(min_length=1)]
+    """Each sensitive column, with its reference level and, if it is estimated, its probabilities."""
     outcome: Outcome | None = None
     """What really happened. Error rates and logistic models need it."""
     decision: Decision | None = None
@@ -408,6 +461,21 @@ class Spec(Section):
     """What the verdict is judged against."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes every random choice."""
+
+    @property
+    def estimated(self) -> dict[str, Estimated]:
+        """The sensitive column that is known only as probabilities, if there is one."""
+        return {name: own for name, own in self.sensitive.items() if isinstance(own, Estimated)}
+
+    @property
+    def references(self) -> dict[str, Level]:
+        return {
+            n: own.reference_level if isinstance(own, Estimated) else own for n, own in self.sensitive.items()
+        }
+
+    @property
+    def probability_columns(self) -> list[str]:
+        return [column for own in self.estimated.values() for column in own.probabilities.values()]
 
     @property
     def causal_graph(self) -> Graph:
@@ -451,7 +519,7 @@ class Spec(Section):
     def other_roles(self) -> set[str]:
         """Columns that no model's reading puts in the graph, such as the id, outcome and logged scores."""
         roles = [self.data.id, self.data.weight, self.outcome and self.outcome.column]
-        roles.append(self.decision and self.decision.column)
+        roles += [self.decision and self.decision.column, *self.probability_columns]
         return {name for name in (*roles, *(scorer.column for scorer in self.models.values())) if name}
 
     @property
@@ -488,6 +556,36 @@ class Spec(Section):
         for name in self.segments:
             if self.segments.count(name) > 1:
                 raise ValueError(f'segments: "{name}" is listed twice. Keep one of the two')
+        return self
+
+    @model_validator(mode="after")
+    def _estimated_can_serve(self) -> Self:
+        if len(self.estimated) > 1:
+            raise ValueError(
+                "sensitive: only one column can have probabilities. Audit the other in a second spec"
+            )
+        for name in self.estimated:
+            if name in self.data.keep:
+                raise ValueError(
+                    f'data.keep: "{name}" is estimated, so rows cannot be chosen by it. Take it out'
+                )
+            if name in self.columns:
+                raise ValueError(
+                    f'columns: "{name}" is estimated, so its probabilities name its levels. Take it out'
+                )
+        used = {
+            "sensitive": list(self.sensitive),
+            "controls": self.controls,
+            "unaffected": self.unaffected,
+            "affected" if self.graph is None else "graph": self.modelled_columns,
+            **{f"models.{name}": scorer.logistic or [] for name, scorer in self.models.items()},
+        }
+        for key, name in (
+            (key, name) for key in used for name in self.probability_columns if name in used[key]
+        ):
+            raise ValueError(
+                f'{key}: "{name}" holds a group\'s probability, and so can have no other role. Take it out'
+            )
         return self
 
     @model_validator(mode="after")

@@ -28,7 +28,7 @@ from twinaudit.starter import guesses
 from twinaudit.starter.formulas import exact_formulas
 from twinaudit.starter.leaks import favourable_rows, leaks
 from twinaudit.starter.settling import inputs_of, settled, spread_sample
-from twinaudit.starter.table_head import InitOptions, TableHead
+from twinaudit.starter.table_head import InitOptions, TableHead, with_probabilities
 
 MAX_STARTER_GROUPS = 20
 
@@ -47,7 +47,7 @@ def write_starter(options: InitOptions, out: str) -> list[str]:
             "or --outcome for what happened."
         )
     try:
-        draft = _Draft(options)
+        draft = _Draft(with_probabilities(options))
         spec = load_spec(parse_yaml(draft.text(None).encode()))
         settled(spec, pack_scorers(spec))
     except InputError as error:
@@ -135,7 +135,8 @@ class _Draft:
             "  # keep: {column: [level, level], other: {min: 18}}  # to audit only some rows",
             "",
             "# Each twin is the same person at this reference level. GUESS: the largest group.",
-            f"sensitive: {as_yaml({name: reference for name, (reference, _) in self.groups.items()})}",
+            "# GUESS: these columns hold each group's probability." if options.estimated else None,
+            f"sensitive: {as_yaml(self._sensitive)}",
             f"outcome: {outcome}{guessed}" if options.outcome else None,
             "",
             "# GUESS, on which every finding rests: the attribute does not cause these columns, such as age.",
@@ -172,7 +173,20 @@ class _Draft:
         ]
         return "".join(f"{line}\n" for line in lines if line is not None)
 
+    @property
+    def _sensitive(self) -> dict[str, object]:
+        estimated = {name: own.model_dump() for name, own in self.options.estimated.items()}
+        return {name: estimated.get(name, reference) for name, (reference, _) in self.groups.items()}
+
     def _groups(self, name: str) -> tuple[Level, list[float]]:
+        if estimated := self.options.estimated.get(name):
+            columns = ", ".join(estimated.probabilities.values())
+            self.guesses.append(
+                f'"{name}" is estimated from the probabilities in {columns}, '
+                f'and its reference level is "{estimated.reference}". To cut a column into groups instead, '
+                "pass --bands."
+            )
+            return estimated.reference, []
         sizes, bands = self.table.sizes[name], []
         if sizes.empty:
             raise InputError(f'--sensitive: the column "{name}" has no values. Choose another.')
@@ -221,8 +235,7 @@ class _Draft:
         options, rows = self.options, self.table.rows
         entry = entry_for_file(location) | ({"trust": True} if options.trust else {})
         outcome = options.outcome and {"column": options.outcome, "favourable": self.favourable}
-        sensitive = {name: reference for name, (reference, _) in self.groups.items()}
-        content = {"version": 1, "name": "init", "sensitive": sensitive, "outcome": outcome}
+        content = {"version": 1, "name": "init", "sensitive": self._sensitive, "outcome": outcome}
         spec = load_spec(content | {"models": {"model": entry}}, data=literal_path(self.table.path))
         serialised = pack_scorers(spec)
         inputs = inputs_of(spec, "model", serialised, rows, [n for n in rows.columns if n != options.outcome])
@@ -325,7 +338,8 @@ class _Draft:
             yield "    # threshold: 0.5  # where the decision changes; needed unless scores are probabilities"
         if options.outcome and not self.model:
             yield "  baseline:  # fitted here, as a stand-in"
-            yield f"    logistic: {as_yaml([*options.sensitive, *self.columns])}"
+            known = [name for name in options.sensitive if name not in options.estimated]
+            yield f"    logistic: {as_yaml([*known, *self.columns])}"
             yield from ["    gate: false"] if score else []
         if not self.model:
             yield '  # mine: {python: "scoring:predict"}  # a function in scoring.py, beside this file'

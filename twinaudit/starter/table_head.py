@@ -1,7 +1,7 @@
 """What `init` is told, and its reading of a table that has no spec yet."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -12,8 +12,9 @@ from twinaudit.errors import InputError
 from twinaudit.ingest.selection import gaps
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable
-from twinaudit.spec.keys import ColumnSpec, Data
+from twinaudit.spec.keys import ColumnSpec, Data, Estimated
 from twinaudit.spec.loading import validated
+from twinaudit.starter.probabilities import likeliest, recognised
 from twinaudit.starter.ranges import propose
 
 HEAD_ROWS = 250_000
@@ -33,6 +34,26 @@ class InitOptions:
     model: str | None = None
     unaffected: Sequence[str] = ()
     trust: bool = False
+    estimated: Mapping[str, Estimated] = field(default_factory=dict)
+    probability_columns: Sequence[str] = ()  # also those that a recorded attribute makes needless
+
+
+def with_probabilities(options: InitOptions) -> InitOptions:
+    """The options with any sensitive probabilities as one estimated attribute. Bands ask for a cut."""
+    if options.bands:
+        return options
+    data = validated(Data, {"path": storage.absolute(options.table), "csv": options.csv})
+    taken = [*options.unaffected, *options.leave_out, *filter(None, [options.outcome, options.score])]
+    reader = TypedTable(Table(data, [*options.sensitive, *taken]), data, {}, ())
+    if not (found := recognised(reader.frame(next(reader.learn()).table, ()), options.sensitive, taken)):
+        return options
+    sensitive = dict.fromkeys(found.name if name in found.typed else name for name in options.sensitive)
+    return replace(
+        options,
+        sensitive=list(sensitive),
+        estimated={} if found.is_recorded else {found.name: found.estimated},
+        probability_columns=list(found.estimated.probabilities.values()),
+    )
 
 
 class TableHead:
@@ -50,7 +71,8 @@ class TableHead:
         if len(set(named)) < len(named):
             raise InputError("--sensitive, --unaffected, --outcome and --score must name different columns.")
         data = validated(Data, {"path": self.path, "csv": options.csv})
-        table = Table(data, named)
+        present = [*(name for name in named if name not in options.estimated), *options.probability_columns]
+        table = Table(data, present, optional=options.estimated)
         for name, flag in [*roles, *((name, "--leave-out") for name in options.leave_out)]:
             table.require(name, flag)
         self.reader, self.csv = _learnt(table, data, {}, options), options.csv
@@ -59,13 +81,16 @@ class TableHead:
             self.csv = self.csv | {"na": [*data.csv.na, *self.ranges.marks]}
             data = validated(Data, {"path": self.path, "csv": self.csv})
         if self.ranges.guesses:
-            self.reader = _learnt(Table(data, named), data, self.ranges.columns, options)
+            table = Table(data, present, optional=options.estimated)
+            self.reader = _learnt(table, data, self.ranges.columns, options)
         for name in (name for name in named if name not in options.unaffected):
             profile = self.reader.profiles[name]
             if doubt := profile.doubt() or profile.doubt_as_label(options.favourable):
                 raise InputError(f"{table.name}: {doubt}")
         self.rows, self.gappy = self._read(options.sensitive)
-        self.others = [name for name in self.reader.columns if name not in named]
+        for name, estimated in options.estimated.items():
+            self.rows[name] = likeliest(self.rows, estimated)
+        self.others = [name for name in self.reader.columns if name not in (*named, *present)]
 
     def _read(self, sensitive: Sequence[str]) -> tuple[pd.DataFrame, set[str]]:
         """The first rows and the columns with gaps. It also counts every group into `sizes`."""

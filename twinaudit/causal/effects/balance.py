@@ -34,6 +34,7 @@ class Comparison:
     weights: Tensor
     sensitive: Collection[str]
     features: Callable[[Sequence[Feature], int | None], Tensor]  # of so many evenly spaced rows, or of all
+    information: float = 1.0  # below 1 where the group is estimated, and its moments vary that much more
 
     @cached_property
     def in_group(self) -> Tensor:
@@ -84,7 +85,7 @@ class BalanceTest:
         chance = (design @ slopes).sigmoid()
         signed = rows.weights * (rows.in_group - chance)
         # Half as expected and half as it fell out, so that a few odd rows cannot pass for evidence.
-        variance = (rows.weights**2 * chance * (1 - chance) + signed.square()) / 2
+        variance = (rows.weights**2 * chance * (1 - chance) + signed.square()) / (2 * rows.information)
 
         if unordered:
             rank_fit, mapped = design.new_zeros(design.shape[1]), rows.value
@@ -101,6 +102,7 @@ class BalanceTest:
 
         terms, centred = spaced(signed * near[:, 0], _SCREENING_ROWS), sample[:, 1:] - sample[:, 1:].mean(0)
         strength = (terms @ centred).square() / (terms.square() @ centred.square() + 1e-9)
+        strength = strength * rows.information
         # Picking the strongest of many idle instruments would make chance look like evidence.
         order, bar = (
             strength.argsort(descending=True, stable=True).tolist(),
@@ -144,6 +146,7 @@ class Balance:
         self.test, self.rows, self.instruments = test, rows, rows.features(test.instruments, None)
         self.design, self.signed = design, rows.weights * (rows.in_group - chance)
         self.people = float(self.signed.abs().sum() ** 2 / (4 * self.signed.square().sum()))
+        self.people *= rows.information
         self._rank, self._expected = expected[:, 0], expected[:, 1:]
         self._group, anchor = slice(rows.size), slice(rows.size, None)
         self._of_anchor = self._sum(rows.value[anchor], anchor)

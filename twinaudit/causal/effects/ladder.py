@@ -110,6 +110,7 @@ class Ladder:
             torch.bincount(codes) * signed.square().mean()
         )
         statistic = float((torch.bincount(codes, signed).square() / (variance + 1e-9)).sum())
+        statistic *= self.balance.rows.information
         return float(chdtri(1, max(chdtrc(int((variance > 0).sum()), statistic), 1e-300)))
 
 

@@ -83,13 +83,12 @@ class MovedRows:
             if code != anchor and min(len(own), len(others)) > 1:
                 sides = own, others[: max(_ANCHOR_ROWS, _ANCHOR_RATIO * len(own))]
                 weights = torch.cat([self.weights[side] / self.weights[side].mean() for side in sides])
-                rows = torch.cat(sides)
+                rows, worth = torch.cat(sides), self.people.information(sensitive, code)
+                reader = self._reader(layer, rows)
                 yield (
                     (sensitive, code),
                     own,
-                    Comparison(
-                        len(own), value[rows], weights, self.route.sensitive, self._reader(layer, rows)
-                    ),
+                    Comparison(len(own), value[rows], weights, self.route.sensitive, reader, worth),
                 )
 
     def offered(self, name: str, layer: int) -> list[Feature]:

@@ -1,0 +1,1 @@
+"""Groups that are known only as probabilities: unbiased weights, the posterior, and their checks."""

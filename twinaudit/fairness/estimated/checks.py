@@ -1,0 +1,72 @@
+"""How much the probabilities tell, and tests of what is assumed of them on people whose group is recorded."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.estimated.fit import Roles
+from twinaudit.fairness.estimated.records import AssumptionCheck
+from twinaudit.fairness.estimated.terms import Base
+from twinaudit.fairness.estimated.unbiased import Bands, is_uncertain
+from twinaudit.fairness.intervals import Estimate
+from twinaudit.fairness.scoring import Scorer
+
+_FEWEST = 50  # recorded members of a group, and of the reference group
+_SURELY = 0.999
+# A check fires only beyond these, since a large table refutes any assumption: a slope that puts a gap out
+# by a fifth, and the sizes by which `agreements` lets two gaps differ.
+_SLOPES, _SHARE_OF_SPREAD, _SHARE_OF_GAP = (0.8, 1.25), 0.05, 0.15
+
+
+def implied_auc(probabilities: Tensor, weights: Tensor) -> float | None:
+    """The AUC of one group's probabilities for that group, if they are calibrated."""
+    distinct, place = probabilities.unique(return_inverse=True)
+    totals = torch.bincount(place, weights, len(distinct))
+    members, others = totals * distinct, totals * (1 - distinct)
+    if not members.sum() or not others.sum():
+        return None
+    return float(members @ (others.cumsum(0) - others / 2) / (members.sum() * others.sum()))
+
+
+def assumption_checks(
+    people: EncodedRows, given: Tensor, roles: Roles, reference: int, scorers: Mapping[str, Scorer]
+) -> Iterator[AssumptionCheck]:
+    """`people` have a recorded group, and `given` holds their probabilities, rows by codes."""
+    column, weights = people.columns[roles.column], people.weights.cpu()
+    members = (
+        people.values[roles.column].cpu()[:, None] == torch.arange(given.shape[1], device="cpu")
+    ).double()
+    enough = (members.sum(0) >= _FEWEST) & (given.sum(0) > 0)
+    if not enough[reference] or is_uncertain(given).sum() < _FEWEST:
+        return
+    base, others = Base.of(people, roles.baseline), [c for c in range(given.shape[1]) if c != reference]
+    design = torch.cat([given[:, others], base.features(Bands.of(base, given, weights).terms)], dim=1)
+    with_groups = torch.cat([design, members[:, others]], dim=1)
+    scores = {name: scorer.score(people, people.values).cpu() for name, scorer in scorers.items()}
+    direct = {name: _coefficients(with_groups, -own, weights) for name, own in scores.items()}
+    for place, code in ((place, code) for place, code in enumerate(others) if enough[code]):
+        named = {"group": {roles.column: (column.levels or [])[code]}, "n": len(people)}
+        slope = _coefficients(design, members[:, code], weights)[place]
+        yield _check(slope, *_SLOPES, kind="calibration", model=None, **named)
+        for name, own in scores.items():
+            gap = direct[name][design.shape[1] + place].value or 0.0
+            allowed = max(_SHARE_OF_SPREAD * float(own.std()), _SHARE_OF_GAP * abs(gap), 1e-12)
+            yield _check(direct[name][place], -allowed, allowed, kind="direct", model=name, **named)
+
+
+def _check(found: Estimate, least: float, most: float, **names: Any) -> AssumptionCheck:
+    (low, high), sure = found.interval() or (None, None), found.interval(_SURELY)
+    fires = sure is not None and (sure[1] < least or sure[0] > most)
+    return AssumptionCheck(value=found.value, low=low, high=high, fires=fires, **names)
+
+
+def _coefficients(design: Tensor, target: Tensor, weights: Tensor) -> list[Estimate]:
+    from statsmodels.regression.linear_model import WLS  # slow to import
+
+    fit = WLS(target.numpy(), design.numpy(), weights.numpy()).fit()
+    errors = np.sqrt(np.diag(fit.cov_HC1).clip(0))
+    return [Estimate(float(value), float(error)) for value, error in zip(fit.params, errors, strict=True)]

@@ -1,0 +1,123 @@
+"""The probability of each group given a person's probabilities and also their other columns.
+
+By Bayes' rule it is the given probability times the likelihood of those columns in that group (McCartan et
+al., arXiv:2303.02580). The log of that likelihood is taken to be linear in a set of terms. Its coefficients
+make each term's total under the posterior equal its total under the unbiased weights, which is a multinomial
+logistic regression with those weights as its target, and so has one solution.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from twinaudit.fairness.estimated.terms import Base
+from twinaudit.fairness.estimated.unbiased import is_uncertain
+
+_PRIOR = 0.25  # a coefficient's variance. It only keeps the fit finite where the probabilities say little
+_ROUNDS, _NEWTON_STEPS, _CURVATURE_ROWS = 3, 12, 25_000
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    terms: Tensor
+    coefficients: Tensor  # terms by groups
+
+    def of(self, base: Base, probabilities: Tensor) -> Tensor:
+        """Rows by groups. A group that is known stays certain, and one that is impossible stays so."""
+        return (probabilities.log() + base.features(self.terms) @ self.coefficients).softmax(1)
+
+
+def fit_posterior(
+    base: Base, probabilities: Tensor, unbiased: Tensor, weights: Tensor, resampled: Tensor
+) -> tuple[Posterior, list[Posterior]]:
+    """The fit, and the fit under each row of `resampled`, which multiplies the weights."""
+    rows = is_uncertain(probabilities)
+    base, probabilities, unbiased, weights = (
+        base.take(rows),
+        probabilities[rows],
+        unbiased[rows],
+        weights[rows],
+    )
+    weights = weights * weights.sum() / weights.square().sum()  # they add up to the effective number of rows
+    target = weights[:, None] * (unbiased - probabilities)
+    fit = _Fit(base, base.first_terms(target), probabilities, unbiased, weights)
+    coefficients = fit.solved(fit.features.new_zeros(0, fit.width))
+    for _ in range(_ROUNDS):
+        terms = base.more_terms(fit.terms, fit.slopes(coefficients), target)
+        if len(terms) == len(fit.terms):
+            break
+        fit = _Fit(base, terms, probabilities, unbiased, weights)
+        coefficients = fit.solved(coefficients)
+    # One step of Newton's method is as good as a refit, for a change of the size of a standard error.
+    slopes, inverse = fit.slopes(coefficients)[:, fit.free], fit.inverse_curvature(coefficients)
+    changes = (
+        fit.step(inverse, fit.features.T @ ((own[:, None] - 1) * slopes)) for own in resampled[:, rows]
+    )
+    return fit.posterior(coefficients), [fit.posterior(coefficients + change) for change in changes]
+
+
+class _Fit:
+    """The largest group's coefficients are 0, and the others' are `free`."""
+
+    def __init__(
+        self, base: Base, terms: Tensor, probabilities: Tensor, unbiased: Tensor, weights: Tensor
+    ) -> None:
+        self.terms, self.features, self._weights = terms, base.features(terms), weights
+        self._offset = probabilities.log()
+        self._unbiased, self.width = unbiased, probabilities.shape[1] - 1
+        self.free = torch.arange(self.width + 1, device="cpu") != (weights @ probabilities).argmax()
+        # The target is noisier than a known group would be, so the prior counts for that much more.
+        noise = weights @ (unbiased - probabilities).square()
+        dispersion = noise / (weights @ (probabilities * (1 - probabilities)) + 1e-12)
+        self._penalty = (dispersion[self.free].clamp(min=0.1) / _PRIOR).expand(len(terms), -1)
+
+    def posterior(self, coefficients: Tensor) -> Posterior:
+        return Posterior(self.terms, self._of_all(coefficients))
+
+    def slopes(self, coefficients: Tensor) -> Tensor:
+        return self._weights[:, None] * (self._unbiased - self._chances(coefficients))
+
+    def solved(self, start: Tensor) -> Tensor:
+        coefficients = pad(start, (0, 0, 0, len(self.terms) - len(start)))
+        loss = self._loss(coefficients)
+        for _ in range(_NEWTON_STEPS):
+            gradient = self.features.T @ self.slopes(coefficients)[:, self.free]
+            step = self.step(self.inverse_curvature(coefficients), gradient - self._penalty * coefficients)
+            tried = ((self._loss(each := coefficients + step / 3**cuts), each) for cuts in range(6))
+            before, (loss, coefficients) = loss, next((t for t in tried if t[0] < loss), (loss, coefficients))
+            if before - loss < 0.05:
+                break
+        return coefficients
+
+    def step(self, inverse: Tensor, gradient: Tensor) -> Tensor:
+        return (inverse @ gradient.T.flatten()).view(self.width, -1).T
+
+    def inverse_curvature(self, coefficients: Tensor) -> Tensor:
+        """By group and then term. In a long table it is taken on evenly spaced rows."""
+        rows = slice(None, None, stride := 1 + len(self.features) // _CURVATURE_ROWS)
+        chances, features = self._chances(coefficients)[rows, self.free], self.features[rows]
+        weighted = [features * (stride * self._weights[rows] * own)[:, None] for own in chances.T]
+        upper = {
+            (g, h): weighted[g].T * (float(g == h) - chances[:, h]) @ features
+            for g in range(self.width)
+            for h in range(g, self.width)
+        }
+        groups = range(self.width)
+        curvature = torch.cat([torch.cat([upper[min(g, h), max(g, h)] for h in groups], 1) for g in groups])
+        inverse: Tensor = torch.linalg.inv(curvature + self._penalty.T.flatten().diag())
+        return inverse
+
+    def _of_all(self, coefficients: Tensor) -> Tensor:
+        found = coefficients.new_zeros(len(coefficients), self.width + 1)
+        found[:, self.free] = coefficients
+        return found
+
+    def _chances(self, coefficients: Tensor) -> Tensor:
+        return (self._offset + self.features @ self._of_all(coefficients)).softmax(1)
+
+    def _loss(self, coefficients: Tensor) -> float:
+        index = self.features @ self._of_all(coefficients)
+        each = (self._offset + index).logsumexp(1) - (self._unbiased * index).sum(1)
+        return float(self._weights @ each + (self._penalty * coefficients.square()).sum() / 2)
