@@ -7,7 +7,7 @@ import sys
 from cyclopts import App, CycloptsError, Parameter
 
 from twinaudit import __version__
-from twinaudit.cli import check, explain, history, init, prune, repair, run, serve, study
+from twinaudit.cli import check, compare, explain, history, init, prune, repair, run, serve, study, verify
 from twinaudit.cli.output import BAD_INPUT, CRASHED
 from twinaudit.errors import InputError, ModelUnavailable
 
@@ -27,6 +27,8 @@ for _command in (
     study.study,
     explain.explain,
     history.history,
+    compare.compare,
+    verify.verify,
     prune.prune,
 ):
     app.command(_command)

@@ -22,4 +22,8 @@ Device = Annotated[
     Literal["auto", "cpu", "cuda"],
     Parameter(help="Where tensors are computed. With auto, on a GPU if there is one."),
 ]
+Model = Annotated[
+    tuple[str, ...],
+    Parameter(help="Where a run's model is now: its file, or its code's folder. It may be repeated."),
+]
 NoCache = Annotated[bool, Parameter(help="Compute every step afresh, and store nothing in the cache.")]

@@ -75,7 +75,7 @@ class Selection:
         positions = self.read + np.flatnonzero(staying)
         self.read += len(table)
         audited = chunk if staying.all() else Chunk(table.filter(staying), chunk.numbers[staying])
-        labels = _labels(audited.table[data.id]) if data.id else pd.Index(positions)
+        labels = labels_of(audited.table[data.id]) if data.id else pd.Index(positions)
         for reader in readers.values():
             reader.check(staying)
             audited = Chunk(reader.with_groups(audited.table, staying, row_keys(labels)), audited.numbers)
@@ -147,7 +147,7 @@ def _numbers(values: pa.ChunkedArray, name: str, key: str) -> npt.NDArray[np.flo
     return np.asarray(values.to_numpy(zero_copy_only=False), dtype=float)
 
 
-def _labels(ids: pa.ChunkedArray) -> "pd.Index[int] | pd.Index[str]":
+def labels_of(ids: pa.ChunkedArray) -> "pd.Index[int] | pd.Index[str]":
     """The ids as an index, the same whether the file holds them in 32 bits or in 64."""
     labels: pd.Index[int] | pd.Index[str] = pd.Index(
         ids.to_pandas().astype("int64" if pa.types.is_integer(ids.type) else "str")

@@ -335,6 +335,11 @@ class ScorerSpec(Section):
         return self.sources not in ([], ["python"], ["http"])
 
     @property
+    def path_key(self) -> str | None:
+        """The key that says where the model's file or code is, if it has one."""
+        return next((key for key in PATH_KEYS if getattr(self, key)), None)
+
+    @property
     def sources(self) -> list[str]:
         """Which kinds of scorer are named: one, or none for a scorer that is passed from Python."""
         return [kind for kind in SOURCES if getattr(self, kind) is not None]

@@ -1,0 +1,31 @@
+"""`twinaudit verify`."""
+
+from twinaudit.cli import flags
+from twinaudit.cli.output import BREACH, INCONCLUSIVE
+
+
+def verify(
+    run: str, /, *, data: str | None = None, model: flags.Model = (), workers: flags.Workers = 0
+) -> int:
+    """Check a run's files and, if its data and models are at hand, repeat its figures.
+
+    It exits with 3 if something differs, and with 4 if it cannot tell.
+
+    Parameters
+    ----------
+    run
+        A finished run's folder.
+    data
+        Where the run's table is now.
+    """
+    from twinaudit import storage
+    from twinaudit.report.wording import printable
+    from twinaudit.verification import verify_run
+
+    statuses = set()
+    for finding in verify_run(storage.absolute(run), data, model, workers):
+        statuses.add(finding.status)
+        print("\n  ".join(map(printable, [finding.summary, *finding.details])), flush=True)
+    if "differs" in statuses:
+        return BREACH
+    return INCONCLUSIVE if "in doubt" in statuses or "holds" not in statuses else 0

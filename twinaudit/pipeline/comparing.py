@@ -1,0 +1,194 @@
+"""Compare two finished runs: score each one's people with each one's model, and split what changed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from twinaudit.causal.rows import sources_of
+from twinaudit.errors import InputError
+from twinaudit.fairness.change import AFTER, BEFORE, Crossing, Crossings, MeasureChange, independent
+from twinaudit.fairness.groups import Group
+from twinaudit.fairness.proxies import outside_columns
+from twinaudit.fairness.records import Figure, key_of
+from twinaudit.fairness.scoring import Scorer
+from twinaudit.pipeline.rescoring import Rescoring
+from twinaudit.pipeline.stored_run import StoredRun
+from twinaudit.pipeline.stored_scorers import NotAtHandError, reopen
+from twinaudit.report.wording import counted, group_name, listed
+from twinaudit.runs.comparison import ComparedModels, ComparedRun, Comparison
+
+Runs = tuple[StoredRun, StoredRun]
+
+_ORDER = ("selection_rate", "auc", "reference_ratio", "raw_gap", "cdp", "flip_rate", "flip_up")
+_IN_SCORE_UNITS = ("raw_gap", "cdp")
+_ORDINALS = ("first", "second")
+
+
+def compare_runs(before: str, after: str, places: Sequence[str] = ()) -> Comparison:
+    """`places` are where else to look for a model's file."""
+    runs = StoredRun.open(before), StoredRun.open(after)
+    first, second = (run.report for run in runs)
+    if first.reference != second.reference:
+        one, other = (group_name(each.reference, with_columns=True) for each in (first, second))
+        raise InputError(
+            f"The runs have different reference groups ({one}, and {other}), so their gaps do not compare. "
+            "Run one again with the other's `sensitive`."
+        )
+    pairs = [_Pair(runs, names, places) for names in _paired_names(runs)]
+    for people, run in enumerate(runs):
+        wanted = [each for pair in pairs for (own, _), each in pair.crossings.items() if own == people]
+        for rows in run.blocks():
+            for each in wanted:
+                each.add(rows)
+    return Comparison(
+        before=_described(runs[0]),
+        after=_described(runs[1]),
+        reference=first.reference,
+        same_people=_same_people(runs),
+        notes=list(_notes(runs)),
+        models=[pair.compared() for pair in pairs],
+    )
+
+
+def _paired_names(runs: Runs) -> list[tuple[str, str]]:
+    """Models of one name go together. Any other of the second run challenges the first run's first."""
+    first, second = (list(run.report.models) for run in runs)
+    if runs[0].report.record.run == runs[1].report.record.run:
+        if len(first) == 1:
+            raise InputError("These are one run, with one model. Name two runs, or a run of several models.")
+        return [(first[0], name) for name in first[1:]]
+    champion = next((name for name in first if name not in second), first[0])
+    return [(name if name in first else champion, name) for name in second]
+
+
+def _same_people(runs: Runs) -> bool:
+    first, second = (
+        (run.report.record.data_sha256, run.report.rows, run.spec.data.keep, run.report.settings.weight)
+        for run in runs
+    )
+    return first == second
+
+
+def _described(run: StoredRun) -> ComparedRun:
+    report = run.report
+    record = report.record
+    return ComparedRun(
+        folder=run.folder, name=report.name, run=record.run, date=record.date, audited=report.rows.audited
+    )
+
+
+def _assessed(run: StoredRun) -> dict[object, Group]:
+    least = run.report.settings.min_group
+    return {key_of(group.levels): group for group in run.group_counts.groups if group.n >= least}
+
+
+def _notes(runs: Runs) -> Iterator[str]:
+    first, second = (run.report for run in runs)
+    blamed = "model" if _same_people(runs) else "people"
+    graphs = [
+        {column.name: (set(column.parents), column.role) for column in each.columns}
+        for each in (first, second)
+    ]
+    if graphs[0] != graphs[1]:
+        yield f"The runs' graphs differ. What that does to the twins is counted with the {blamed}."
+    if first.record.versions != second.record.versions:
+        yield f"Different software made the runs' twins. What that does is counted with the {blamed}."
+    groups = [_assessed(run) for run in runs]
+    if alone := [
+        group for key, group in (groups[0] | groups[1]).items() if not all(key in each for each in groups)
+    ]:
+        yield f"Left out, as too small in one run: {listed(group_name(group.levels) for group in alone)}."
+    for ordinal, report in zip(_ORDINALS, (first, second), strict=True):
+        if report.warnings and (ordinal == "first" or first.record.run != second.record.run):
+            yield f"The {ordinal} run's report has {counted(len(report.warnings), 'warning')} to read too."
+
+
+@dataclass
+class _Pair:
+    """A model of each run, and the crossings of people and model that can be scored."""
+
+    runs: Runs
+    names: tuple[str, str]
+    places: Sequence[str]
+    crossings: dict[Crossing, Rescoring] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        crossed = not _same_people(self.runs)
+        for model, (run, name) in enumerate(zip(self.runs, self.names, strict=True)):
+            scorer = self._reopened(model) if crossed or len(run.report.reference) > 1 else None
+            self.crossings[model, model] = Rescoring(run, name, scorer)
+            if crossed and scorer:
+                self._cross(model, scorer)
+        if crossed and len(self.crossings) < 4:
+            self.notes.append(
+                "So the change cannot be split."
+                if len(self.crossings) == 2
+                else "So the change is split in one order only, and not as the mean of both."
+            )
+
+    def _reopened(self, model: int) -> Scorer | None:
+        try:
+            return reopen(self.runs[model], self.names[model], self.places).scorer
+        except NotAtHandError as error:
+            entry = self.runs[model].spec.models.get(self.names[model])
+            advice = " Name a copy of it with --model." if entry and entry.path_key else ""
+            self.notes.append(f"{self._model(model)} is no longer at hand: {error}.{advice}")
+            return None
+
+    def _cross(self, model: int, scorer: Scorer) -> None:
+        run, own = self.runs[1 - model], self.runs[model].report.models[self.names[model]]
+        try:
+            used = outside_columns(
+                scorer, run.sample.people, sources_of(run.scm.columns), list(run.report.reference)
+            )
+        except (InputError, KeyError) as error:
+            self.notes.append(f"{self._model(model)} cannot score the other run's people: {error}")
+            return
+        # A column that its own run moved would stay put in these twins, and hide part of the gap.
+        if unmoved := sorted({each["column"] for each in used} - {each.column for each in own.outside}):
+            self.notes.append(
+                f"{self._model(model)} reads {listed(unmoved)}, which the other run's graph lacks. "
+                "So that run's twins are not scored with it."
+            )
+        self.crossings[1 - model, model] = Rescoring(run, None, scorer, with_twins=not unmoved)
+
+    def _model(self, model: int) -> str:
+        return f'The {_ORDINALS[model]} run\'s model "{self.names[model]}"'
+
+    def compared(self) -> ComparedModels:
+        old, new = (run.report.models[name] for run, name in zip(self.runs, self.names, strict=True))
+        names = [name for name in _ORDER if old.probability == new.probability or name not in _IN_SCORE_UNITS]
+        if len(names) < len(_ORDER):
+            self.notes.append("Only one model gives probabilities, so their gaps in score are not compared.")
+        earlier = _assessed(self.runs[0])
+        changes = [
+            change
+            for key, group in _assessed(self.runs[1]).items()
+            if key in earlier
+            for change in self._changes((earlier[key], group), names)
+        ]
+        before, after = self.names
+        verdicts = old.verdict, new.verdict
+        return ComparedModels(
+            before=before, after=after, verdicts=verdicts, notes=self.notes, changes=changes
+        )
+
+    def _changes(self, groups: tuple[Group, Group], names: Sequence[str]) -> Iterator[MeasureChange]:
+        found = {key: each.measures(groups[key[0]]) for key, each in self.crossings.items()}
+        same, first, second = (
+            _same_people(self.runs),
+            self._reported(0, groups[0]),
+            self._reported(1, groups[1]),
+        )
+        for name in (name for name in names if name in found[BEFORE] and name in found[AFTER]):
+            values = {
+                key: independent(each[name]) if key[0] and not same else each[name]
+                for key, each in found.items()
+                if name in each
+            }
+            crossings = Crossings(values, (first.get(name), second.get(name)), min(g.n for g in groups), same)
+            yield crossings.described(groups[1].levels, name)
+
+    def _reported(self, run: int, group: Group) -> Mapping[str, Figure]:
+        rows = (row for row in self.runs[run].report.measures if row.model == self.names[run])
+        return {row.measure: row for row in rows if row.by_own_method and row.group == group.levels}

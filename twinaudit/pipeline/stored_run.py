@@ -1,0 +1,105 @@
+"""A finished run's people and twins, read back from its folder, so that the table itself is not needed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from twinaudit import storage
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.randomness import row_keys
+from twinaudit.causal.rows import EncodedRows, sources_of
+from twinaudit.errors import InputError
+from twinaudit.fairness.groups import GroupCounts
+from twinaudit.fairness.recorded import recorded_values
+from twinaudit.ingest.selection import labels_of
+from twinaudit.runs import run_folder
+from twinaudit.runs.manifest import RunFiles
+from twinaudit.runs.schema import ReportData, read_report
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.loading import load_spec
+
+_SAMPLE_ROWS = 50_000  # enough to meet every level that a logistic model keeps apart, in a second or two
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    """Some of a run's people, and the results that it stored for each."""
+
+    people: EncodedRows
+    steps: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    files: RunFiles
+    report: ReportData
+
+    @classmethod
+    def open(cls, folder: str) -> "StoredRun":
+        files = RunFiles(folder, report := read_report(folder))
+        files.read(run_folder.REPORT)  # checks it
+        return cls(files, report)
+
+    @property
+    def folder(self) -> str:
+        return self.files.folder
+
+    @cached_property
+    def spec(self) -> Spec:
+        self.files.read(run_folder.SPEC)  # checks it
+        passed = [name for name, model in self.report.models.items() if model.kind == "passed"]
+        return load_spec(f"{self.folder}/{run_folder.SPEC}", passed=passed)
+
+    @cached_property
+    def scm(self) -> StructuralModel:
+        return StructuralModel.from_bytes(self.files.read(run_folder.MODEL))
+
+    @cached_property
+    def group_counts(self) -> GroupCounts:
+        reference = self.report.reference
+        strata = (row for row in self.report.groups if row.group.keys() == reference.keys())
+        return GroupCounts([{"levels": row.group, "n": row.n} for row in strata], reference)
+
+    @cached_property
+    def sample(self) -> StoredRows:
+        """Rows taken at even steps through the table."""
+        stride = -(-self.report.rows.audited // _SAMPLE_ROWS)
+        parts = [(rows.iloc[::stride].copy(), steps.iloc[::stride].copy()) for rows, steps in self._parts()]
+        rows, steps = (pd.concat(each, ignore_index=True) for each in zip(*parts, strict=True))
+        return self._encoded(rows, steps)
+
+    def blocks(self) -> Iterator[StoredRows]:
+        return (self._encoded(*part) for part in self._parts())
+
+    def _parts(self) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """`twins/` has every column, and `steps/` has the people's own values of those that twins change."""
+        read = 0
+        for part in self.files.parts("steps"):
+            rows, steps = (self._frame(part.replace("steps", name)) for name in ("twins", "steps"))
+            read += len(rows)
+            yield rows.assign(**{name: steps[name] for name in sources_of(self.scm.columns)}), steps
+        if read != (audited := self.report.rows.audited):
+            raise InputError(f"{self.folder}/steps is incomplete: it has {read:,} of {audited:,} rows.")
+
+    def _frame(self, name: str) -> pd.DataFrame:
+        try:
+            return storage.from_parquet(self.files.read(name))
+        except (pa.ArrowException, OSError):
+            raise InputError(f"{self.folder}/{name} is damaged. Restore it from a copy.") from None
+
+    def _encoded(self, rows: pd.DataFrame, steps: pd.DataFrame) -> StoredRows:
+        settings = self.report.settings
+        labels = labels_of(pa.chunked_array([pa.array(rows[settings.id or "_row"])]))
+        if (outcome := settings.outcome) and outcome.favourable is not None:
+            rows["_outcome"] = recorded_values(rows[outcome.column], outcome.favourable, True)
+        weights = rows[settings.weight] if settings.weight else None
+        people = EncodedRows.read(rows, self.scm.columns, "cpu", pd.Series(row_keys(labels)), weights)
+        strata = [self.scm.setting(each["levels"]) for each in self.group_counts.strata]
+        known = pd.MultiIndex.from_frame(pd.DataFrame(strata))
+        own = pd.MultiIndex.from_arrays([np.asarray(people.values[name]) for name in known.names])
+        people.table["_cell"] = known.get_indexer(own)
+        return StoredRows(people, steps)

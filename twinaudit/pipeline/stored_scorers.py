@@ -1,0 +1,90 @@
+"""A finished run's models, opened again. One is at hand only if it still gives the run's scores."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from twinaudit import storage
+from twinaudit.errors import InputError, ModelUnavailable
+from twinaudit.fairness.groups import BOOKKEEPING
+from twinaudit.fairness.logistic import Logistic
+from twinaudit.fairness.scoring import DecisionRule, Predict, Scale, Scorer
+from twinaudit.pipeline.stored_run import StoredRun
+from twinaudit.scorers.serialised import open_scorer, pack_scorers
+from twinaudit.spec.keys import ScorerSpec
+
+
+class NotAtHandError(Exception):
+    """A run's model cannot be had. The message says why, as a clause."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reopened:
+    scorer: Scorer
+    entry: ScorerSpec  # with the place where it was found
+
+
+def reopen(run: StoredRun, name: str, places: Sequence[str] = ()) -> Reopened:
+    """The model `name`, from where the run's spec says or from one of `places`."""
+    if (entry := run.spec.models.get(name)) is None:
+        raise NotAtHandError("it is a candidate, which the run's spec does not name")
+    if entry.column:
+        raise NotAtHandError("the run had only its logged scores")
+    if not entry.sources:
+        raise NotAtHandError("it was passed from Python")
+    faults = []
+    for each in _entries(entry, places):
+        try:
+            return Reopened(_checked(run, name, each), each)
+        except (InputError, ModelUnavailable, NotAtHandError) as error:
+            faults.append(str(error).rstrip("."))
+    raise NotAtHandError(faults[0] + (", and no --model is it" if len(faults) > 1 else ""))
+
+
+def _entries(entry: ScorerSpec, places: Sequence[str]) -> Iterator[ScorerSpec]:
+    yield entry
+    if key := entry.path_key:
+        for place in map(storage.absolute, places):
+            # Code is imported from a folder, which a user may well name by its file.
+            found = storage.parent(place) if key == "folder" and os.path.isfile(place) else place
+            yield entry.model_copy(update={key: found})
+
+
+def _checked(run: StoredRun, name: str, entry: ScorerSpec) -> Scorer:
+    people, steps, index = run.sample.people, run.sample.steps, list(run.report.models).index(name)
+    stored = steps[f"_score/{index}"].to_numpy(float)
+    predict: Predict
+    if entry.logistic is None:
+        predict, rule = _called(run, name, entry)
+    else:  # a fit to its own scores gives back its coefficients
+        predict = Logistic.fit(
+            people.table, entry.logistic, stored, np.ones(len(stored)), run.spec.coded_columns
+        )
+        rule = DecisionRule(entry.threshold)
+    scorer = Scorer(predict, seed=run.scm.seed)
+    scores = scorer.score(people, people.values)
+    scorer = replace(scorer, scale=Scale.of(scores, people.weights, rule, entry.higher_is_better))
+    alike = np.allclose(scores, stored, rtol=1e-5, atol=1e-6)  # float32 rounds by batch
+    if (decided := steps.get(f"_accepted/{index}")) is not None:
+        alike &= scorer.threshold is not None and np.array_equal(
+            scorer.decide(scorer.scale.sign * scores), decided
+        )
+    if not alike:
+        raise NotAtHandError("it no longer gives the scores and decisions that the run stored")
+    return scorer
+
+
+def _called(run: StoredRun, name: str, entry: ScorerSpec) -> tuple[Predict, DecisionRule]:
+    if (key := entry.path_key) and not storage.exists(place := getattr(entry, key)):
+        raise NotAtHandError(f"{place} is gone")
+    averaged = {entry.averages: run.spec.models[entry.averages]} if entry.averages else {}
+    spec = run.spec.model_copy(update={"models": {**averaged, name: entry}})
+    packed = pack_scorers(spec)[name]
+    if not entry.http and packed.sha256 != run.report.models[name].sha256 and key != "folder":
+        raise NotAtHandError(f"{place} has changed")
+    opened = open_scorer(spec, name, replace(packed, run=""))
+    return opened, opened.calibrate(
+        spec, run.sample.people.table.drop(columns=BOOKKEEPING, errors="ignore")
+    ).rule

@@ -1,0 +1,179 @@
+"""A comparison of two runs, in the terminal and as a page."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from markupsafe import Markup
+from rich.console import Console
+from rich.text import Text
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.fairness.change import MeasureChange
+from twinaudit.fairness.records import Figure, key_of
+from twinaudit.report import drawing, wording
+from twinaudit.report.page import render
+from twinaudit.report.plots import label_rows
+from twinaudit.report.terminal import plain_table
+from twinaudit.runs import run_folder
+from twinaudit.runs.comparison import ComparedModels, Comparison
+from twinaudit.runs.schema import as_plain
+
+_LEADING = ("cdp", "flip_rate", "raw_gap", "selection_rate")  # a group is told by the first that it has
+_IN_SCORE_UNITS = ("cdp", "raw_gap")
+_MOST_TOLD = 6  # groups in sentences and plots
+
+
+@dataclass(frozen=True)
+class PairView:
+    """Two models' changes, as people read them."""
+
+    comparison: Comparison
+    models: ComparedModels
+
+    @property
+    def title(self) -> str:
+        before, after = map(wording.clipped, (self.models.before, self.models.after))
+        return after if before == after else f"From {before} to {after}"
+
+    @cached_property
+    def groups(self) -> dict[str, list[MeasureChange]]:
+        """Each group's changes by its name. The reference group has its selection rate only."""
+        by_key: dict[object, list[MeasureChange]] = {}
+        for change in self.models.changes:
+            by_key.setdefault(key_of(change.group), []).append(change)
+        with_columns = len(self.comparison.reference) > 1
+        return {wording.group_name(rows[0].group, with_columns): rows for rows in by_key.values()}
+
+    @cached_property
+    def told(self) -> dict[str, MeasureChange]:
+        """The leading measure of the groups that changed most clearly."""
+        leading = {
+            name: next(row for measure in _LEADING for row in rows if row.measure == measure)
+            for name, rows in self.groups.items()
+            if any(row.measure in ("reference_ratio", "raw_gap") for row in rows)
+        }
+        ranked = sorted(leading.items(), key=lambda item: -_certain_size(item[1].change))
+        return dict(ranked[:_MOST_TOLD])
+
+    @property
+    def headings(self) -> list[str]:
+        split = any(row.people for row in self.models.changes) and not self.comparison.same_people
+        return ["first run", "second run", "change", *["of which people", "of which model"] * split]
+
+    def parts(self, row: MeasureChange) -> list[Figure | None]:
+        return [row.change, row.people, row.model][: len(self.headings) - 2]
+
+    def level(self, row: MeasureChange, value: float | None) -> str:
+        return wording.figure("cdp" if row.measure == "raw_gap" else row.measure, value, self._decimals)
+
+    def difference(self, row: MeasureChange, part: Figure | None) -> tuple[str, str]:
+        """A change and its interval. Shares change by percentage points."""
+        if part is None:
+            return "–", ""
+        share = row.measure in wording.SHARES
+        decimals = 1 if share else self._decimals if row.measure in _IN_SCORE_UNITS else 3
+        value, *ends = (wording.number((100 if share else 1) * x, decimals, True) for x in part.points or [0])
+        shown = "undefined" if part.value is None else value + (" points" if share else "")
+        return shown, " to ".join(ends)
+
+    def cell(self, row: MeasureChange, part: Figure | None) -> str:
+        value, interval = self.difference(row, part)
+        return f"{value} ({interval})" if interval else value
+
+    def sentence(self, name: str) -> str:
+        row = self.told[name]
+        before, after = (self.level(row, each.value) for each in (row.before, row.after))
+        told = (
+            f"{name}: the {wording.title(row.measure).lower()} went from {before} to {after}, a change of "
+            f"{self.cell(row, row.change)}{'' if _certain_size(row.change) > 0 else ', which may be chance'}."
+        )
+        if self.comparison.same_people or not (row.people and row.model):
+            return told
+        parts = sorted(
+            [("people", row.people), ("model", row.model)], key=lambda part: -abs(part[1].value or 0)
+        )
+        return (
+            f"{told} Of that, "
+            + " and ".join(f"{self.cell(row, own)} is due to the {who}" for who, own in parts)
+            + "."
+        )
+
+    @drawing.styled
+    def plot(self, name: str) -> Markup:
+        row = self.told[name]
+        labels = ["Change", "People", "Model"][: len(self.parts(row))]
+        shares = "x" if row.measure in wording.SHARES else ""
+        axes = drawing.new_axes(drawing.HALF, 20 * len(labels) + 44, left=60, shares=shares)
+        axes.use_sticky_edges = False
+        axes.axvline(0, color=drawing.GREY, lw=0.7)
+        for place, part in enumerate(self.parts(row)):
+            points, colour = part.points if part else [], drawing.BLUE if place else drawing.NAVY
+            axes.plot(points, [place] * len(points), "o-", color=colour, markevery=slice(1), ms=5.5)
+        axes.set(
+            yticks=[],
+            ylim=(len(labels) - 0.4, -0.6),
+            xlabel=f"change in the {wording.title(row.measure).lower()}",
+        )
+        label_rows(axes, labels, -0.03, [label == "Change" for label in labels])
+        return drawing.svg(axes, self.sentence(name))
+
+    @cached_property
+    def _decimals(self) -> int:
+        rows = [row for row in self.models.changes if row.measure in _IN_SCORE_UNITS]
+        sizes = [abs(end) for row in rows for end in (*row.before.points, *row.after.points)]
+        return wording.decimals_for(max(sizes, default=0))
+
+
+def _certain_size(change: Figure) -> float:
+    """How far the interval lies from 0; negative if it holds 0."""
+    low, high = change.interval or (0.0, 0.0)
+    return max(low, -high)
+
+
+def page_for(before: str, after: str, out: str | None) -> str:
+    """Where the page goes: by default, beside the second run."""
+    names = "-and-".join(run_folder.safe_name(folder.rpartition("/")[2]) for folder in (before, after))
+    target = storage.absolute(out) if out else f"{storage.parent(after)}/compare-{names}.html"
+    if not target.endswith(".html"):
+        raise InputError(f"--out names the page to write, so it must end in .html, unlike {out}.")
+    if storage.exists(f"{storage.parent(target)}/{run_folder.REPORT}") or target.endswith(
+        f"/{run_folder.PAGE}"
+    ):
+        raise InputError(f"{target} would be part of a run, which is never changed. Choose another --out.")
+    return target
+
+
+def show_comparison(console: Console, comparison: Comparison, page: str) -> None:
+    views = [PairView(comparison, models) for models in comparison.models]
+    for ordinal, run in (("First", comparison.before), ("Second", comparison.after)):
+        console.print(
+            Text(wording.printable(f"{ordinal} run: {run.folder}, {run.date}, {run.audited:,} people")),
+            soft_wrap=True,
+        )
+    if comparison.same_people:
+        console.print("The people are the same, so every change is the model's, and intervals are paired.")
+    for view in views:
+        console.print(Text(f"\n{view.title}", "bold"))
+        rows = [
+            [
+                *("" if place else name, wording.title(row.measure)),
+                *(view.level(row, each.value) for each in (row.before, row.after)),
+                *(view.cell(row, part) for part in view.parts(row)),
+            ]
+            for name, changes in view.groups.items()
+            for place, row in enumerate(changes)
+        ]
+        console.print(plain_table(["", "", *view.headings], rows, right=range(2, 7)))
+        for name in view.told:
+            console.print(Text(view.sentence(name)))
+        if view.models.notes:
+            console.print(Text(wording.printable(" ".join(view.models.notes)), "yellow"))
+    for note in comparison.notes:
+        console.print(Text(wording.printable(note), "yellow"))
+    try:
+        storage.write_json(f"{page.removesuffix('.html')}.json", as_plain(comparison))
+        storage.write_bytes(page, render("comparison.html", comparison=comparison, views=views).encode())
+    except OSError as error:
+        raise InputError(f"{page} cannot be written ({error.strerror}). Choose a place with --out.") from None
+    console.print(Text(f"Page: {page}"), soft_wrap=True)

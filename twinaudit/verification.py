@@ -1,0 +1,162 @@
+"""Verify a finished run: its files against their checksums, and its figures against a run from nothing."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import yaml
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.launch import run_requests
+from twinaudit.pipeline.request import IN_MEMORY, Request
+from twinaudit.pipeline.stored_run import StoredRun
+from twinaudit.pipeline.stored_scorers import NotAtHandError, reopen
+from twinaudit.report.wording import clipped, counted, group_name, listed
+from twinaudit.runs.manifest import RunFiles
+from twinaudit.runs.run_folder import MANIFEST, REPORT, SPEC
+from twinaudit.runs.schema import ReportData, as_plain, read_report
+from twinaudit.spec.loading import dump_spec, literal_path
+
+_ROUNDING = 1e-6  # sums depend on their order, and so on the size of blocks
+_MOST_LISTED = 10
+_NOT_FIGURES = ("record", "changes", "warnings")  # they depend on when and where a run was made
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Literal["holds", "differs", "in doubt", "not checked"]
+    summary: str
+    details: Sequence[str] = ()
+
+
+def verify_run(
+    folder: str, data: str | None, places: Sequence[str], workers: int | None
+) -> Iterator[Finding]:
+    """`data` is where the table is now, and `places` are where else to look for a model's file."""
+    yield (files := _check_files(folder))
+    if files.status == "differs":  # a spec that may have been changed is not run
+        return
+    run = StoredRun.open(folder)
+    try:
+        again = _repeat(run, data, places, workers)
+    except NotAtHandError as error:
+        # What the user pointed to and is not the run's own cannot count as verified.
+        yield Finding("in doubt" if data or places else "not checked", f"Figures: not repeated. {error}")
+    else:
+        yield _check_figures(run.report, again)
+
+
+def _check_files(folder: str) -> Finding:
+    listed_files = storage.exists(f"{folder}/{MANIFEST}")
+    report = None if listed_files else read_report(folder)
+    files = RunFiles(folder, report)
+    try:
+        hashes = files.hashes
+    except InputError:
+        return Finding("differs", f"Files: DAMAGED. {MANIFEST} is missing, or has changed.")
+    if report and hashes is None:
+        if (
+            not storage.exists(spec := f"{folder}/{SPEC}")
+            or storage.file_hash(spec) != report.record.spec_sha256
+        ):
+            return Finding("differs", f"Files: DAMAGED. {SPEC} is not the one that {REPORT} names.")
+        return Finding("not checked", "Files: not checked, since an earlier twinaudit wrote no checksums.")
+    differences = files.differences()
+    if faults := differences.faults:
+        return Finding("differs", "Files: DAMAGED. Restore the run from a copy.", _some(faults))
+    details = [f"The manifest's own SHA-256 is {storage.file_hash(f'{folder}/{MANIFEST}')}."]
+    if differences.beside:
+        details.append(f"No part of the run, and not checked: {listed(map(clipped, differences.beside))}.")
+    return Finding("holds", f"Files: all {len(hashes or ()):,} match their checksums.", details)
+
+
+def _repeat(run: StoredRun, data: str | None, places: Sequence[str], workers: int | None) -> ReportData:
+    spec, record, entries = run.spec, run.report.record, {}
+    if data is None and spec.data.path.endswith(IN_MEMORY):
+        raise NotAtHandError("The table was passed from Python, so no file has its hash.")
+    for name, entry in spec.models.items():
+        try:
+            fitted = entry.logistic is not None or entry.column is not None
+            entries[name] = entry if fitted else reopen(run, name, places).entry
+        except NotAtHandError as error:
+            advice = " Name a copy of it with --model." if entry.path_key else ""
+            raise NotAtHandError(f'The model "{name}" is not at hand: {error}.{advice}') from None
+    content = yaml.safe_load(dump_spec(spec.model_copy(update={"models": entries})))
+    device = record.device if torch.cuda.is_available() else "cpu"
+    with tempfile.TemporaryDirectory(prefix="twinaudit-verify-") as home:
+        try:
+            request = Request.of(
+                content,
+                out=f"{home}/run",
+                data=data and literal_path(data),
+                day=record.date,
+                device=device,
+                no_cache=True,
+            )
+        except (InputError, OSError) as error:
+            raise NotAtHandError(f"{error} If the table has moved, name it with --data.") from None
+        if request.data_hash != record.data_sha256:
+            raise NotAtHandError(
+                "The table is not the one that was audited. Name a copy of that with --data."
+            )
+        (result,) = run_requests([request], workers, None, repair=run.report.repair is not None, logged=False)
+        if isinstance(result, Exception):
+            raise result
+        return read_report(result.folder)
+
+
+def _check_figures(stored: ReportData, again: ReportData) -> Finding:
+    old, new = (
+        {k: v for k, v in as_plain(each).items() if k not in _NOT_FIGURES} for each in (stored, again)
+    )
+    was, now = (dict(_leaves(each, "")) for each in (old, new))
+    # A later twinaudit reports more, but the same one reports the same.
+    versions = [{**each.record.versions, "device": each.record.device} for each in (stored, again)]
+    software = [f"{name} {own}" for name, own in versions[0].items() if versions[1].get(name) != own]
+    differing = [key for key in (was if software else was | now) if not _alike(was.get(key), now.get(key))]
+    if not differing:
+        return Finding(
+            "holds", f"Figures: repeated from the data and the models. All {len(was):,} values agree."
+        )
+    differing.sort(key=lambda key: not key.startswith(("verdict", "checks", "measures")))
+    details = _some(
+        [f"{key} is {was.get(key)!s:.60} in the run, and {now.get(key)!s:.60} now" for key in differing]
+    )
+    summary = f"Figures: {counted(len(differing), 'value')} of {len(was):,} DIFFER from a new run's."
+    if software:
+        return Finding(
+            "in doubt", f"{summary} To tell why, verify with what the run used: {listed(software)}.", details
+        )
+    return Finding("differs", summary, details)
+
+
+def _leaves(content: Any, path: str) -> Iterator[tuple[str, object]]:
+    """Each value of a report, by a path that names its row and does not depend on the rows' order."""
+    if isinstance(content, dict):
+        for key, part in content.items():
+            if key != "sha256":  # a fitted model's changes with its last digits
+                yield from _leaves(part, f"{path}.{key}" if path else key)
+    elif isinstance(content, list):
+        for place, part in enumerate(content):
+            label = str(place)
+            if isinstance(part, dict) and {"model", "group", "method", "measure"} <= part.keys():
+                group = group_name(part["group"], with_columns=True)
+                label = ", ".join(filter(None, (part["model"], group, part["method"], part["measure"])))
+            yield from _leaves(part, f"{path}[{label}]")
+    else:
+        yield path, content
+
+
+def _alike(one: object, other: object) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=_ROUNDING, abs_tol=_ROUNDING**1.5)
+    return one == other
+
+
+def _some(lines: Sequence[str]) -> list[str]:
+    rest = len(lines) - _MOST_LISTED
+    return [*lines[:_MOST_LISTED], *([f"and {rest:,} more"] if rest > 0 else [])]
