@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 from twinaudit.causal.rows import sources_of
 from twinaudit.errors import InputError
-from twinaudit.fairness.change import AFTER, BEFORE, Crossing, Crossings, MeasureChange, independent
+from twinaudit.fairness.change import (
+    AFTER,
+    BEFORE,
+    IN_SCORE_UNITS,
+    Crossing,
+    Crossings,
+    MeasureChange,
+    independent,
+)
 from twinaudit.fairness.groups import Group
 from twinaudit.fairness.proxies import outside_columns
 from twinaudit.fairness.records import Figure, key_of
@@ -19,7 +27,6 @@ from twinaudit.runs.comparison import ComparedModels, ComparedRun, Comparison
 Runs = tuple[StoredRun, StoredRun]
 
 _ORDER = ("selection_rate", "auc", "reference_ratio", "raw_gap", "cdp", "flip_rate", "flip_up")
-_IN_SCORE_UNITS = ("raw_gap", "cdp")
 _ORDINALS = ("first", "second")
 
 
@@ -148,7 +155,7 @@ class _Pair:
         if unmoved := sorted({each["column"] for each in used} - {each.column for each in own.outside}):
             self.notes.append(
                 f"{self._model(model)} reads {listed(unmoved)}, which the other run's graph lacks. "
-                "So that run's twins are not scored with it."
+                "So that run's twins are not scored with it, and twin measures are split in one order at most."
             )
         self.crossings[1 - model, model] = Rescoring(run, None, scorer, with_twins=not unmoved)
 
@@ -157,7 +164,7 @@ class _Pair:
 
     def compared(self) -> ComparedModels:
         old, new = (run.report.models[name] for run, name in zip(self.runs, self.names, strict=True))
-        names = [name for name in _ORDER if old.probability == new.probability or name not in _IN_SCORE_UNITS]
+        names = [name for name in _ORDER if old.probability == new.probability or name not in IN_SCORE_UNITS]
         if len(names) < len(_ORDER):
             self.notes.append("Only one model gives probabilities, so their gaps in score are not compared.")
         earlier = _assessed(self.runs[0])

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.fairness.change import MeasureChange
+from twinaudit.fairness.change import IN_SCORE_UNITS, MeasureChange
 from twinaudit.fairness.records import Figure, key_of
 from twinaudit.report import drawing, wording
 from twinaudit.report.page import render
@@ -20,8 +20,8 @@ from twinaudit.runs.comparison import ComparedModels, Comparison
 from twinaudit.runs.schema import as_plain
 
 _LEADING = ("cdp", "flip_rate", "raw_gap", "selection_rate")  # a group is told by the first that it has
-_IN_SCORE_UNITS = ("cdp", "raw_gap")
-_MOST_TOLD = 6  # groups in sentences and plots
+_PRINTED = ("reference_ratio", "raw_gap", "cdp", "flip_rate")
+_MOST_TOLD = 6  # groups in sentences, plots and the terminal
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class PairView:
         if part is None:
             return "–", ""
         share = row.measure in wording.SHARES
-        decimals = 1 if share else self._decimals if row.measure in _IN_SCORE_UNITS else 3
+        decimals = 1 if share else self._decimals if row.measure in IN_SCORE_UNITS else 3
         value, *ends = (wording.number((100 if share else 1) * x, decimals, True) for x in part.points or [0])
         shown = "undefined" if part.value is None else value + (" points" if share else "")
         return shown, " to ".join(ends)
@@ -120,7 +120,7 @@ class PairView:
 
     @cached_property
     def _decimals(self) -> int:
-        rows = [row for row in self.models.changes if row.measure in _IN_SCORE_UNITS]
+        rows = [row for row in self.models.changes if row.measure in IN_SCORE_UNITS]
         sizes = [abs(end) for row in rows for end in (*row.before.points, *row.after.points)]
         return wording.decimals_for(max(sizes, default=0))
 
@@ -159,10 +159,12 @@ def show_comparison(console: Console, comparison: Comparison, page: str) -> None
             [
                 *("" if place else name, wording.title(row.measure)),
                 *(view.level(row, each.value) for each in (row.before, row.after)),
-                *(view.cell(row, part) for part in view.parts(row)),
+                view.cell(row, row.change),
+                *(view.difference(row, part)[0] for part in view.parts(row)[1:]),
             ]
             for name, changes in view.groups.items()
-            for place, row in enumerate(changes)
+            if name in view.told or not changes[0].group
+            for place, row in enumerate(row for row in changes if row.measure in _PRINTED or not row.group)
         ]
         console.print(plain_table(["", "", *view.headings], rows, right=range(2, 7)))
         for name in view.told:
@@ -176,4 +178,4 @@ def show_comparison(console: Console, comparison: Comparison, page: str) -> None
         storage.write_bytes(page, render("comparison.html", comparison=comparison, views=views).encode())
     except OSError as error:
         raise InputError(f"{page} cannot be written ({error.strerror}). Choose a place with --out.") from None
-    console.print(Text(f"Page: {page}"), soft_wrap=True)
+    console.print(Text(f"All groups and intervals: {page}"), soft_wrap=True)
