@@ -136,7 +136,7 @@ def test_a_challenger_gets_the_paired_interval_and_needs_no_model_at_hand(months
     for level, rows in table.groupby("s"):
         means[level] = np.average(gains[rows.index], weights=rows.w)
         variances.append(((rows.w * (gains[rows.index] - means[level])) ** 2).sum() / rows.w.sum() ** 2)
-    found = change(comparison, "raw_gap").change
+    found = change(comparison, "score_gap").change
     assert found.value == pytest.approx(means["b"] - means[GROUP["s"]])
     assert found.high - found.value == pytest.approx(1.96 * sum(variances) ** 0.5, rel=0.15)
 

@@ -15,7 +15,7 @@ from twinaudit.fairness.records import Figure, Levels
 
 Crossing = tuple[int, int]
 BEFORE, AFTER, OLD_PEOPLE_NEW_MODEL, NEW_PEOPLE_OLD_MODEL = (0, 0), (1, 1), (0, 1), (1, 0)
-IN_SCORE_UNITS = ("raw_gap", "cdp")
+IN_SCORE_UNITS = ("score_gap", "cdp")
 
 _REACH = 1.96  # of a 95% interval, in standard errors
 

@@ -26,7 +26,7 @@ from twinaudit.runs.comparison import ComparedModels, ComparedRun, Comparison
 
 Runs = tuple[StoredRun, StoredRun]
 
-_ORDER = ("selection_rate", "auc", "reference_ratio", "raw_gap", "cdp", "flip_rate", "flip_up")
+_ORDER = ("selection_rate", "auc", "reference_ratio", "score_gap", "cdp", "flip_rate", "flip_up")
 _ORDINALS = ("first", "second")
 
 
@@ -155,7 +155,7 @@ class _Pair:
         if unmoved := sorted({each["column"] for each in used} - {each.column for each in own.outside}):
             self.notes.append(
                 f"{self._model(model)} reads {listed(unmoved)}, which the other run's graph lacks. "
-                "So that run's twins are not scored with it, and twin measures are split in one order at most."
+                "So it cannot score that run's twins, and twin measures are split in one order at most."
             )
         self.crossings[1 - model, model] = Rescoring(run, None, scorer, with_twins=not unmoved)
 

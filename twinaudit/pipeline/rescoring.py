@@ -53,7 +53,7 @@ class Rescoring:
                 found["reference_ratio"] = found["selection_rate"] / (
                     reference["accepted"] / reference["weight"]
                 )
-            found["raw_gap"] = reference["score"] / reference["weight"] - own["score"] / own["weight"]
+            found["score_gap"] = reference["score"] / reference["weight"] - own["score"] / own["weight"]
             found |= twin_values(self.sums, group, 0, "transport", classes=False)
         return found
 

@@ -19,8 +19,8 @@ from twinaudit.runs import run_folder
 from twinaudit.runs.comparison import ComparedModels, Comparison
 from twinaudit.runs.schema import as_plain
 
-_LEADING = ("cdp", "flip_rate", "raw_gap", "selection_rate")  # a group is told by the first that it has
-_PRINTED = ("reference_ratio", "raw_gap", "cdp", "flip_rate")
+_LEADING = ("cdp", "flip_rate", "score_gap", "selection_rate")  # a group is told by the first that it has
+_PRINTED = ("reference_ratio", "score_gap", "cdp", "flip_rate")
 _MOST_TOLD = 6  # groups in sentences, plots and the terminal
 
 
@@ -51,7 +51,7 @@ class PairView:
         leading = {
             name: next(row for measure in _LEADING for row in rows if row.measure == measure)
             for name, rows in self.groups.items()
-            if any(row.measure in ("reference_ratio", "raw_gap") for row in rows)
+            if any(row.measure in ("reference_ratio", "score_gap") for row in rows)
         }
         ranked = sorted(leading.items(), key=lambda item: -_certain_size(item[1].change))
         return dict(ranked[:_MOST_TOLD])
@@ -65,7 +65,7 @@ class PairView:
         return [row.change, row.people, row.model][: len(self.headings) - 2]
 
     def level(self, row: MeasureChange, value: float | None) -> str:
-        return wording.figure("cdp" if row.measure == "raw_gap" else row.measure, value, self._decimals)
+        return wording.figure("cdp" if row.measure == "score_gap" else row.measure, value, self._decimals)
 
     def difference(self, row: MeasureChange, part: Figure | None) -> tuple[str, str]:
         """A change and its interval. Shares change by percentage points."""
