@@ -14,11 +14,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from tests import estimated_world
 from tests.commands import twinaudit
 from tests.inline import audit_inline
 from twinaudit.fairness.change import Crossings
 from twinaudit.fairness.records import Figure
 from twinaudit.pipeline.comparing import compare_runs
+from twinaudit.pipeline.rescoring import Rescoring
+from twinaudit.pipeline.stored_run import StoredRun
+from twinaudit.pipeline.stored_scorers import reopen
 
 GROUP, READ = {"s": "<b>a"}, ["income", "age"]
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1"
@@ -190,6 +194,22 @@ def test_a_run_of_format_1_is_compared_by_its_own_figures():
     assert [row.change.value for row in rows] == pytest.approx(
         [row.after.value - row.before.value for row in rows], abs=1e-6
     )
+
+
+def test_an_estimated_race_is_weighed_as_the_audit_weighs_it(tmp_path):
+    spec = estimated_world.spec(
+        data={"id": "id", "weight": "weight"},
+        outcome={"column": "repaid", "favourable": 1},
+        models={"score": {"logistic": READ}},
+    )
+    audited = audit_inline(spec, tmp_path / "run", net=False, data=estimated_world.simulate(600, 0)[0])
+    run = StoredRun.open(str(audited.folder))
+    group, names = run.group_counts.compared[0], ["cdp", "flip_rate", "reference_ratio"]
+    for each in (Rescoring(run, "score", None), Rescoring(run, None, reopen(run, "score").scorer)):
+        each.add(*run.blocks())
+        assert [float(each.measures(group)[name][0]) for name in names] == pytest.approx(
+            [audited.measure("score", group.levels, name)["value"] for name in names], abs=1e-6
+        )
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

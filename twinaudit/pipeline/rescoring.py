@@ -8,7 +8,7 @@ from torch import Tensor
 
 from twinaudit.fairness import comparison
 from twinaudit.fairness.comparison import Quantities
-from twinaudit.fairness.groups import Group, outcomes_of
+from twinaudit.fairness.groups import Group, outcomes_of, reweighted
 from twinaudit.fairness.measures import twin_values
 from twinaudit.fairness.scoring import Scorer
 from twinaudit.fairness.sums import StratumSums, WeightedSummer, added, under
@@ -30,7 +30,8 @@ class Rescoring:
     def add(self, rows: StoredRows) -> None:
         people, counts, actual = rows.people, self.run.group_counts, self._actual(rows)
         summer = WeightedSummer(people, len(counts.strata), self.run.scm.seed)
-        sums = summer.totals(actual, "0/actual/")
+        sums = summer.under(reweighted(people).weights).totals(actual, "0/actual/")
+        sums |= summer.totals({"weight": actual["weight"]}, "0/twinned/")
         for contrast in range(len(counts.contrasts) if self.with_twins else 0):
             sums |= summer.totals(self._twins(rows, contrast, actual), f"0/transport/{contrast}/")
         if (outcome := outcomes_of(people)) is not None:

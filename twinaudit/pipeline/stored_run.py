@@ -13,7 +13,7 @@ from twinaudit.causal.model import StructuralModel
 from twinaudit.causal.randomness import row_keys
 from twinaudit.causal.rows import EncodedRows, sources_of
 from twinaudit.errors import InputError
-from twinaudit.fairness.groups import GroupCounts
+from twinaudit.fairness.groups import OWN, UNBIASED, GroupCounts
 from twinaudit.fairness.recorded import recorded_values
 from twinaudit.ingest.selection import labels_of
 from twinaudit.runs import run_folder
@@ -66,9 +66,9 @@ class StoredRun:
 
     @cached_property
     def sample(self) -> StoredRows:
-        """Rows taken at even steps through the table."""
-        stride = -(-self.report.rows.audited // _SAMPLE_ROWS)
-        parts = [(rows.iloc[::stride].copy(), steps.iloc[::stride].copy()) for rows, steps in self._parts()]
+        """Rows drawn from the whole table."""
+        share = min(_SAMPLE_ROWS / self.report.rows.audited, 1)
+        parts = [[each.sample(frac=share, random_state=0) for each in part] for part in self._parts()]
         rows, steps = (pd.concat(each, ignore_index=True) for each in zip(*parts, strict=True))
         return self._encoded(rows, steps)
 
@@ -80,7 +80,7 @@ class StoredRun:
         read = 0
         for part in self.files.parts("steps"):
             rows, steps = (self._frame(part.replace("steps", name)) for name in ("twins", "steps"))
-            read += len(rows)
+            read += rows["_row"].nunique()
             yield rows.assign(**{name: steps[name] for name in sources_of(self.scm.columns)}), steps
         if read != (audited := self.report.rows.audited):
             raise InputError(f"{self.folder}/steps is incomplete: it has {read:,} of {audited:,} rows.")
@@ -93,11 +93,16 @@ class StoredRun:
 
     def _encoded(self, rows: pd.DataFrame, steps: pd.DataFrame) -> StoredRows:
         settings = self.report.settings
-        labels = labels_of(pa.chunked_array([pa.array(rows[settings.id or "_row"])]))
+        person, _ = pd.factorize(rows["_row"])  # one of an estimated group has a row for each possible one
+        ids = rows[settings.id or "_row"][~rows["_row"].duplicated()]
+        keys = pd.Series(row_keys(labels_of(pa.chunked_array([pa.array(ids)])))[person])
         if (outcome := settings.outcome) and outcome.favourable is not None:
             rows["_outcome"] = recorded_values(rows[outcome.column], outcome.favourable, True)
-        weights = rows[settings.weight] if settings.weight else None
-        people = EncodedRows.read(rows, self.scm.columns, "cpu", pd.Series(row_keys(labels)), weights)
+        weights = rows[settings.weight] if settings.weight else pd.Series(1.0, rows.index)
+        if "_unbiased" in steps:
+            rows[OWN], rows[UNBIASED] = weights, steps["_unbiased"]
+            weights = weights * rows.pop("_posterior")
+        people = EncodedRows.read(rows, self.scm.columns, "cpu", keys, weights)
         strata = [self.scm.setting(each["levels"]) for each in self.group_counts.strata]
         known = pd.MultiIndex.from_frame(pd.DataFrame(strata))
         own = pd.MultiIndex.from_arrays([np.asarray(people.values[name]) for name in known.names])
