@@ -572,4 +572,4 @@ def test_a_rerun_says_what_changed_whatever_lies_beside_it(run, table):
     assert gap["value"] - gap["before"]["value"] == pytest.approx(100)
     section = text_of((again.folder / "report.html").read_text(), "changes")
     assert "changed: limits.cdp" in section
-    assert f"{SCRIPT} price Twin gap +{gap['before']['value']:.0f}" in section
+    assert f"{SCRIPT} model price Twin gap +{gap['before']['value']:.0f}" in section

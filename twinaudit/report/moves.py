@@ -25,13 +25,15 @@ class Move:
 
 
 def moves(results: Results, changes: Changes) -> tuple[list[Move], int]:
-    """New and ended breaches, then the limited and main measures that moved; and how many others did."""
+    """Breaches that began or ended and main measures that moved, by group; and how many others moved."""
     limits = results.settings.limits
     crossed = {(row.model, key_of(row.group), row.measure) for row in changes.crossed}
     moved = [row for row in changes.moved if (row.model, key_of(row.group), row.measure) not in crossed]
     main = [row for row in moved if row.measure in (*limits, *_MAIN)]
     main = sorted(main, key=lambda row: (row.measure not in limits, -row.n))[:_MOST]
     rows: list[CrossedCheck | MovedMeasure] = [*changes.crossed, *main]
+    together = list(dict.fromkeys((row.model, key_of(row.group)) for row in rows))
+    rows.sort(key=lambda row: together.index((row.model, key_of(row.group))))
     return [_move(results, row) for row in rows], len(moved) - len(main)
 
 
