@@ -74,6 +74,7 @@ CHANGES = {
     "models.column": {"models": {"m": {"column": "logged"}}},
     "models.python": {"models": {"m": {"python": "scoring:predict"}}},
     "models.threshold": {"models": {"m": {**BASE["models"]["m"], "threshold": 0.7}}},
+    "models.rescale": {"models": {"m": {"python": "scoring:predict", "rescale": [2, 1]}}},
     "models.higher_is_better": {"models": {"m": {**BASE["models"]["m"], "higher_is_better": False}}},
     "models.gate": {"models": {"m": {**BASE["models"]["m"], "gate": False}}},
     "methods": {"methods": ["transport", "naive", "additive", "ot"]},
@@ -109,6 +110,10 @@ NEED_OTHER_FILES = [
 ]
 
 
+# An audit ignores these. tests/test_model_search.py changes them over a repair's cache.
+OF_A_REPAIR = [f"repair.{key}" for key in ("train", "folder", "budget", "tolerance", "model", "matched")]
+
+
 def keys_of(annotation, path=""):
     """The dotted paths of the keys that hold no further keys."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
@@ -119,7 +124,7 @@ def keys_of(annotation, path=""):
 
 
 def test_every_key_has_a_case():
-    assert set(keys_of(Spec)) == {"version", *CHANGES, *NEED_OTHER_FILES}
+    assert set(keys_of(Spec)) == {"version", *CHANGES, *NEED_OTHER_FILES, *OF_A_REPAIR}
 
 
 def echo(sample, group_counts, scm, scorers, *settings):

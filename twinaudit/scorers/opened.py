@@ -90,7 +90,7 @@ class OpenedScorer:
             labels = caller(model.decision, rows) if model.decision else None
             labels = labels if labels is None or model.classes or are_labels(labels) else None
             outcome, good = _outcome(spec, table)
-            reading = settle(model, entry, outcome, answer, labels)
+            reading = replace(settle(model, entry, outcome, answer, labels), rescale=entry.rescale)
             self.calibration, self._memo = Calibration(reading, averaged=inner), ScoreMemo()
             scores = reading.scores(answer)
             self._require_steady(rows, scores)

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 
@@ -61,9 +62,15 @@ def pack(entry: ScorerSpec) -> tuple[bytes | None, str]:
 def load(content: bytes | None, entry: ScorerSpec) -> Model:
     if entry.python is None:
         return registry.adapt(cloudpickle.loads(content), entry)
-    with (imports := FolderImports(entry.folder or ".")):
-        model = _imported(entry.python) if content is None else cloudpickle.loads(content)
+    model, imports = unpacked(content, entry)
+    with imports:
         return replace(registry.adapt(model, entry), context=imports)
+
+
+def unpacked(content: bytes | None, entry: ScorerSpec) -> tuple[Any, FolderImports]:
+    """The object that `pack` packed, and the context in which its own modules are found."""
+    with (imports := FolderImports(entry.folder or ".")):
+        return _imported(entry.python or "") if content is None else cloudpickle.loads(content), imports
 
 
 def _pickled(model: object) -> bytes:

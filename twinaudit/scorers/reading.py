@@ -33,6 +33,7 @@ class Reading:
     higher_is_better: bool = True
     classes: Sequence[Level | None] = ()  # of the answer's columns
     margin_sign: float = 1.0  # of the last column, where there are two classes
+    rescale: tuple[float, float] | None = None  # a factor, and then an offset
 
     def is_high(self, labels: Any) -> Flags:
         found, distinct = pd.factorize(np.asarray(labels))
@@ -71,7 +72,7 @@ class Reading:
                 f"returned a score beyond ±{MAX_NUMBER:g}, too large to compute with, for {bad:,} of "
                 f"{len(scores):,} rows. Cap its scores, or return their logarithm."
             )
-        return scores
+        return scores if self.rescale is None else self.rescale[0] * scores + self.rescale[1]
 
 
 @dataclass(frozen=True)

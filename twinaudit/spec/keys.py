@@ -27,6 +27,7 @@ from twinaudit.errors import InputError, suggestion
 
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
+MAX_FITS = 5000
 MAX_CONTROLS = 200
 _WIDEST_SHARE = 2  # above it, someone has typed a percentage or an amount
 MAX_PROBABILITIES = 12
@@ -306,6 +307,8 @@ class ScorerSpec(Section):
     """The model's favourable classes. By default, the outcome's favourable levels."""
     threshold: float | None = None
     """A score at or above it is in the high class. By default the model decides, or else 0.5 does."""
+    rescale: tuple[Annotated[float, Field(gt=0)], float] | None = None
+    """A factor and then an offset for every score, with which a repair matches a mean price."""
     higher_is_better: bool = True
     """Whether the high class is the favourable one."""
     gate: bool = True
@@ -350,6 +353,8 @@ class ScorerSpec(Section):
             raise ValueError(f"choose one of {' and '.join(self.sources)}")
         if [] in (self.logistic, self.inputs):
             raise ValueError("its list of columns is empty. Name at least one")
+        if self.rescale and (self.logistic or self.column):
+            raise ValueError("rescale is for a model that can be called, and not logistic or column")
         if self.token_env and not self.http:
             raise ValueError("token_env is for an endpoint, so it needs http too")
         return self
@@ -417,6 +422,21 @@ class Limits(Section):
         return {judged.get(name, name): bound for name, bound in stated.items()}
 
 
+class RepairSpec(Section):
+    train: str | None = None
+    """A function, as "module:name", that returns an unfitted estimator or pipeline. Its class is searched."""
+    folder: str | None = None
+    """Where train is imported from. The default is the spec's folder."""
+    budget: Annotated[int, Field(ge=1, le=MAX_FITS)] = 100
+    """The most fits in the search."""
+    tolerance: Share = 0.01
+    """The AUC that a recommended candidate may lose or, of an amount, the share that its RMSE may rise."""
+    model: Text | None = None
+    """The model to improve on. By default the first that counts, with files and code before the rest."""
+    matched: bool = True
+    """Whether a repair's own candidates accept the same share as that model, or have the same mean price."""
+
+
 class Spec(Section):
     """A twinaudit audit."""
 
@@ -464,6 +484,8 @@ class Spec(Section):
     """A smaller group is listed as not assessed."""
     limits: Limits = Limits()
     """What the verdict is judged against."""
+    repair: RepairSpec | None = None
+    """How `twinaudit repair` looks for a fairer model. An audit ignores it."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes every random choice."""
 
@@ -590,6 +612,14 @@ class Spec(Section):
         ):
             raise ValueError(
                 f'{key}: "{name}" holds a group\'s probability, and so can have no other role. Take it out'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _repair_names_a_model(self) -> Self:
+        if self.repair and (name := self.repair.model) is not None and name not in self.models:
+            raise ValueError(
+                f'repair.model: "{name}" is not among the models. {suggestion(name, self.models)}'
             )
         return self
 

@@ -66,13 +66,15 @@ def load_spec(
             for name, scorer in spec.models.items()
         }
         table = spec.data.model_copy(update={"path": path or ""})
-        return spec.model_copy(update={"data": table, "models": models})
+        if (repair := spec.repair) and repair.train:
+            repair = repair.model_copy(update={"folder": resolved(repair.folder) or base})
+        return spec.model_copy(update={"data": table, "models": models, "repair": repair})
 
 
 def dump_spec(spec: Spec) -> str:
     """YAML that `load_spec` reads back to the same audit, from any folder and on any day."""
     content = spec.model_dump(mode="json", exclude_none=True)
-    paths = [(content["data"], "path")]
+    paths = [(content["data"], "path"), (content.get("repair", {}), "folder")]
     paths += [(scorer, key) for scorer in content["models"].values() for key in PATH_KEYS]
     for section, key in paths:
         if key in section:

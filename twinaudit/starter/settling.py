@@ -70,14 +70,15 @@ def inputs_of(
         return said
     scorer, some = open_scorer(spec, name, serialised[name]), spread_sample(rows)
     scorer.calibrate(spec, some)
-    return _changing_scores(scorer, some, among)
+    return changing_scores(scorer, some, among)
 
 
 def spread_sample(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.iloc[:: len(rows) // _SHUFFLED_ROWS + 1].reset_index(drop=True)
 
 
-def _changing_scores(predict: Predict, rows: pd.DataFrame, names: Collection[str]) -> list[str]:
+def changing_scores(predict: Predict, rows: pd.DataFrame, names: Collection[str]) -> list[str]:
+    """Those of `names` that change the scores when they are shuffled."""
     scores, order = predict(rows), np.random.default_rng(0).permutation(len(rows))
 
     def is_read(name: str) -> bool:
