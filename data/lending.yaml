@@ -2,10 +2,14 @@ version: 1
 name: lending
 notes:
   - This loan book is simulated. No row is a real person, the scorecards are made up, and no figure says anything about a real lender or group.
+  - Race is not recorded. Its probabilities stand for those from surname and address, and are exactly calibrated, as real ones are not.
   - Only approved loans have an outcome, so error rates are among those.
   - The limits are examples, and not legal thresholds.
 data: {path: lending.csv, id: application}
-sensitive: {race: White}
+sensitive:
+  race:
+    reference: White
+    probabilities: {White: p_white, Black: p_black, Hispanic: p_hispanic}
 outcome: {column: repaid, favourable: "yes"}
 decision: {column: decision, favourable: approved}
 unaffected: [age, product, channel]
