@@ -114,7 +114,7 @@ def test_the_report_says_that_a_heap_is_kept_as_a_code(run):
 
 
 def test_one_person_is_shown_with_their_category(run, table):
-    person = read_person(str(run.folder), read_report(str(run.folder)), "3")
+    (person,) = read_person(str(run.folder), read_report(str(run.folder)), "3")
     assert person.values["purpose"] == table.loc[3, PURPOSES].astype(int).idxmax()
 
 

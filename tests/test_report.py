@@ -162,7 +162,7 @@ def printed(report):
 
 
 def test_json_page_and_terminal_warn_of_the_reversed_model_and_the_proxy(run, html):
-    reversal, proxy, *_ = run.report["warnings"]
+    reversal, _epsilon, proxy, *_ = run.report["warnings"]
     assert '"upside down" ranks people worse than chance' in reversal
     assert 'For model “by title”: The model uses "title"' in proxy
     assert reversal in text_of(html, "summary")
@@ -392,7 +392,7 @@ def test_an_audit_with_no_outcome_limits_or_metric_has_a_page(tmp_path):
     ):
         assert words in page
     row = table.index[table.t == "yes"][0]
-    (direct, _) = read_person(str(run.folder), typed(run.report), str(row)).models["pay"].steps
+    (direct, _) = read_person(str(run.folder), typed(run.report), str(row))[0].models["pay"].steps
     assert direct == (["s", "t"], 50)
     with pytest.raises(InputError, match="give a row number from 0 to 299"):
         explained(run.folder, "300")
@@ -501,7 +501,7 @@ def nobody_breaches(report):
 
 def test_explain_gives_the_true_rank_twin_and_steps(run, table):
     for _, true in table[(table.s == SCRIPT) & (table.noise.abs() < 1.5)].head(5).iterrows():
-        person = read_person(str(run.folder), typed(run.report), true.who)
+        (person,) = read_person(str(run.folder), typed(run.report), true.who)
         assert person.values == {"s": SCRIPT, MATHS: true[MATHS]}
         assert person.twin == {"s": "b", MATHS: pytest.approx(true[MATHS] + 1, abs=0.2)}
         assert person.ranks[MATHS] == pytest.approx(ndtr(true.noise), abs=0.05)
@@ -548,7 +548,7 @@ def test_explain_refuses_an_id_that_was_not_audited(run, who):
 
 def test_explain_knows_a_row_that_was_set_aside(run):
     report = typed(run.report | {"settings": run.report["settings"] | {"id": None}})
-    assert read_person(str(run.folder), report, "7").row == 7
+    assert read_person(str(run.folder), report, "7")[0].row == 7
     with pytest.raises(InputError, match="Row 5 was set aside"):
         read_person(str(run.folder), report, "5")
 
