@@ -91,12 +91,9 @@ class _CrossFit:
 
     def difference(self, residuals: Tensor, members: Tensor, log_odds: Tensor, floor: float) -> Difference:
         """With the influence function's variance, plus what one person who differs by `floor` adds."""
-        # One person must not carry the reference group, least of all one beyond every member of the group.
-        ceiling = min(max(len(self.reference) / 10, 20), float(log_odds[members].max().exp()))
-        odds = log_odds[self.reference].exp().clamp(max=ceiling) + 1e-30
         means, variances, counts = [], [], []
         for rows, weights in (
-            (self.reference, self.weights[self.reference] * odds),
+            (self.reference, self.weights[self.reference] * self._odds(members, log_odds)),
             (members, self.weights[members]),
         ):
             shares = weights / weights.sum()
@@ -106,6 +103,21 @@ class _CrossFit:
             variances.append(variance * (1 + 1 / counts[-1]) + (floor / counts[-1]) ** 2 + 1e-100)
         welch = sum(variances) ** 2 / sum(v**2 / count for v, count in zip(variances, counts, strict=True))
         return Difference(value=means[0] - means[1], error=sum(variances) ** 0.5, freedom=welch)
+
+    def bias_scale(self, residuals: Tensor, members: Tensor, log_odds: Tensor) -> float:
+        """The residuals' standard deviation times the root mean square of the weights that make the gap."""
+        own, other = self.weights[members], self.weights[self.reference]
+        squares = sum(
+            weights @ (residuals[rows] - weights @ residuals[rows] / weights.sum()).square()
+            for rows, weights in ((members, own), (self.reference, other))
+        )
+        odds = self._odds(members, log_odds)
+        return float(squares * (1 / own.sum() + other @ odds.square() / (other @ odds).square())) ** 0.5
+
+    def _odds(self, members: Tensor, log_odds: Tensor) -> Tensor:
+        """Capped, so that nobody carries the reference group, least of all one beyond every member."""
+        ceiling = min(max(len(self.reference) / 10, 20), float(log_odds[members].max().exp()))
+        return log_odds[self.reference].exp().clamp(max=ceiling) + 1e-30
 
     def overlap(self, group: Levels, members: Tensor, log_odds: Tensor) -> OverlapCheck:
         """Who lies beyond the common support of the odds."""
@@ -158,6 +170,7 @@ def adjust(
                         if name in decided
                         else None,
                         overlap=fit.overlap(group.levels, members, log_odds),
+                        bias_scale=fit.bias_scale(residuals[name], members, log_odds),
                     )
                 )
     return found

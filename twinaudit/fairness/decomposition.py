@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from twinaudit.fairness.groups import Group, GroupCounts
+from twinaudit.fairness.measures import mean_gap
 from twinaudit.fairness.records import Adjustment, GapSplit, key_of
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import StratumSums, under
@@ -28,8 +29,10 @@ def split(
     resolving = mean(group, released) - cdp if f"{index}/{released}" in sums else 0.0
     reference = group_counts.reference_of(group.contrast)
     gap = mean(reference, "actual/score") - mean(group, "actual/score") if reference else None
+    actual = (under(sums, f"{index}/actual/", each.strata) for each in (group, reference) if each)
     return {
         "gap": gap,
+        "gap_interval": mean_gap(*actual).interval() if reference else None,
         "cdp": cdp,
         "direct": parts[0],
         "columns": {names[0]: part for names, part in zip(steps[1:], parts[1:], strict=True)},

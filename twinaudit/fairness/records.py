@@ -160,6 +160,7 @@ class GapSplit(ModelRow):
     resolving: float
     not_caused: float | None
     unexplained: float | None = None
+    gap_interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -272,6 +273,7 @@ class Adjustment(ModelRow):
     score: Difference
     decision: Difference | None
     overlap: OverlapCheck
+    bias_scale: float | None = None  # what an omitted factor's strength is multiplied by
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,9 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.rows import EncodedRows, sources_of
 from twinaudit.errors import InputError
 from twinaudit.fairness.adjusted import adjust, baseline_of
+from twinaudit.fairness.adjusted_sensitivity import adjusted_sensitivities
 from twinaudit.fairness.placebo import placebo
+from twinaudit.fairness.records import Adjustment
 from twinaudit.pipeline.cache import Writer
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
@@ -26,13 +28,18 @@ def adjust_gaps(out: Writer, table: Table, graph: Graph, scorers: Scorers, spec:
     outside = [name for name in people.columns if name not in graph.columns]
     models, contrasts = dict(zip(scorers.ready, scorers.load(), strict=True)), table.group_counts.contrasts
 
-    def adjusted(resolving: Sequence[str]) -> list[object]:
+    def adjusted(resolving: Sequence[str]) -> list[Adjustment]:
         baselines = [[*baseline_of(graph, table.sensitive, to, resolving), *outside] for to in contrasts]
-        return [asdict(row) for row in adjust(people, table.group_counts, models, baselines, table.seed)]
+        return adjust(people, table.group_counts, models, baselines, table.seed)
 
     own = adjusted(spec.resolving)
     total = adjusted(()) if spec.resolving else own
-    out.json("adjusted.json", {"adjustments": own, "baseline_alone": total, "unusable": unusable})
+    found = {
+        "adjustments": [*map(asdict, own)],
+        "baseline_alone": [*map(asdict, total)],
+        "sensitivities": [*map(asdict, adjusted_sensitivities(people, table.group_counts, models, own))],
+    }
+    out.json("adjusted.json", {**found, "unusable": unusable})
 
 
 @step("try a placebo")

@@ -116,6 +116,8 @@ def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
         return percent(value)
     if measure == "selection_gap" and value is not None:
         return f"{number(100 * value, 1, signed=True)}%"
+    if measure == "controlled_gap_recorded":  # its units are the recorded column's, and not the score's
+        return number(value, min(decimals_for(abs(value or 0.0)), 6), signed=True)
     in_score_units = measure in ("cdp", "score_gap", "adjusted_gap", "controlled_gap", "mean_score", "rmse")
     return number(
         value, score_decimals if in_score_units else 2 if measure in _RATIOS else 3, measure in _SIGNED
