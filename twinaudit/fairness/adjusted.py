@@ -18,6 +18,7 @@ from twinaudit.causal.graph import Graph
 from twinaudit.causal.randomness import uniform
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.adjusted_regression import Design, Regression, regress
+from twinaudit.fairness.estimated.sides import EstimatedSide, differences, outcomes_by
 from twinaudit.fairness.groups import GroupCounts, strata_of, within
 from twinaudit.fairness.records import Adjustment, Difference, Levels, OverlapCheck
 from twinaudit.fairness.scoring import Scorer
@@ -80,9 +81,10 @@ class _CrossFit:
             residuals[held] = outcome[held] - mean.clamp(outcome.min(), outcome.max())
         return residuals
 
-    def log_odds(self, members: Tensor) -> Tensor:
-        """Filled in for the members and the reference group."""
+    def log_odds(self, members: Tensor, of_everyone: bool) -> Tensor:
+        """Filled in for the members and the reference group, or else for everyone."""
         found, rows = torch.zeros_like(self.weights), torch.cat([members, self.reference])
+        rows = torch.arange(len(found), device="cpu") if of_everyone else rows
         for fold in range(0 if self.is_empty else _FOLDS):
             seen = (side[self.fold[side] != fold] for side in (members, self.reference))
             held = rows[self.fold[rows] == fold]
@@ -93,7 +95,7 @@ class _CrossFit:
         """With the influence function's variance, plus what one person who differs by `floor` adds."""
         means, variances, counts = [], [], []
         for rows, weights in (
-            (self.reference, self.weights[self.reference] * self._odds(members, log_odds)),
+            (self.reference, self.weights[self.reference] * self.odds(members, log_odds)[self.reference]),
             (members, self.weights[members]),
         ):
             shares = weights / weights.sum()
@@ -111,13 +113,13 @@ class _CrossFit:
             weights @ (residuals[rows] - weights @ residuals[rows] / weights.sum()).square()
             for rows, weights in ((members, own), (self.reference, other))
         )
-        odds = self._odds(members, log_odds)
+        odds = self.odds(members, log_odds)[self.reference]
         return float(squares * (1 / own.sum() + other @ odds.square() / (other @ odds).square())) ** 0.5
 
-    def _odds(self, members: Tensor, log_odds: Tensor) -> Tensor:
+    def odds(self, members: Tensor, log_odds: Tensor) -> Tensor:
         """Capped, so that nobody carries the reference group, least of all one beyond every member."""
         ceiling = min(max(len(self.reference) / 10, 20), float(log_odds[members].max().exp()))
-        return log_odds[self.reference].exp().clamp(max=ceiling) + 1e-30
+        return log_odds.exp().clamp(max=ceiling) + 1e-30
 
     def overlap(self, group: Levels, members: Tensor, log_odds: Tensor) -> OverlapCheck:
         """Who lies beyond the common support of the odds."""
@@ -137,40 +139,43 @@ def adjust(
 ) -> list[Adjustment]:
     """Each model's gaps in score and in decisions, for each group. `baselines` has one for each contrast."""
     weights, strata, found = people.weights.cpu(), strata_of(people).cpu(), []
-    scores = {name: scorer.score(people, people.values).cpu() for name, scorer in scorers.items()}
+    outcomes = outcomes_by(scorers, lambda scorer: scorer.score(people, people.values))
+    # Residuals that are all equal do not make a gap certain: one more person may differ.
+    floors = {key: float(own.std()) / 10 if key[1] == "score" else 1.0 for key, own in outcomes.items()}
     # Folds are dealt within each stratum, so that every fold has its share of a small group.
     order = (strata + uniform(people.keys, seed, "adjusted gap").cpu()).argsort(stable=True)
     fold = order.argsort() % _FOLDS
     for contrast, names in enumerate(baselines):
-        if (reference := group_counts.reference_of(contrast)) is None or reference.n < _FEWEST:
+        if (reference := group_counts.reference_of(contrast)) is None:
             continue
-        real = within(people, reference.strata).cpu().nonzero()[:, 0]
+        if len(real := within(people, reference.strata).cpu().nonzero()[:, 0]) < _FEWEST:
+            continue
         fit = _CrossFit(Design.of(people, names, strata), weights, fold, real)
-        residuals = {name: fit.residuals(own) for name, own in scores.items()}
-        decided = {
-            name: fit.residuals(scorer.decide(scores[name]).double())
-            for name, scorer in scorers.items()
-            if scorer.threshold is not None
-        }
-        for group in (g for g in group_counts.compared if g.contrast == contrast and g.n >= _FEWEST):
-            members = within(people, group.strata).cpu().nonzero()[:, 0]
-            log_odds = fit.log_odds(members)
-            for name, own in scores.items():
-                spread = float(own.std())
-                found.append(
-                    Adjustment(
-                        model=name,
-                        group=group.levels,
-                        n=len(members),
-                        columns=list(names),
-                        spread=spread,
-                        # Residuals that are all equal do not make a gap certain: one more person may differ.
-                        score=fit.difference(residuals[name], members, log_odds, spread / 10),
-                        decision=fit.difference(decided[name], members, log_odds, 1)
-                        if name in decided
-                        else None,
-                        overlap=fit.overlap(group.levels, members, log_odds),
-                        bias_scale=fit.bias_scale(residuals[name], members, log_odds),
-                    )
+        residuals = {key: fit.residuals(own) for key, own in outcomes.items()}
+        for group in (g for g in group_counts.compared if g.contrast == contrast):
+            if len(members := within(people, group.strata).cpu().nonzero()[:, 0]) < _FEWEST:
+                continue
+            log_odds = fit.log_odds(members, group.is_estimated)
+            if group.is_estimated:
+                sides = EstimatedSide(people, reference), EstimatedSide(people, group)
+                means = {key: own - residuals[key] for key, own in outcomes.items()}
+                gaps = differences(sides, fit.odds(members, log_odds), scorers, means, floors)
+            else:
+                gaps = {
+                    key: fit.difference(own, members, log_odds, floors[key]) for key, own in residuals.items()
+                }
+            found += [
+                Adjustment(
+                    model=name,
+                    group=group.levels,
+                    n=group.n if len(people) == group_counts.n else len(members),
+                    columns=list(names),
+                    spread=float(outcomes[name, "score"].std()),
+                    score=gaps[name, "score"],
+                    decision=gaps.get((name, "decision")),
+                    overlap=fit.overlap(group.levels, members, log_odds),
+                    bias_scale=fit.bias_scale(residuals[name, "score"], members, log_odds),
                 )
+                for name in scorers
+            ]
     return found

@@ -68,17 +68,18 @@ class GroupRegression:
 
     @cached_property
     def fit(self) -> Fit:
-        return Fit.of(*self._split(self.reduced))
+        return Fit.of(*self.split(self.reduced))
 
     def error_totals(self, rows: Floats) -> Floats:
-        return self.fit.error_totals(*self._split(rows))
+        return self.fit.error_totals(*self.split(rows))
 
     def is_told_apart(self, group: Group) -> bool:
         """Whether the controls give the group away, or its reference, so that no gap is left to estimate."""
         term, repeats = self.groups[group], self.fit.repeats
         return term in repeats or any(term in parts for parts in repeats.values())
 
-    def _split(self, rows: Floats) -> tuple[Floats, Floats]:
+    def split(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Rows of the design as this regression's terms, and the targets."""
         strata = len(self.group_counts.strata)
         members = [np.isin(np.arange(strata), group.strata) for group in self.groups]
         flags = rows[:, :strata] @ np.column_stack([np.ones(strata), *members])
@@ -152,8 +153,8 @@ class ControlledGaps:
                 reference=self.group_counts.contrasts[regression.contrast],
                 controls=list(self.controls.columns) if regression.width else [],
                 base_levels=self.controls.base_levels if regression.width else {},
-                n=int(self.counts.sum()),
-                left_out=self.group_counts.n - int(self.counts.sum()),
+                n=round(self.counts.sum()),
+                left_out=self.group_counts.n - round(self.counts.sum()),
                 r_squared=float(regression.fit.r_squared[place]),
                 coefficients=self._coefficients(regression, totals, place),
             )
@@ -167,7 +168,7 @@ class ControlledGaps:
         return {group: each for each in whole for group in each[0].groups}
 
     def _size(self, group: Group) -> int:
-        return int(self.counts[group.strata].sum())
+        return round(float(self.counts[group.strata].sum()))
 
     def _of_group(self, regression: GroupRegression, totals: Floats, group: Group, target: int) -> Estimate:
         if regression.is_told_apart(group):

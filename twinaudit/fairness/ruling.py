@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from twinaudit.fairness import doubts
 from twinaudit.fairness.adjusted_measures import adjusted_measures, agreements
+from twinaudit.fairness.estimated.doubts import for_each_check, model_doubts, table_doubts
+from twinaudit.fairness.estimated.records import EstimatedGroups
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.records import (
     Adjustment,
@@ -39,6 +41,7 @@ def rule(
     unaffected: Collection[str],
     resolving: bool,
     one_sided: bool = False,
+    estimated: EstimatedGroups | None = None,
 ) -> Ruling:
     """The parts of a report that depend on the limits, which are cheap to work out again."""
     sizes = {str(each.group): each.n for each in groups}
@@ -67,6 +70,9 @@ def rule(
             *floors,
             *doubts.lean_doubts(compared, limits, one_sided),
         ]
+        if estimated:
+            unsure = [*model_doubts(estimated, name, model), *table_doubts(estimated, groups, min_group)]
+            found = [*for_each_check(unsure, estimated.column, groups, limits), *found]
         own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
             **vars(model),

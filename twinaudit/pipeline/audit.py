@@ -13,9 +13,11 @@ from twinaudit.ingest.tables import respelt
 from twinaudit.pipeline import adjusting, fitting, fixed_rows, metric, reporting, robustness, scoring, twins
 from twinaudit.pipeline.cache import DamagedError, Output
 from twinaudit.pipeline.comparable import plan_comparable
+from twinaudit.pipeline.controlling import plan_controls, plan_regressions
 from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.group_table import group_table
 from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
+from twinaudit.pipeline.probability_checks import plan_checks
 from twinaudit.pipeline.reporting import Evidence, Run
 from twinaudit.pipeline.request import Request
 from twinaudit.pipeline.segments import plan_segments
@@ -79,6 +81,7 @@ def plan_audit(
     add, table = plan.add, prepared.table
     segments = plan_segments(plan, spec, prepared)
     scorers = scoring.plan_scorers(plan, spec, table, serialised)
+    controls = plan_controls(plan, spec, table)
     model = fitting.plan_model(plan, spec, table)
     twin_model = model.for_twins()
     methods: dict[str, Output] = {
@@ -127,6 +130,10 @@ def plan_audit(
         alternatives=alternatives,
         matches=add(robustness.score_matches, twin_model, scorers) if "ot" in spec.methods else None,
         balls=add(metric.search_balls, model, scorers, spec.radius, spec.epsilon),
+        segments=segments,
+        comparable=comparable if spec.comparable else None,
+        controlled=plan_regressions(plan, spec, prepared, controls, scorers, scored),
+        estimated=plan_checks(plan, spec, table, scorers),
         placebo=add(adjusting.try_placebo, model.for_twins(), scorers),
         adjusted=add(
             adjusting.adjust_gaps,

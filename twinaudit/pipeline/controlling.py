@@ -1,6 +1,6 @@
 """The steps that regress the scores, and the recorded decision, on the groups and the controls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ from twinaudit.causal.rows import sources_of
 from twinaudit.errors import InputError
 from twinaudit.fairness.controlled import ControlledGaps, GroupRegression, Target, design_rows, regressions_of
 from twinaudit.fairness.controls import Controls
+from twinaudit.fairness.estimated.regression import net_triangle, signed_rows
+from twinaudit.fairness.groups import GIVEN, OWN, UNBIASED
 from twinaudit.fairness.least_squares import triangle
 from twinaudit.fairness.recorded import recorded_values
 from twinaudit.pipeline.cache import File, Output, Writer
@@ -49,21 +51,19 @@ class Problem:
         scales = {name: of.stored(name)["scale"] for name in of.ready}
         return [Target([n], own["higher_is_better"], len(own["steps"]) <= 2) for n, own in scales.items()]
 
-    def rows(self, block: File, scored: Output | None) -> tuple[Iterator[Floats], Floats]:
-        """A block's rows of the design, and how many there are in each stratum."""
+    def read(self, block: File, scored: Output | None) -> tuple[pd.DataFrame, Floats, Controls, int]:
+        """All that a block's rows of the design are made from."""
         controls, strata = self.controls(), len(self.table.strata)
-        recorded = [self.of.column] if isinstance(self.of, Decision) else []
-        table = block.frame(
-            list(dict.fromkeys(["_cell", "_weight", *sources_of(controls.columns), *recorded]))
-        )
+        names = ["_row", OWN, UNBIASED, GIVEN] if self.table.drawn else ["_weight"]
+        names += [self.of.column] if isinstance(self.of, Decision) else []
+        table = block.frame(list(dict.fromkeys(["_cell", *names, *sources_of(controls.columns)])))
         if isinstance(self.of, Decision):
             targets = recorded_values(table[self.of.column], self.of.favourable, True)[:, None]
         else:
             assert scored
             names = [f"_score/{index}" for index in range(len(self.of.ready))]
             targets = scored.file("steps.parquet").frame(names).to_numpy(float)
-        counts = np.bincount(table["_cell"], np.isfinite(targets).all(1), strata).astype(float)
-        return design_rows(table, targets, controls, strata), counts
+        return table, targets, controls, strata
 
     def regressions(self, merged: Output) -> list[GroupRegression]:
         stored = _arrays(merged)
@@ -154,17 +154,29 @@ def _check_decision(sample: pd.DataFrame, decision: Decision) -> None:
 
 @step("regress the {problem.title} of block {number}")
 def reduce_block(out: Writer, problem: Problem, block: File, scored: Output | None, number: int) -> None:
-    rows, counts = problem.rows(block, scored)
-    width = len(problem.table.strata) + len(problem.controls().terms) + len(problem.targets())
-    _write(out, triangle=triangle(rows, width), counts=counts)
+    """Where groups are estimated, the rows with negative weights are reduced apart, as `taken`."""
+    table, targets, controls, strata = read = problem.read(block, scored)
+    counts = np.bincount(table["_cell"], np.isfinite(targets).all(1) * table.get(GIVEN, 1.0), strata)
+    width = strata + len(controls.terms) + targets.shape[1]
+    added = taken = triangle([], width)
+    for rows in signed_rows(*read) if problem.table.drawn else ():
+        added = triangle([added, rows.values[rows.signs > 0]], width)
+        taken = triangle([taken, rows.values[rows.signs < 0]], width)
+    if not problem.table.drawn:
+        added = triangle(design_rows(*read), width)
+    _write(out, triangle=added, taken=taken, counts=counts)
 
 
 @step("fit the regression of the {problem.title}")
 def merge_blocks(out: Writer, problem: Problem, reduced: Sequence[Output]) -> None:
     merged = _arrays(reduced[0])
     for part in map(_arrays, reduced[1:]):
-        merged["triangle"] = triangle([merged["triangle"], part["triangle"]], len(part["triangle"]))
+        merged |= {
+            name: triangle([merged[name], part[name]], len(part[name])) for name in ("triangle", "taken")
+        }
         merged["counts"] += part["counts"]
+    if (taken := merged.pop("taken")).any():
+        merged["triangle"] = net_triangle(merged["triangle"], taken)
     _write(out, **merged)
 
 
@@ -174,8 +186,14 @@ def sum_errors(
 ) -> None:
     regressions = problem.regressions(merged)
     totals = [own.error_totals(own.reduced[:0]) for own in regressions]
-    for rows in problem.rows(block, scored)[0]:
-        totals = [total + own.error_totals(rows) for total, own in zip(totals, regressions, strict=True)]
+    read = problem.read(block, scored)
+    parts = (
+        ([rows.error_totals(own) for own in regressions] for rows in signed_rows(*read))
+        if problem.table.drawn
+        else ([own.error_totals(rows) for own in regressions] for rows in design_rows(*read))
+    )
+    for part in parts:
+        totals = [total + own for total, own in zip(totals, part, strict=True)]
     _write(out, **{str(place): total for place, total in enumerate(totals)})
 
 

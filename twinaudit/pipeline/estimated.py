@@ -169,7 +169,8 @@ def _assembled(
         {**stratum, "n": n, "weight": weight}
         for stratum, n, weight in zip(prepared.table.strata, _rounded(sizes), weights.tolist(), strict=True)
     ]
-    baseline = fit.file("roles.json").json()["baseline"]
+    roles = fit.file("roles.json").json()
+    baseline = {name: roles["states"][name] for name in roles["baseline"]}
     drawn = Drawn(
         column,
         fit.file(_DRAWN),

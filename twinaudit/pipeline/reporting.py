@@ -25,10 +25,12 @@ from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.controlling import controlled_findings
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
+from twinaudit.pipeline.probability_checks import estimated_findings
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.segments import read_segments
 from twinaudit.pipeline.versions import versions
 from twinaudit.report.cautions import all_warnings
+from twinaudit.report.estimated import unnamed_warnings
 from twinaudit.report.page import render_page
 from twinaudit.report.segments import opposite_warnings
 from twinaudit.report.sentences import reversed_directions
@@ -61,6 +63,7 @@ class Evidence:
     segments: Output | None = None
     comparable: Output | None = None
     controlled: Sequence[Output] = ()  # the regressions of the scores and of the recorded decision
+    estimated: Output | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
             for g in table.group_counts.groups
         ],
         "columns": [_column(model, spec, column) for column in scm.columns.values()],
+        "estimated": estimated_findings(evidence.estimated, findings),
         "splits": findings.splits(),
         "densities": findings.densities(),
         "balls": balls["summary"],
@@ -246,11 +250,13 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         unaffected=spec.unaffected,
         resolving=bool(spec.resolving),
         one_sided=bool(spec.limits.one_sided),
+        estimated=found.estimated,
     )
     omitted = omitted_factors(ruling.measures, found.sensitivities, limits, bool(spec.limits.one_sided))
     ruling = with_robustness_values(ruling, omitted)
     warnings = reversed_directions(ruling.measures)
     warnings += dict.fromkeys(found.control_warnings)
+    warnings += unnamed_warnings(found.estimated)
     warnings += unfit_epsilons(spec.epsilon, {name: each.spread for name, each in found.models.items()})
     warnings += opposite_warnings(found.pooled_gaps or [])
     warnings += map(codes_warning, found.diagnostics.like_codes or [])

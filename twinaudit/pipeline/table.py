@@ -77,7 +77,7 @@ class Drawn:
     column: str
     file: File
     likely: File  # the sample's people whose group is all but certain, in that group
-    baseline: Sequence[str]
+    baseline: dict[str, str]  # its columns' codings
     recorded: int  # the people whose group the table names
 
     def levels(self, device: torch.device) -> DrawnLevels:

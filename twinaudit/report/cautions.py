@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from twinaudit.fairness import doubts
 from twinaudit.fairness.doubts import Doubt
+from twinaudit.fairness.estimated.doubts import model_doubts, table_doubts
 from twinaudit.fairness.records import key_of
 from twinaudit.report.results import Results
 from twinaudit.report.wording import listed
@@ -39,6 +40,12 @@ def _warning(next_step: str, reasons: dict[str, list[str]]) -> str:
 def _doubts(results: Results) -> Iterator[tuple[str, Doubt]]:
     """Each doubt, after the label of its model if it concerns only one."""
     report, missing = results.report, results.report.diagnostics.missing_edges
+    if estimated := report.estimated:
+        yield from (
+            ("", doubt) for doubt in table_doubts(estimated, report.groups, report.settings.min_group)
+        )
+        for model in results.models:
+            yield from ((model.label, doubt) for doubt in model_doubts(estimated, model.name, model.entry))
     if any(row.kind == doubts.EDGES_ADDED and row.changes for row in report.robustness):
         yield "", doubts.graph_doubt(missing)
     yield from (("", doubt) for doubt in doubts.diagnostic_doubts(report.diagnostics))

@@ -6,7 +6,18 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinaudit.report import findings, graph_plot, matched, plots, repair, segments, sentences, wording
+from twinaudit.report import (
+    estimated,
+    findings,
+    gaps,
+    graph_plot,
+    matched,
+    plots,
+    repair,
+    segments,
+    sentences,
+    wording,
+)
 from twinaudit.report.cautions import all_warnings
 from twinaudit.report.cell_labels import with_labelled_cells
 from twinaudit.report.front_page import FrontPage
@@ -50,12 +61,14 @@ def _environment() -> Environment:
     )
     environment.globals |= {
         "plots": plots,
+        "gaps": gaps,
         "graph": graph_plot,
         "sentences": sentences,
         "words": wording,
         "repair": repair,
         "segments": segments,
         "matched": matched,
+        "estimated": estimated,
         "moves": moves,
         "findings": findings,
         "all_warnings": all_warnings,

@@ -18,6 +18,10 @@ def byline(results: Results) -> str:
     for column, level in report.reference.items():
         unknown = f" (unknown for {counted(count, 'row')})" if (count := report.unknown.get(column)) else ""
         said.append(f"Reference group for {clipped(column)}: {clipped(level)}{unknown}.")
+    if report.estimated:
+        said.append(
+            f"The groups of {clipped(report.estimated.column)} are estimated, and so are their sizes."
+        )
     if weight := report.settings.weight:
         said.append(f"Shares and means are weighted by {clipped(weight)}.")
     if changes := report.changes:

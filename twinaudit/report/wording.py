@@ -25,6 +25,7 @@ TITLES = {
     "rmse": "RMSE",
     "selection_gap": "Selection gap",
     "score_gap": "Score gap",
+    "proxy_weighted_gap": "Customary gap",
     "adjusted_gap": "Adjusted gap",
     "flip_floor": "Flip floor",
     "cdp": "Twin gap",
@@ -52,9 +53,8 @@ SHARES = frozenset(
     {"selection_rate", "above_median", "tpr", "fpr", "precision"}
     | {"flip_rate", "flip_floor", "flip_up", "flip_down", "unfair_share", "epsilon_share"}
 )
-_SIGNED = frozenset(
-    {"cdp", "score_gap", *REGRESSED, "smd", "calibration", "equal_opportunity", "equal_treatment"}
-)
+_SCORE_GAPS = ("cdp", "score_gap", "proxy_weighted_gap")
+_SIGNED = frozenset({*_SCORE_GAPS, *REGRESSED, "smd", "calibration", "equal_opportunity", "equal_treatment"})
 _RATIOS = frozenset({*FLOORED, "odds_ratio", "smd", "class_balance", "equal_treatment", "auc"})
 _ANSWERS = ("yes", "no", "true", "false")
 
@@ -118,7 +118,7 @@ def figure(measure: str, value: float | None, score_decimals: int = 3) -> str:
         return f"{number(100 * value, 1, signed=True)}%"
     if measure == "controlled_gap_recorded":  # its units are the recorded column's, and not the score's
         return number(value, min(decimals_for(abs(value or 0.0)), 6), signed=True)
-    in_score_units = measure in ("cdp", "score_gap", "adjusted_gap", "controlled_gap", "mean_score", "rmse")
+    in_score_units = measure in (*_SCORE_GAPS, "adjusted_gap", "controlled_gap", "mean_score", "rmse")
     return number(
         value, score_decimals if in_score_units else 2 if measure in _RATIOS else 3, measure in _SIGNED
     )

@@ -16,6 +16,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, PlainSerializer, TypeAdap
 
 from twinaudit import storage
 from twinaudit.errors import InputError
+from twinaudit.fairness.estimated.records import EstimatedGroups
 from twinaudit.fairness.records import (
     Adjustment,
     BallSummary,
@@ -239,6 +240,7 @@ class Measured:
     segments: list[SegmentRow] | None = None
     pooled_gaps: list[PooledGap] | None = None
     comparable: MatchedPairs | None = None
+    estimated: EstimatedGroups | None = None
     regressions: list[Regression] = field(default_factory=list)
 
 

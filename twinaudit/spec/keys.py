@@ -6,6 +6,7 @@ The docstrings of the keys become the descriptions in the JSON Schema.
 import math
 import re
 from contextlib import suppress
+from difflib import get_close_matches
 from enum import Enum
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -31,6 +32,7 @@ MAX_FITS = 5000
 MAX_CONTROLS = 200
 _WIDEST_SHARE = 2  # above it, someone has typed a percentage or an amount
 MAX_PROBABILITIES = 12
+_MISSPELT = 0.85  # a likeness that "Whte" has to "White", and "Non-Hispanic" lacks to "Hispanic"
 REMAINDER = "(others)"  # the group to which goes what a row's probabilities leave of 1
 HTTP_BATCH, HTTP_TIMEOUT = 1000, 60.0  # rows and seconds, within the limits of the usual gateways
 
@@ -199,6 +201,9 @@ class Estimated(Section):
             raise ValueError(f'the column "{column}" is given for two groups. Give each its own')
         for level in (level for level in self.levels if names.count(level.casefold()) > 1):
             raise ValueError(f'"{level}" names two groups, or is spelt in two ways. Spell it once')
+        if self.levels[-1] != REMAINDER and get_close_matches(names[-1], names[:-1], cutoff=_MISSPELT):
+            hint = suggestion(self.reference, self.probabilities)
+            raise ValueError(f'the reference "{self.reference}" has no column of its own. {hint}')
         return self
 
 

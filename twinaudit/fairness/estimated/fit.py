@@ -88,19 +88,14 @@ def fit_groups(
     projection = Projection.of(bands.moments(baseline, probabilities, weights), len(bands.terms))
     _check_informative(people, roles, projection.lost / (weights @ probabilities))
     unbiased = bands.weights(baseline, probabilities, projection)
-    fitted, refits = (
-        fit_posterior(base, probabilities, unbiased, weights, resampled)
-        if uncertain
-        else (prior := Posterior(bands.terms, torch.zeros_like(probabilities[:1])), [prior] * len(resampled))
-    )
+    fitted = Posterior(bands.terms, torch.zeros_like(probabilities[:1]))
+    changes = fitted.coefficients.expand(len(resampled), -1, -1)
+    if uncertain:
+        fitted, changes = fit_posterior(base, probabilities, unbiased, weights, resampled)
     posterior, provisional = fitted.of(base, probabilities), people.values[roles.column].cpu().long()
     codes = _drawn(posterior, uniform(people.keys, seed, "group").cpu(), provisional, strata)
-    under_fit, *under_refits = (
-        each.of(base, probabilities).gather(1, codes[:, None]) + 1e-12 for each in (fitted, *refits)
-    )
-    tilts = _evened(
-        torch.cat(under_refits, dim=1) / under_fit, strata.gather(1, codes[:, None])[:, 0], weights
-    )
+    tilts = fitted.tilts(base, probabilities, codes, changes)
+    tilts = _evened(tilts, strata.gather(1, codes[:, None])[:, 0], weights)
     drawn = DrawnLevels(roles.column, _information(posterior, unbiased, weights).tolist(), tilts, unbiased)
     return GroupFit(roles, bands, fitted), codes, drawn
 

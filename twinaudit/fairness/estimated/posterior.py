@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from twinaudit.fairness.estimated.terms import Base
 from twinaudit.fairness.estimated.unbiased import is_uncertain
 
 _PRIOR = 0.25  # a coefficient's variance. It only keeps the fit finite where the probabilities say little
+_MOST_TILT = 0.95  # which about one row in a thousand would pass, and then outweigh many others
 _ROUNDS, _NEWTON_STEPS, _CURVATURE_ROWS = 3, 12, 25_000
 
 
@@ -28,11 +29,22 @@ class Posterior:
         """Rows by groups. A group that is known stays certain, and one that is impossible stays so."""
         return (probabilities.log() + base.features(self.terms) @ self.coefficients).softmax(1)
 
+    def tilts(self, base: Base, probabilities: Tensor, codes: Tensor, changes: Tensor) -> Tensor:
+        """Rows by `changes` of the coefficients: how much likelier each row's code then is, to first order.
+
+        Where a group is all but certain, one step of Newton's method is right in the probability and far
+        too long in the log odds, so the posterior itself must not be taken there.
+        """
+        features, chances = base.features(self.terms), self.of(base, probabilities)
+        slopes = one_hot(codes, chances.shape[1]) - chances
+        found = torch.stack([((features @ each) * slopes).sum(1) for each in changes], dim=1)
+        return 1 + found.clamp(-_MOST_TILT, _MOST_TILT)
+
 
 def fit_posterior(
     base: Base, probabilities: Tensor, unbiased: Tensor, weights: Tensor, resampled: Tensor
-) -> tuple[Posterior, list[Posterior]]:
-    """The fit, and the fit under each row of `resampled`, which multiplies the weights."""
+) -> tuple[Posterior, Tensor]:
+    """The fit, and how its coefficients change when each row of `resampled` multiplies the weights."""
     rows = is_uncertain(probabilities)
     base, probabilities, unbiased, weights = (
         base.take(rows),
@@ -55,7 +67,7 @@ def fit_posterior(
     changes = (
         fit.step(inverse, fit.features.T @ ((own[:, None] - 1) * slopes)) for own in resampled[:, rows]
     )
-    return fit.posterior(coefficients), [fit.posterior(coefficients + change) for change in changes]
+    return Posterior(fit.terms, fit.of_all(coefficients)), torch.stack([fit.of_all(c) for c in changes])
 
 
 class _Fit:
@@ -72,9 +84,6 @@ class _Fit:
         noise = weights @ (unbiased - probabilities).square()
         dispersion = noise / (weights @ (probabilities * (1 - probabilities)) + 1e-12)
         self._penalty = (dispersion[self.free].clamp(min=0.1) / _PRIOR).expand(len(terms), -1)
-
-    def posterior(self, coefficients: Tensor) -> Posterior:
-        return Posterior(self.terms, self._of_all(coefficients))
 
     def slopes(self, coefficients: Tensor) -> Tensor:
         return self._weights[:, None] * (self._unbiased - self._chances(coefficients))
@@ -109,15 +118,15 @@ class _Fit:
         inverse: Tensor = torch.linalg.inv(curvature + self._penalty.T.flatten().diag())
         return inverse
 
-    def _of_all(self, coefficients: Tensor) -> Tensor:
+    def of_all(self, coefficients: Tensor) -> Tensor:
         found = coefficients.new_zeros(len(coefficients), self.width + 1)
         found[:, self.free] = coefficients
         return found
 
     def _chances(self, coefficients: Tensor) -> Tensor:
-        return (self._offset + self.features @ self._of_all(coefficients)).softmax(1)
+        return (self._offset + self.features @ self.of_all(coefficients)).softmax(1)
 
     def _loss(self, coefficients: Tensor) -> float:
-        index = self.features @ self._of_all(coefficients)
+        index = self.features @ self.of_all(coefficients)
         each = (self._offset + index).logsumexp(1) - (self._unbiased * index).sum(1)
         return float(self._weights @ each + (self._penalty * coefficients.square()).sum() / 2)
