@@ -16,7 +16,7 @@ def repair(
     device: flags.Device = "auto",
     no_cache: flags.NoCache = False,
 ) -> int:
-    """Train fairer candidates, and audit them beside your model on held-out rows.
+    """Look for a model that serves as well and harms less, and test it on held-out rows.
 
     Parameters
     ----------
@@ -33,11 +33,15 @@ def repair(
     from twinaudit.report.repair import print_trade_offs
     from twinaudit.runs.run_folder import PAGE
     from twinaudit.runs.schema import read_report
+    from twinaudit.scorers.trainer import pack_trainer
     from twinaudit.spec.loading import load_spec
 
     check_cluster_choice(workers, scheduler)
     day, out = parse_day(date), out or "runs/{name}-repair/{timestamp}"
-    outcome_of(load_spec(spec, data=data, day=day))
+    loaded = load_spec(spec, data=data, day=day)
+    outcome = outcome_of(loaded)
+    if loaded.repair and loaded.repair.train:
+        pack_trainer(loaded.repair, outcome.favourable is not None)  # to fail before any cluster starts
     request = Request.of(
         spec, out=out, data=data, day=day, scheduler=scheduler, device=device, no_cache=no_cache
     )

@@ -12,7 +12,7 @@ from twinaudit.spec.keys import Outcome, ScorerSpec, Spec
 class Recipe:
     """A model that the training rows make. A `baseline` is the user's own logistic model."""
 
-    kind: str  # baseline, adapted, averaged, ball or dropped
+    kind: str  # baseline, adapted, averaged, ball, dropped or search
     of: str | None = None  # the user's model that it starts from
     strength: float | None = None
 
@@ -26,6 +26,14 @@ def outcome_of(spec: Spec) -> Outcome:
     if spec.outcome.column in spec.sensitive:
         raise InputError(f'The outcome "{spec.outcome.column}" cannot also be sensitive. Name another.')
     return spec.outcome
+
+
+def current_of(spec: Spec) -> str:
+    """The model to improve on: `repair.model`, or the first that counts and is a file or code."""
+    if spec.repair and spec.repair.model:
+        return spec.repair.model
+    models = spec.models
+    return min(models, key=lambda n: (not models[n].gate, bool(models[n].logistic or models[n].column)))
 
 
 def recipes(spec: Spec) -> dict[str, Recipe]:
@@ -45,7 +53,7 @@ def recipes(spec: Spec) -> dict[str, Recipe]:
 
 
 def entry_for(spec: Spec, recipe: Recipe, path: str) -> ScorerSpec:
-    """How a spec names the saved model. It decides as the user's does, where their scores have one unit."""
+    """How a spec names the saved model. Unless it is matched later, it has the user's own threshold."""
     if recipe.kind == "baseline":
         return spec.models[recipe.of or ""].model_copy(update={"logistic": None, "saved": path})
     like = spec.models[recipe.of] if recipe.kind == "averaged" and recipe.of else _like(spec)
@@ -59,5 +67,6 @@ def entry_for(spec: Spec, recipe: Recipe, path: str) -> ScorerSpec:
 
 
 def _like(spec: Spec) -> ScorerSpec:
-    amount = outcome_of(spec).favourable is None
-    return next((entry for entry in spec.models.values() if amount or entry.logistic), ScorerSpec())
+    if outcome_of(spec).favourable is None:
+        return spec.models[current_of(spec)]
+    return next((entry for entry in spec.models.values() if entry.logistic), ScorerSpec())

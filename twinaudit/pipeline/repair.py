@@ -1,195 +1,193 @@
-"""The plan of a repair: train candidates on one side of a split, and audit them on the other."""
+"""The plan of a repair: make and choose candidates on one side of a split, and audit them on the other."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from twinaudit.causal import archive
-from twinaudit.causal.levels import MAX_LEVELS
-from twinaudit.fairness.groups import BOOKKEEPING
-from twinaudit.pipeline import audit, reporting
-from twinaudit.pipeline.cache import File, Output, Writer
-from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, plan_model, read_mechanisms
-from twinaudit.pipeline.plan import Executor, Plan, only, step
-from twinaudit.pipeline.recipes import Recipe, entry_for, outcome_of, recipes
+from twinaudit.pipeline import audit
+from twinaudit.pipeline.cache import File, Output
+from twinaudit.pipeline.choosing import Chosen, choose
+from twinaudit.pipeline.estimated import with_estimated_groups
+from twinaudit.pipeline.fitting import plan_model
+from twinaudit.pipeline.held_out import compare_candidates
+from twinaudit.pipeline.plan import Executor, Plan
+from twinaudit.pipeline.recipes import Recipe, current_of, entry_for, outcome_of, recipes
+from twinaudit.pipeline.repair_report import Repaired, write_repair_report
 from twinaudit.pipeline.request import Request
-from twinaudit.pipeline.table import PreparedTable, Table, split_table, table_keys
-from twinaudit.repair.adapting import adapted, fit_outcome
+from twinaudit.pipeline.scoring import Scorers, plan_scorers
+from twinaudit.pipeline.searching import RECIPE, ROWS, as_audited, write_recipe
+from twinaudit.pipeline.table import PreparedTable, split_table, table_keys
+from twinaudit.pipeline.training_rows import CANDIDATE, TrainingRows, adapt_block, train_candidate
+from twinaudit.pipeline.validation import RESULT, match_candidate, only_models, read_match
 from twinaudit.repair.candidate import Candidate
-from twinaudit.repair.frontier import trade_offs
-from twinaudit.repair.training import Training
-from twinaudit.runs.schema import Repair, ReportData, as_plain, validated
-from twinaudit.scorers.serialised import pack_saved
-from twinaudit.spec.keys import ColumnSpec, Spec
-
-CANDIDATE = "candidate.safetensors"
+from twinaudit.repair.matching import Match
+from twinaudit.runs.schema import TrainedModel
+from twinaudit.scorers.serialised import SerialisedScorer, pack_saved
+from twinaudit.spec.keys import ScorerSpec, Spec
 
 
-@dataclass(frozen=True)
-class TrainingRows:
-    """The training side of the split, with its mechanisms."""
+@dataclass
+class _Candidates:
+    """The models that a repair adds to the spec's, and their files by their names in the run folder."""
 
-    model: FittedModel
-    outcome: Output  # the outcome's mechanism, unless the graph has it
-    numeric: Sequence[str]
-    spec: Spec  # only the keys that say which columns a candidate may read, and how
+    entries: dict[str, ScorerSpec] = field(default_factory=dict)
+    serialised: dict[str, SerialisedScorer] = field(default_factory=dict)
+    described: dict[str, dict[str, Any]] = field(
+        default_factory=dict
+    )  # as a `TrainedModel`, but for its entry
+    paths: dict[str, str] = field(default_factory=dict)
+    files: dict[str, tuple[Output, str]] = field(default_factory=dict)
 
-    def load(self) -> Training:
-        spec, table, people = self.spec, self.model.table, self.model.table.sample()
-        unordered = spec.coded_columns
-        numeric = set(self.numeric) - set(unordered)
-        usable = [
-            name for name in spec.unaffected if name in numeric or people.table[name].nunique() < MAX_LEVELS
-        ]
-        outcome = outcome_of(spec).column
-        return Training(
-            self.model.load(), people, table.reference, outcome, table.favourable, usable, unordered
-        )
+    def beside(self, spec: Spec) -> Spec:
+        # With a name of its own, a repair stays out of the history of the audit, which covers other rows.
+        changes = {
+            "name": f"{spec.name}-repair",
+            "models": spec.models | self.entries,
+            "methods": ["transport"],
+        }
+        return spec.model_copy(update=changes)
+
+    def match(self, name: str, match: Match) -> None:
+        self.entries[name] = self.entries[name].model_copy(update=vars(match))
+
+    def against(self, current: str) -> dict[str, str]:
+        """The user's model that each candidate would replace."""
+        candidates = {name: own for name, own in self.described.items() if own["kind"] != "baseline"}
+        return {name: own["of"] if own["kind"] == "averaged" else current for name, own in candidates.items()}
+
+    def blind(self) -> list[str]:
+        """Those that decide without the sensitive attribute."""
+        return [name for name in self.against("") if not self.described[name]["uses_sensitive"]]
+
+    def trained(self) -> dict[str, TrainedModel]:
+        def entry(name: str) -> dict[str, Any]:
+            stated = self.entries[name].model_dump(mode="json", exclude_defaults=True, exclude={"gate"})
+            return stated | {self.entries[name].sources[0]: self.paths[name]} if name in self.paths else {}
+
+        return {name: TrainedModel(**own, entry=entry(name)) for name, own in self.described.items()}
 
 
 def run_repair(request: Request, execute: Executor) -> None:
-    plan, spec, outcome = (
-        Plan(request.cache, request.scratch, execute),
-        request.spec,
-        outcome_of(request.spec),
+    plan, spec = Plan(request.cache, request.scratch, execute), request.spec
+    whole, training, held_out = split(plan, request)
+    rows, current = TrainingRows.planned(plan, spec, training), current_of(spec)
+
+    candidates = _train(plan, request, rows)
+    scorers = plan_scorers(
+        plan, candidates.beside(spec), training.table, {**request.serialised, **candidates.serialised}
     )
+    if spec.repair is None or spec.repair.matched:
+        _match(plan, rows, scorers, candidates, current)
+    own = {
+        name: Match(candidates.entries[name].threshold, candidates.entries[name].rescale)
+        for name in candidates.blind()
+    }
+    chosen = choose(plan, spec, whole.table, rows, scorers, own)
+    _add_finalists(plan, chosen, candidates)
+
+    audited, serialised = candidates.beside(spec), {**request.serialised, **candidates.serialised}
+    run = audit.plan_audit(plan, request, audited, held_out, serialised)
+    compared = plan.add(
+        compare_candidates,
+        plan_model(plan, audited, held_out.table).for_twins(),
+        held_out.blocks,
+        plan_scorers(plan, audited, held_out.table, serialised),
+        candidates.against(current),
+        candidates.blind(),
+        chosen.choice,
+        spec.min_group,
+    )
+    adapted = {
+        f"adapted/part-{number:05d}.parquet": (plan.add(adapt_block, rows, block, number), "adapted.parquet")
+        for number, block in enumerate(training.blocks)
+    }
+    counted = training.summary.rows["audited"]
+    repaired = Repaired(counted, candidates.trained(), chosen.record, compared, adapted | candidates.files)
+    audit.publish(plan, request, plan.add(write_repair_report, run, spec, rows, held_out.blocks, repaired))
+
+
+def split(plan: Plan, request: Request) -> tuple[PreparedTable, PreparedTable, PreparedTable]:
+    """The whole table, its training rows and its held-out rows."""
+    spec = request.spec
+    outcome_of(spec)
     whole = audit.make_table(plan, request)
     sides = [plan.add(split_table, table_keys(spec), whole.output, side) for side in ("training", "held-out")]
     devices = ("cpu", request.device)  # candidates are small, and score on the CPU
     training, held_out = (
-        plan.result(sides, partial(PreparedTable.read, side, spec, device))
+        with_estimated_groups(plan, spec, plan.result(sides, partial(PreparedTable.read, side, spec, device)))
         for side, device in zip(sides, devices, strict=True)
     )
+    return whole, training, held_out
 
-    model = plan_model(plan, spec, training.table, varied=False)
-    stated = None if outcome.column in model.fits else spec.columns.get(outcome.column, ColumnSpec())
-    rows = TrainingRows(
-        model,
-        plan.add(fit_outcome_mechanism, model.table, outcome.column, stated),
-        training.summary.numeric,
-        only(spec, "sensitive", "outcome", "columns", "unaffected"),
-    )
-    trained = {}
+
+def _train(plan: Plan, request: Request, rows: TrainingRows) -> _Candidates:
+    """A repair's own candidates, and the user's logistic models as the training rows make them."""
+    spec, outputs, found = request.spec, dict[str, Output](), _Candidates()
     for name, recipe in recipes(spec).items():
         columns = spec.models[recipe.of].logistic if recipe.of else None
         radius = spec.radius if recipe.kind == "ball" else 0.0
-        trained[name] = plan.add(train_candidate, rows, name, recipe, columns, radius)
+        outputs[name] = plan.add(train_candidate, rows, name, recipe, columns, radius)
 
-    def read_candidates() -> dict[str, File]:
-        for output in trained.values():
-            output.file(CANDIDATE).bytes()  # checks it
-        return {name: output.file(CANDIDATE) for name, output in trained.items()}
+    def read() -> dict[str, tuple[File, Candidate]]:
+        files = {name: output.file(CANDIDATE) for name, output in outputs.items()}
+        return {name: (file, Candidate.from_bytes(file.bytes())) for name, file in files.items()}
 
-    candidates = plan.result(list(trained.values()), read_candidates)
-    entries = {name: entry_for(spec, recipe, candidates[name].url) for name, recipe in recipes(spec).items()}
-    # With a name of its own, a repair stays out of the history of the audit, which covers other rows.
-    audited = spec.model_copy(
-        update={"name": f"{spec.name}-repair", "models": spec.models | entries, "methods": ["transport"]}
-    )
-    serialised = {name: pack_saved(audited, name, request.serialised) for name in entries}
-    run = audit.plan_audit(plan, request, audited, held_out, {**request.serialised, **serialised})
-    blocks = [plan.add(adapt_block, rows, block, number) for number, block in enumerate(training.blocks)]
-    counted = training.summary.rows["audited"]
-    report = plan.add(write_repair_report, run, spec, rows, counted, candidates, blocks, held_out.blocks)
-    audit.publish(plan, request, report)
+    saved = plan.result(list(outputs.values()), read)
+    offered = plan.result([rows.model.twins, *rows.model.fits.values()], lambda: rows.load().inputs)
+    for number, (name, recipe) in enumerate(recipes(spec).items(), 1):
+        file, candidate = saved[name]
+        stem = name if recipe.kind != "baseline" else f"baseline-{number}"
+        found.paths[name] = f"candidates/{stem}.safetensors"
+        found.files[found.paths[name]] = (file.output, file.name)
+        found.entries[name] = entry_for(spec, recipe, file.url)
+        found.described[name] = _described(spec, recipe, candidate, offered)
+    found.serialised = {name: pack_saved(found.beside(spec), name, request.serialised) for name in saved}
+    return found
 
 
-@step("fit the outcome")
-def fit_outcome_mechanism(out: Writer, table: Table, name: str, stated: ColumnSpec | None) -> None:
-    """An outcome in the graph has its mechanism already, and nothing is `stated` of it here."""
-    fitted = {}
-    if stated is not None:
-        people = table.for_fitting(table.sample(), table.sensitive)
-        fitted[name] = fit_outcome(people, name, table.seed, **stated.model_dump(include={"kind", "order"}))
-    out.bytes(MECHANISMS, archive.pack(fitted))
-
-
-@step("adapt block {number}")
-def adapt_block(out: Writer, rows: TrainingRows, block: File, number: int) -> None:
-    scm, table = rows.model.load(), rows.model.table
-    frame = adapted(scm, table.block(block), scm.setting(table.reference), read_mechanisms(rows.outcome))
-    hidden = [name for name in BOOKKEEPING if name != "_row"]
-    out.frame("adapted.parquet", frame.drop(columns=hidden, errors="ignore"))
-
-
-@step("train {name}")
-def train_candidate(
-    out: Writer, rows: TrainingRows, name: str, recipe: Recipe, columns: list[str] | None, radius: float
-) -> None:
-    """`columns` are those of the user's logistic model, if the recipe starts from one."""
-    training = rows.load()
-    match recipe.kind:
-        case "baseline":
-            candidate = Candidate(training.baseline(columns or []))
-        case "adapted":
-            candidate = training.adapted(read_mechanisms(rows.outcome))
-        case "averaged":
-            candidate = training.averaged(training.baseline(columns) if columns else None)
-        case "ball":
-            candidate = training.ball_net(radius, recipe.strength or 0)
-        case _:
-            candidate = training.dropped_proxies(columns or training.inputs)
-    out.bytes(CANDIDATE, candidate.to_bytes())
-
-
-@step("write the report", lasting=False)
-def write_repair_report(
-    out: Writer,
-    run: reporting.Run,
-    spec: Spec,
-    rows: TrainingRows,
-    training_rows: int,
-    candidates: Mapping[str, File],
-    adapted_blocks: Sequence[Output],
-    held_out: Sequence[File],
-) -> None:
-    """`spec` is the user's own, without the candidates."""
-    files = {
-        f"adapted/part-{n:05d}.parquet": each.file("adapted.parquet") for n, each in enumerate(adapted_blocks)
+def _described(spec: Spec, recipe: Recipe, candidate: Candidate, offered: list[str]) -> dict[str, Any]:
+    offered = (spec.models[recipe.of].logistic if recipe.of else offered) or []
+    return {
+        **vars(recipe),
+        "uses_sensitive": candidate.reader is not None or any(n in spec.sensitive for n in candidate.inputs),
+        "inputs": candidate.inputs,
+        "dropped": [n for n in offered if n not in candidate.inputs] if recipe.kind == "dropped" else [],
     }
-    training = rows.load()
-    trained: dict[str, dict[str, Any]] = {}
-    for name, recipe in recipes(spec).items():
-        file = (
-            f"candidates/{name if recipe.kind != 'baseline' else f'baseline-{len(trained) + 1}'}.safetensors"
+
+
+def _match(plan: Plan, rows: TrainingRows, scorers: Scorers, candidates: _Candidates, current: str) -> None:
+    outputs: Mapping[str, Output] = {
+        name: plan.add(match_candidate, rows.model.table, only_models(scorers, name, like), name, like)
+        for name, like in candidates.against(current).items()
+    }
+    found = plan.result(
+        list(outputs.values()), lambda: {n: o.file(RESULT).json() for n, o in outputs.items()}
+    )
+    for name, stored in found.items():
+        candidates.match(name, read_match(stored))
+
+
+def _add_finalists(plan: Plan, chosen: Chosen, candidates: _Candidates) -> None:
+    if (searched := chosen.searched) is None:
+        return
+    for name in chosen.finalists:
+        variation, output, result = searched.variations[name], searched.outputs[name], searched.results[name]
+        audited = partial(as_audited, searched.fitting, variation, output, ScorerSpec(**result["entry"]))
+        candidates.entries[name], candidates.serialised[name] = plan.result(
+            [output, searched.fitting.rows], audited
         )
-        files[file] = candidates[name]
-        candidate = Candidate.from_bytes(files[file].bytes())
-        offered = (spec.models[recipe.of].logistic if recipe.of else training.inputs) or []
-        trained[name] = {
-            **vars(recipe),
-            "uses_sensitive": candidate.reader is not None
-            or any(n in spec.sensitive for n in candidate.inputs),
-            "inputs": candidate.inputs,
-            "dropped": [n for n in offered if n not in candidate.inputs] if recipe.kind == "dropped" else [],
-            "entry": entry_for(spec, recipe, file).model_dump(exclude_defaults=True, exclude={"gate"}),
+        candidates.match(name, read_match(result))
+        for source in candidates.entries[name].sources:
+            file = result["entry"][source]
+            candidates.paths[name] = f"candidates/{name}.{file.partition('.')[2]}"
+            candidates.files[candidates.paths[name]] = (output, file)
+        recipe = plan.add(write_recipe, searched.fitting, name, variation)
+        candidates.files[f"candidates/{name}-{RECIPE}"] = (recipe, RECIPE)
+        candidates.files[f"candidates/{name}-{ROWS}"] = (recipe, ROWS)
+        candidates.described[name] = {
+            **vars(Recipe("search", chosen.choice.current)),
+            "uses_sensitive": False,
+            "inputs": searched.fitting.kept(variation),
+            "dropped": variation.dropped,
         }
-
-    def amended(report: ReportData) -> ReportData:
-        classes, plain = run.prepared.favourable is not None, as_plain(report)
-        in_points = [name for name, model in report.models.items() if classes and not model.probability]
-        repair = {
-            "training_rows": training_rows,
-            "unseen": _unseen(spec, training, held_out, rows.numeric),
-            "trained": trained,
-            "trade_offs": trade_offs(plain["measures"], plain["groups"], in_points),
-        }
-        return replace(report, repair=validated(Repair, repair))
-
-    reporting.publish(run, spec, amended, files)
-
-
-def _unseen(spec: Spec, learnt: Training, held_out: Sequence[File], numeric: Sequence[str]) -> dict[str, int]:
-    """Held-out rows with a level, or a gap, that no training row has. Candidates read it as a usual value."""
-    counts = Counter[str]()
-    names = [*learnt.inputs, *(name for entry in spec.models.values() for name in entry.logistic or [])]
-    for block in held_out:
-        for name, values in block.frame(list(dict.fromkeys(names))).items():
-            seen = learnt.people.table[name]
-            numbers = name in numeric and name not in learnt.unordered
-            counts[str(name)] += int(
-                (values.isna() & (not seen.hasnans) if numbers else ~values.isin(seen)).sum()
-            )
-    return dict(+counts)

@@ -6,16 +6,17 @@ from typing import Any
 Row = Mapping[str, Any]
 
 # Each measure, and the sign that makes more of it better.
-_FAIRNESS = {"cdp": -1, "flip_rate": -1, "unfair_share": -1, "impact_ratio": 1}
+_FAIRNESS = {"cdp": -1, "flip_rate": -1, "unfair_share": -1, "impact_ratio": 1, "reference_ratio": 1}
 _ACCURACY = {"auc": 1, "rmse": -1}
 
 
 def trade_offs(
-    measures: Sequence[Row], groups: Sequence[Row], in_points: Collection[str]
+    measures: Sequence[Row], groups: Sequence[Row], in_points: Collection[str], apart: Collection[str] = ()
 ) -> list[dict[str, Any]]:
     """One row per model and measure, for the assessed group that fares worst. `cdp` loses its sign.
 
     Models `in_points` score in units of their own, so their `cdp` is not compared with others'.
+    Those set `apart` read the attribute, so they beat only each other.
     """
     assessed = [group["group"] for group in groups if group["group"] and group["assessed"]]
     defined = [row for row in measures if row["value"] is not None and row["method"] in (None, "transport")]
@@ -32,9 +33,8 @@ def trade_offs(
         }
         rivals = {model: own for model, own in merits.items() if measure != "cdp" or model not in in_points}
         for model, own in merits.items():
-            beaten = any(
-                other != own and other[0] >= own[0] and other[1] >= own[1] for other in rivals.values()
-            )
+            others = (other for name, other in rivals.items() if model in apart or name not in apart)
+            beaten = any(other != own and other[0] >= own[0] and other[1] >= own[1] for other in others)
             figures = {
                 key: worst[model][key] for key in ("model", "measure", "group", "value", "low", "high")
             }

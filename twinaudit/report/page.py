@@ -13,11 +13,13 @@ from twinaudit.report import (
     graph_plot,
     matched,
     plots,
-    repair,
+    repair_answer,
+    repair_plots,
     segments,
     sentences,
     wording,
 )
+from twinaudit.report.alternatives import Alternatives
 from twinaudit.report.cautions import all_warnings
 from twinaudit.report.cell_labels import with_labelled_cells
 from twinaudit.report.front_page import FrontPage
@@ -30,7 +32,15 @@ def render_page(report: ReportData) -> str:
     """The page, which follows from report.json alone."""
     results = Results(report)
     front = FrontPage(results)
-    return render("report.html", report=report, results=results, settings=report.settings, front=front)
+    alternatives = Alternatives(results) if report.repair else None
+    return render(
+        "report.html",
+        alternatives=alternatives,
+        report=report,
+        results=results,
+        settings=report.settings,
+        front=front,
+    )
 
 
 def render(template: str, **content: object) -> str:
@@ -65,7 +75,8 @@ def _environment() -> Environment:
         "graph": graph_plot,
         "sentences": sentences,
         "words": wording,
-        "repair": repair,
+        "repair_answer": repair_answer,
+        "repair_plots": repair_plots,
         "segments": segments,
         "matched": matched,
         "estimated": estimated,

@@ -38,6 +38,7 @@ from twinaudit.fairness.records import (
     Verdict,
 )
 from twinaudit.fairness.regression_records import OmittedFactor, Regression
+from twinaudit.repair.records import Choice, Comparison, Search
 from twinaudit.runs.run_folder import REPORT
 
 SCHEMA_VERSION = 1
@@ -186,7 +187,7 @@ class Changes:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedModel:
-    """A model that a repair trained. `entry` audits it in another spec."""
+    """A model that a repair trained. `entry` audits it in another spec, and is empty if no file holds it."""
 
     kind: str
     of: str | None
@@ -221,6 +222,9 @@ class Repair:
     unseen: dict[str, int]
     trained: dict[str, TrainedModel]
     trade_offs: list[TradeOff]
+    choice: Choice | None = None
+    comparisons: list[Comparison] | None = None
+    search: Search | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,82 @@
+"""Like with like: the cut-off, or the scale, at which a candidate gives what the user's model gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from twinaudit.causal.columns import Floats
+from twinaudit.fairness.scoring import ROUNDING, Scale, Scorer
+from twinaudit.repair.panel import Panel, Scored
+
+UNDECIDED_SHARE = 0.5  # a score with no cut-off is compared by its better half
+
+_PRICE_SPREAD = 0.25  # a mean within this many standard deviations of 0 would give a wild factor
+
+
+@dataclass(frozen=True)
+class Match:
+    """The keys of a model's entry that make it match."""
+
+    threshold: float | None = None
+    rescale: tuple[float, float] | None = None
+
+    def rescaled(self, scores: Floats) -> Floats:
+        return scores if self.rescale is None else self.rescale[0] * scores + self.rescale[1]
+
+    def applied(self, scored: Scored) -> Scored:
+        def own(scores: Floats) -> Floats:
+            return scored.sign * self.rescaled(scored.sign * scores)
+
+        twins = {contrast: own(scores) for contrast, scores in scored.twin_scores.items()}
+        return replace(scored, scores=own(scored.scores), twin_scores=twins)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the user's model gives on the training rows: the share that it accepts, and an amount's mean."""
+
+    share: float | None
+    mean: float | None
+
+    @classmethod
+    def of(cls, scored: Scored, weights: Floats, classes: bool) -> "Target":
+        share = None if scored.accepted is None else float(np.average(scored.accepted, weights=weights))
+        return cls(
+            share, None if classes else scored.sign * float(np.average(scored.scores, weights=weights))
+        )
+
+    def matched(self, scores: Floats, weights: Floats, higher_is_better: bool) -> Match:
+        """`scores` are in the candidate's own units."""
+        match = Match()
+        if self.mean is not None:
+            own = float(np.average(scores, weights=weights))
+            # A loading on a price is a factor. A shift would leave the candidate a narrower spread.
+            is_price = self.mean > 0 and own > _PRICE_SPREAD * scores.std()
+            match = Match(rescale=(self.mean / own, 0.0) if is_price else (1.0, self.mean - own))
+        if self.share is None:
+            return match
+        high = self.share if higher_is_better else 1 - self.share
+        return Match(cut_off(match.rescaled(scores), weights, high), match.rescale)
+
+
+def scored_as_current(
+    panel: Panel, scorer: Scorer, classes: bool, contrasts: Sequence[int] | None = None
+) -> Scored:
+    """The user's model's scores. If the outcome is favourable or not, they always come with decisions."""
+    scored = panel.scored(scorer, contrasts)
+    if scored.accepted is not None or not classes:
+        return scored
+    threshold = cut_off(scored.scores, panel.weights, UNDECIDED_SHARE)
+    return scored.deciding_as(replace(scorer, scale=Scale(threshold)))
+
+
+def cut_off(scores: Floats, weights: Floats, share: float) -> float:
+    """The threshold with the nearest to `share` of the weight at or above it. It lies between two scores."""
+    steps, rank = np.unique(scores, return_inverse=True)
+    mass = np.bincount(rank, weights) / weights.sum()
+    margin = float(np.abs(steps).max()) * 1e-6 or 1.0
+    cuts = np.r_[steps[0] - margin, (steps[:-1] + steps[1:]) / 2, steps[-1] + margin]
+    miss = np.abs(1 - np.r_[0, mass.cumsum()] - share)
+    miss[1:-1][np.diff(steps) <= ROUNDING * np.abs(steps[1:])] = np.inf  # equal but for rounding
+    return float(cuts[miss.argmin()])

@@ -1,0 +1,117 @@
+"""The people on whom models are compared, with their twins, and one model's scores of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+from twinaudit.causal.columns import Floats
+from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import Group, GroupCounts, heads_of, reweighted, within
+from twinaudit.fairness.scoring import Scorer
+
+Flags = npt.NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Scores, of which higher is better, and decisions if the model makes any. Twins are draws by people."""
+
+    scores: Floats
+    accepted: Floats | None
+    twin_scores: Mapping[int, Floats]  # by contrast, of the people whom it moves
+    twin_accepted: Mapping[int, Floats]
+    sign: float = 1.0  # times a score, it is in the model's own units
+
+    def deciding_as(self, scorer: Scorer) -> "Scored":
+        """A model that decides at random accepts a person in part, by its chance of doing so."""
+        if scorer.threshold is None and scorer.scale.decided_by != "chance":
+            return self
+
+        def decided(scores: Floats) -> Floats:
+            if scorer.threshold is None:
+                return scores if scorer.scale.higher_is_better else 1 + scores
+            return scorer.decide(torch.tensor(scores)).double().numpy()
+
+        twins = {contrast: decided(scores) for contrast, scores in self.twin_scores.items()}
+        return replace(self, accepted=decided(self.scores), twin_accepted=twins)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """`twins` holds the columns that move, as draws by people, under the name `contrast/column`."""
+
+    people: EncodedRows
+    group_counts: GroupCounts
+    min_group: int
+    twins: Mapping[str, Tensor]
+
+    @classmethod
+    def of(
+        cls, people: EncodedRows, group_counts: GroupCounts, min_group: int, scm: StructuralModel, draws: int
+    ) -> "Panel":
+        twins = {}
+        for contrast, to in enumerate(group_counts.contrasts):
+            moved, do = people.take(group_counts.moved(people, contrast)), scm.setting(to)
+            drawn = [scm.twins(moved, do, draw) for draw in range(draws if scm.is_random(to) else 1)]
+            for name in (*to, *scm.moving(to)):
+                twins[f"{contrast}/{name}"] = torch.stack([each[name] for each in drawn])
+        return cls(people, group_counts, min_group, twins)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """For all but twins. They differ from the people's own only where a row is a possible group."""
+        return reweighted(self.people).weights.numpy()
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """Those that have twins, and enough people here to be assessed, as has their reference."""
+        heads = heads_of(self.people).numpy()
+
+        def is_large(group: Group | None) -> bool:
+            return group is not None and heads[self.members(group)].sum() >= self.min_group
+
+        counts = self.group_counts
+        return [g for g in counts.compared if is_large(g) and is_large(counts.reference_of(g.contrast))]
+
+    def members(self, group: Group) -> Flags:
+        return within(self.people, group.strata).numpy()
+
+    def moved(self, contrast: int) -> Flags:
+        return self.group_counts.moved(self.people, contrast).numpy()
+
+    def scored(self, scorer: Scorer, contrasts: Sequence[int] | None = None) -> Scored:
+        """The twins of only these `contrasts` are scored; by default, those of every assessed group."""
+        if contrasts is None:
+            contrasts = sorted({group.contrast or 0 for group in self.groups})
+        own = scorer.score(self.people, self.people.values).numpy()
+        twins = {contrast: self._twin_scores(scorer, contrast) for contrast in contrasts}
+        return Scored(own, None, twins, {}, scorer.scale.sign).deciding_as(scorer)
+
+    def split(self, scorer: Scorer, group: Group, order: Sequence[str]) -> dict[str, float]:
+        """Each column's part of a group's twin gap, as the columns take their twins' values in `order`."""
+        contrast = group.contrast or 0
+        members = torch.tensor(self.members(group))
+        people, among_moved = self.people.take(members), members[torch.tensor(self.moved(contrast))]
+        values, moving = dict(people.values), self._moving(contrast)
+        parts, before = {}, scorer.score(people, values, 0)
+        for name in (name for name in order if name in moving):
+            values[name] = moving[name][0, among_moved]
+            after = scorer.score(people, values, 0)
+            parts[name], before = float((after - before) @ people.weights / people.weights.sum()), after
+        return parts
+
+    def _moving(self, contrast: int) -> dict[str, Tensor]:
+        prefix = f"{contrast}/"
+        return {name.removeprefix(prefix): own for name, own in self.twins.items() if name.startswith(prefix)}
+
+    def _twin_scores(self, scorer: Scorer, contrast: int) -> Floats:
+        people, moving = self.people.take(torch.tensor(self.moved(contrast))), self._moving(contrast)
+        draws = range(len(next(iter(moving.values()))))
+        each = ({**people.values, **{name: own[draw] for name, own in moving.items()}} for draw in draws)
+        return np.stack([scorer.score(people, values, draw).numpy() for draw, values in enumerate(each)])

@@ -1,0 +1,120 @@
+"""What a repair found, as plain records. They are the rows of `repair` in report.json.
+
+A field that is added must have a default, so that stored reports still open.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from twinaudit.fairness.records import Figure, Levels
+
+# Why the choice is recommended or not. Only the first is a recommendation.
+Ruling = Literal[
+    "recommended",
+    "no group assessed",
+    "no gain on validation rows",
+    "gain within chance",
+    "too costly",
+    "cost in doubt",
+    "yours saw these rows",
+    "harms another group",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variation:
+    """How one fit of a search differs from the user's own recipe, which is the variation with nothing set."""
+
+    dropped: list[str] = field(default_factory=list)
+    settings: dict[str, int | float] = field(default_factory=dict)  # for `set_params`, seeds among them
+    twins: float = 0.0  # the weight of a person's twin, where the person's is 1
+    adapted: bool = False  # outcomes are moved to the reference group
+    reweighting: float = 0.0  # times a stratum's tilt, it is the reward for accepting one of its people
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aim:
+    """A harm to reduce: a measure of one group. `sign` is −1 where the group is the favoured one."""
+
+    measure: str
+    group: Levels
+    sign: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One fit of a search, with its figures on the validation rows, or the error that it raised."""
+
+    name: str
+    variation: Variation
+    error: str | None = None
+    accuracy: float | None = None  # the AUC or the RMSE
+    accepted: float | None = None
+    measures: dict[str, float | None] = field(default_factory=dict)  # of each aim's group
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tilt:
+    """How far a stratum falls short, from which a variation's `reweighting` makes its rows' weights."""
+
+    group: Levels
+    tilt: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Every fit of a search in the user's model class, and all else that it takes to repeat them."""
+
+    train: str
+    estimator: str
+    versions: dict[str, str]
+    budget: int
+    fitting_rows: int
+    inputs: list[str]
+    boundary: float | None  # the chance of a favourable outcome at the cut-off
+    tilts: list[Tilt]
+    current: Trial  # the user's model, on the same rows
+    trials: list[Trial]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupChange:
+    """How many people of a group a candidate treats better, and worse, than the model that it replaces."""
+
+    group: Levels
+    people: float
+    gain: float
+    lose: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """A candidate against the user's model on held-out rows. Both get the same resamples of the rows.
+
+    `cost` is the AUC lost, or the share by which the RMSE rises. `gain` is how far the aim's harm falls.
+    """
+
+    model: str
+    against: str
+    cost: Figure
+    cost_at_most: float | None  # with 95% confidence
+    bad_rate_change: Figure | None
+    gain: Figure | None
+    changes: list[GroupChange]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """The candidate that the validation rows chose, if any, and what the held-out rows say of it."""
+
+    current: str
+    tolerance: float
+    matched: bool  # whether candidates accept the same share as `current`, or have its mean
+    validation_rows: int
+    considered: int
+    aims: list[Aim]
+    aim: Aim | None
+    winner: str | None
+    ruling: Ruling
+    harmed: Levels | None = None  # the group of "harms another group"
+    refit: str | None = None  # the user's own recipe, fitted as the other candidates were

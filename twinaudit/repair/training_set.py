@@ -1,0 +1,98 @@
+"""The rows, labels and weights on which one variation of the user's recipe is fitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from twinaudit.causal.columns import Floats
+from twinaudit.causal.model import Setting, StructuralModel
+from twinaudit.causal.randomness import uniform
+from twinaudit.causal.rows import EncodedRows
+from twinaudit.fairness.groups import GroupCounts, strata_of
+from twinaudit.repair.records import Variation
+
+VALIDATION_SHARE = 0.25  # of the training rows
+
+_PRIOR_ROWS = 30  # a stratum of this size gets half its tilt
+_NEAR = 0.1  # the share of people on each side of the cut-off who tell the chance of a good outcome there
+_LEAST_CHANCE = 0.05
+
+
+def is_validation(people: EncodedRows, seed: int) -> torch.Tensor:
+    return uniform(people.keys, seed, "validation") < VALIDATION_SHARE
+
+
+def one_twin_each(scm: StructuralModel, people: EncodedRows, group_counts: GroupCounts) -> pd.DataFrame:
+    """Each person in the reference group or, if they are in it, in another that is drawn by its size.
+
+    Twins both ways show a model each profile at both ends, and keep the mix of the groups balanced.
+    """
+    settings: list[Setting] = [scm.setting(stratum["levels"]) for stratum in group_counts.strata]
+    home = [place for place, do in enumerate(settings) if do == scm.setting(group_counts.reference)]
+    sizes = people.weights.new_tensor([stratum["weight"] for stratum in group_counts.strata])
+    sizes[home] = 0
+    drawn = torch.searchsorted(sizes.cumsum(0) / sizes.sum(), uniform(people.keys, scm.seed, "twin's group"))
+    drawn = drawn.clamp(max=len(sizes) - 1)
+    target = torch.where(strata_of(people) == home[0], drawn, home[0]) if home else drawn
+    values = {name: codes.clone() for name, codes in people.values.items()}
+    for place in target.unique().tolist():
+        for name, codes in scm.twins(people.take(target == place), settings[place], draw=0).items():
+            values[name][target == place] = codes
+    return people.written(values).assign(_cell=target.numpy())
+
+
+def tilts_of(people: EncodedRows, strata: int, received: Floats, decisions: bool) -> list[float]:
+    """How much less each stratum receives than everyone. Of `decisions`, scaled to a range of 1."""
+    stratum, weights = strata_of(people).numpy(), people.weights.numpy()
+    short = np.bincount(stratum, weights * (np.average(received, weights=weights) - received), strata)
+    total, sizes = np.bincount(stratum, weights, strata), np.bincount(stratum, minlength=strata)
+    tilts = np.divide(short, total, out=np.zeros(strata), where=total > 0) * sizes / (sizes + _PRIOR_ROWS)
+    return [round(float(tilt), 6) for tilt in tilts / ((decisions and np.ptp(tilts)) or 1.0)]
+
+
+def boundary_of(scores: Floats, outcomes: Floats, share: float) -> float:
+    """The chance of a favourable outcome among those who are near the cut-off that accepts `share`."""
+    above = pd.Series(-scores).rank(pct=True, method="first").to_numpy()
+    near = outcomes[(np.abs(above - share) <= _NEAR) & ~np.isnan(outcomes)]
+    return float(np.clip((near.sum() + 0.5) / (len(near) + 1), _LEAST_CHANCE, 1 - _LEAST_CHANCE))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """`people` has `_outcome`, `_adapted`, `_weight` and `_cell`. Each has a row in `twins`."""
+
+    people: pd.DataFrame
+    twins: pd.DataFrame
+    tilts: Sequence[float]  # by stratum
+    boundary: float | None  # None for an amount
+
+    def varied(self, variation: Variation, columns: Sequence[str]) -> tuple[pd.DataFrame, Floats, Floats]:
+        """The rows, their outcomes and their weights, which add up to the number of people."""
+        outcomes = self.people["_adapted" if variation.adapted else "_outcome"].to_numpy(float)
+        rows, weights = self.people[[*columns, "_cell"]], self.people["_weight"].to_numpy(float)
+        if variation.twins:
+            rows = pd.concat([rows, self.twins[[*columns, "_cell"]]])
+            outcomes, weights = np.tile(outcomes, 2), np.r_[weights, variation.twins * weights]
+        if variation.reweighting:
+            tilts = np.asarray(self.tilts)[rows["_cell"]]
+            rewards = variation.reweighting * (tilts - np.average(tilts, weights=weights))
+            outcomes, weights = self._rewarded(outcomes, weights, rewards)
+        weights = weights * len(self.people) / weights.sum()
+        return rows[list(columns)].reset_index(drop=True), outcomes, weights
+
+    def _rewarded(self, outcomes: Floats, weights: Floats, rewards: Floats) -> tuple[Floats, Floats]:
+        """The reduction of parity to weighted classification (Agarwal et al., 2018), at our cut-off.
+
+        Accepting a person is worth outcome − boundary + reward. Its sign is the label, and its size the
+        weight, so the best model accepts those for whom it is positive on average. Of an amount, the
+        reward is simply added.
+        """
+        if self.boundary is None:
+            return outcomes + rewards, weights
+        worth = outcomes - self.boundary + rewards
+        return 1.0 * (worth > 0), weights * np.where(
+            worth > 0, worth / (1 - self.boundary), -worth / self.boundary
+        )

@@ -1,0 +1,197 @@
+"""Choose one candidate on the validation rows, and test that one on rows that had no part in the choice.
+
+The choice is made once, so the test needs no allowance for the number of candidates. A recommendation
+needs every one of its conditions, so the chance of a false one is at most that of the condition that fails.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from twinaudit.causal.columns import Floats
+from twinaudit.fairness.records import Levels
+from twinaudit.repair.paired import (
+    ONE_SIDED,
+    TWO_SIDED,
+    Figures,
+    as_measure,
+    cost_of,
+    error_of,
+    groups_in,
+    harm_key,
+)
+from twinaudit.repair.records import Aim, Ruling
+
+_SHARE_MISSED = 0.02  # ties in its scores can keep a candidate this far from the share, and no further
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A measure to improve, its limit if it has one, and whether a gap in the group's favour counts too."""
+
+    measure: str
+    limit: float | None = None
+    two_sided: bool = False
+
+
+def aims_of(goals: Sequence[Goal], current: Figures) -> list[Aim]:
+    """For each goal, the group that is most surely harmed. If any limit is exceeded, only those goals."""
+    found: list[tuple[Aim, bool]] = []
+    for goal in goals:
+        signs, groups = (1, -1) if goal.two_sided else (1,), groups_in(current, goal.measure)
+        rivals = [Aim(measure=goal.measure, group=group, sign=sign) for group in groups for sign in signs]
+        if rivals:
+            aim = max(rivals, key=lambda aim: _least(harm_of(aim, current), ONE_SIDED))
+            found.append((aim, _exceeds(goal, float(harm_of(aim, current)[0]))))
+    return [aim for aim, exceeded in found if exceeded] or [aim for aim, _ in found]
+
+
+def _exceeds(goal: Goal, harm: float) -> bool:
+    return goal.limit is not None and harm > as_measure(goal.measure, goal.limit)
+
+
+def harm_of(aim: Aim, figures: Figures) -> Floats:
+    return aim.sign * figures[harm_key(aim.measure, aim.group)]
+
+
+def gain_of(aim: Aim, candidate: Figures, current: Figures) -> Floats:
+    """How much nearer to parity the candidate is. Going past parity takes the gain back."""
+    own = harm_of(aim, candidate)
+    return harm_of(aim, current) - (-own if own[0] < 0 else own)
+
+
+def _least(figure: Floats, reach: float, other_error: float = 0.0) -> float:
+    bound = float(figure[0] - reach * np.hypot(error_of(figure), other_error))
+    return bound if np.isfinite(bound) else -np.inf
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The candidates on the validation rows, each accepting the same share."""
+
+    current: Figures
+    candidates: Mapping[str, Figures]
+    missed: Mapping[str, float]  # how far each one's real cut-off is from that share
+    goals: Sequence[Goal]
+    aims: Sequence[Aim]
+    tolerance: float
+    test_error: float  # a standard error on the held-out rows, over the same on the validation rows
+    refit: str | None = None
+
+    def cost(self, name: str) -> Floats:
+        """If the user's model was trained on these rows, its own recipe is the fairer yardstick."""
+        refit = self.candidates.get(self.refit or "")
+        flattered = refit is not None and cost_of(refit, self.current)[0] > self.tolerance
+        return cost_of(self.candidates[name], refit if refit is not None and flattered else self.current)
+
+    def gain(self, aim: Aim, name: str) -> Floats:
+        return gain_of(aim, self.candidates[name], self.current)
+
+    def winner(self) -> tuple[Aim, str] | None:
+        """The largest share of a harm removed, times the chance that the held-out rows will bear it out."""
+        promise = {
+            (place, name): self._promise(aim, name)
+            for place, aim in enumerate(self.aims)
+            for name in self._affordable()
+            if self.gain(aim, name)[0] > 0 and self._harmed(aim, name) is None
+        }
+        if not promise:
+            return None
+        place, name = max(promise, key=promise.__getitem__)
+        return self.aims[place], name
+
+    def finalists(self) -> list[str]:
+        """The winner, the refit, and for each aim the best within tolerance and the cheapest at its limit.
+
+        If none reaches the limit, or there is none, the fairest of all stands in for that one.
+        """
+        chosen = self.winner()
+        names = [chosen and chosen[1], self.refit]
+        for aim in self.aims:
+            goal = next(goal for goal in self.goals if goal.measure == aim.measure)
+            harm = {name: abs(float(harm_of(aim, self.candidates[name])[0])) for name in self._comparable()}
+            harm = {name: own for name, own in harm.items() if np.isfinite(own)}
+            within = [name for name in harm if goal.limit is not None and not _exceeds(goal, harm[name])]
+            names.append(min(harm.keys() & self._affordable(), key=lambda n: (harm[n], n), default=None))
+            names.append(
+                min(within, key=lambda name: self.cost(name)[0])
+                if within
+                else min(harm, key=harm.__getitem__, default=None)
+            )
+        return [name for name in self.candidates if name in names]
+
+    def _comparable(self) -> list[str]:
+        return [name for name in self.candidates if self.missed[name] <= _SHARE_MISSED]
+
+    def _affordable(self) -> list[str]:
+        return [name for name in self._comparable() if self.cost(name)[0] <= self.tolerance]
+
+    def _harmed(self, aim: Aim, name: str) -> Levels | None:
+        return _harmed_group(aim, self.candidates[name], self.current)
+
+    def _promise(self, aim: Aim, name: str) -> float:
+        gain, margin = self.gain(aim, name), self.tolerance - self.cost(name)
+        removed = float(gain[0] / harm_of(aim, self.current)[0])
+        return removed * self._chance(gain, TWO_SIDED) * self._chance(margin, ONE_SIDED)
+
+    def _chance(self, figure: Floats, reach: float) -> float:
+        """That the figure is `reach` standard errors above 0 on the held-out rows, given its value here."""
+        if not (error := error_of(figure)):
+            return float(figure[0] >= 0)
+        return float(ndtr((figure[0] / error - reach * self.test_error) / np.hypot(1, self.test_error)))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The winner, the user's model and the refit on the held-out rows."""
+
+    current: Figures
+    winner: Figures  # at its own cut-off
+    at_equal_share: Figures  # since accepting a few more people would pass for a gain
+    refit: Figures | None = None
+    twin_error: float = 0.0  # the standard error that fitting the twins adds to the gain
+
+    def ruling(self, aim: Aim, tolerance: float) -> tuple[Ruling, Levels | None]:
+        """Whether to recommend the winner, and any other group that it harms."""
+        if harm_key(aim.measure, aim.group) not in self.current:
+            return "no group assessed", None
+        # The size of the winner's harm must be smaller, so it is tested on both sides of parity.
+        before = harm_of(aim, self.current)
+        gains = (
+            before - side * harm_of(aim, own)
+            for own in (self.winner, self.at_equal_share)
+            for side in (1, -1)
+        )
+        if min(_least(gain, TWO_SIDED, self.twin_error) for gain in gains) <= 0:
+            return "gain within chance", None
+        if (harmed := _harmed_group(aim, self.winner, self.current)) is not None:
+            return "harms another group", harmed
+        cost = cost_of(self.winner, self.current)
+        if most_of(cost) <= tolerance:
+            return "recommended", None
+        if self.refit is not None and is_flattered(self.current, self.refit, tolerance):
+            return "yours saw these rows", None
+        return "too costly" if _least(cost, ONE_SIDED) > tolerance else "cost in doubt", None
+
+
+def most_of(cost: Floats) -> float:
+    """The most that it can be, with 95% confidence."""
+    return -_least(-cost, ONE_SIDED)
+
+
+def is_flattered(current: Figures, refit: Figures, tolerance: float) -> bool:
+    """Whether the user's model surely beats its own recipe by more than any candidate may lose."""
+    cost = cost_of(refit, current)
+    return bool(cost[0] > tolerance) and _least(cost, TWO_SIDED) > 0
+
+
+def _harmed_group(aim: Aim, candidate: Figures, current: Figures) -> Levels | None:
+    """A group that is surely worse off than before, and also worse off than the aim's group now is."""
+    left = abs(harm_of(aim, candidate)[0])
+    for group in groups_in(current, aim.measure):
+        key = harm_key(aim.measure, group)
+        if candidate[key][0] > left and _least(candidate[key] - current[key], TWO_SIDED) > 0:
+            return group
+    return None

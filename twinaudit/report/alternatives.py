@@ -1,0 +1,217 @@
+"""A repair's models side by side, as the page and the terminal show them."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from twinaudit.fairness.records import FLOORED, Figure, MeasureRow, key_of
+from twinaudit.repair.records import Aim, Comparison, GroupChange, Trial, Variation
+from twinaudit.report import wording
+from twinaudit.report.results import Group, ModelResults, Results
+from twinaudit.runs.schema import TradeOff, TrainedModel
+
+Cell = tuple[str, str]  # a value and its interval
+
+_NOTHING: Cell = ("–", "")
+
+
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """One of the user's models, or a candidate. `number` stands for it in the plots."""
+
+    model: ModelResults
+    everyone: Group
+    number: int
+    trained: TrainedModel | None
+    comparison: Comparison | None
+    trade_offs: dict[str, TradeOff]
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def is_yours(self) -> bool:
+        return self.trained is None or self.trained.kind == "baseline"
+
+    @property
+    def reads_attribute(self) -> bool:
+        return not self.is_yours and self.trained is not None and self.trained.uses_sensitive
+
+    def overall(self, measure: str) -> Cell:
+        """A measure of everyone. The bad rate is the share of the accepted whose outcome is unfavourable."""
+        if measure != "bad_rate":
+            return self.cell(self.model.measure(self.everyone, measure))
+        if (row := self.model.measure(self.everyone, "precision")) is None or row.value is None:
+            return _NOTHING
+        ends = (wording.percent(1 - end).strip("%") for end in reversed(row.interval or ()))
+        return wording.percent(1 - row.value), " to ".join(ends)
+
+    def cell(self, row: MeasureRow | TradeOff | None) -> Cell:
+        """Candidates often differ only in the AUC's third decimal."""
+        if row is None:
+            return _NOTHING
+        name, decimals = row.measure, self.model.decimals
+        if name != "auc" and (name != "cdp" or isinstance(row, MeasureRow)):
+            return wording.figure(name, row.value, decimals), wording.interval(name, row, decimals)
+        return _cell(row, 3 if name == "auc" else decimals)
+
+    @property
+    def entry(self) -> str:
+        """How another spec names it."""
+        entry = self.trained.entry if self.trained else {}
+        pairs = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in entry.items())
+        return "{" + ", ".join(pairs) + "}" if entry else ""
+
+
+class Alternatives:
+    """The user's models, then the candidates that decide without the attribute, then those that read it."""
+
+    def __init__(self, results: Results) -> None:
+        assert results.report.repair
+        assert results.settings.outcome
+        self.results, self.repair = results, results.report.repair
+        self.choice, self.search = self.repair.choice, self.repair.search
+        self.classes = results.settings.outcome.favourable is not None
+        self.accuracy = "auc" if self.classes else "rmse"
+        self.measures = list(dict.fromkeys(row.measure for row in self.repair.trade_offs))
+
+    @cached_property
+    def all(self) -> list[Alternative]:
+        trained, compared = self.repair.trained, {row.model: row for row in self.repair.comparisons or ()}
+
+        def place(model: ModelResults) -> tuple[bool, ...]:
+            own = trained.get(model.name)
+            if own is None or own.kind == "baseline":
+                return (False,)
+            is_winner = self.choice is not None and self.choice.winner == model.name
+            return True, own.uses_sensitive, not is_winner, own.kind != "search"
+
+        return [
+            Alternative(
+                model,
+                self.results.everyone,
+                number,
+                trained.get(model.name),
+                compared.get(model.name),
+                {row.measure: row for row in self.repair.trade_offs if row.model == model.name},
+            )
+            for number, model in enumerate(sorted(self.results.models, key=place), 1)
+        ]
+
+    @property
+    def sections(self) -> dict[str, list[Alternative]]:
+        candidates = [own for own in self.all if not own.is_yours]
+        found = {
+            "Yours": [own for own in self.all if own.is_yours],
+            "Candidates that decide without the attribute": [o for o in candidates if not o.reads_attribute],
+            "Candidates that read the attribute to decide": [o for o in candidates if o.reads_attribute],
+        }
+        return {title: members for title, members in found.items() if members}
+
+    def named(self, name: str | None) -> Alternative | None:
+        return next((own for own in self.all if own.name == name), None)
+
+    @property
+    def shown(self) -> list[str]:
+        """The measures of fairness that get a column. With two groups, the two ratios say the same."""
+        limits = self.results.settings.limits
+        ratio = "impact_ratio" if "impact_ratio" in limits or "reference_ratio" not in self.measures else None
+        ratios = {ratio, "reference_ratio" if "reference_ratio" in limits or not ratio else None}
+        return [name for name in self.measures if not name.endswith("_ratio") or name in ratios]
+
+    @property
+    def overall(self) -> dict[str, str]:
+        """The measures of everyone that any model has, with their headings."""
+        decides = any(own.model.decides for own in self.all)
+        found = {"selection_rate": "Accepted"} if decides else {}
+        found |= {} if self.classes else {"mean_score": "Mean"}
+        found |= {self.accuracy: wording.title(self.accuracy)}
+        return found | ({"bad_rate": "Bad rate"} if decides and self.classes else {})
+
+    def group_of(self, aim: Aim) -> Group:
+        return next(group for group in self.results.groups if group.levels == aim.group)
+
+    def cost(self, value: float | None) -> str:
+        return wording.number(value, 3) if self.classes else wording.percent(value)
+
+    def cost_cell(self, own: Alternative) -> Cell:
+        if own.comparison is None:
+            return _NOTHING
+        return _cell(own.comparison.cost, 3) if self.classes else _cell(own.comparison.cost, 1, 100, "%")
+
+    def gain_cell(self, own: Alternative, sign: int = 1, signed: bool = False) -> Cell:
+        if not (own.comparison and own.comparison.gain and self.choice and self.choice.aim):
+            return _NOTHING
+        measure = self.choice.aim.measure
+        if measure in wording.SHARES:
+            return _cell(own.comparison.gain, 1, sign * 100, " points", signed)
+        return _cell(own.comparison.gain, own.model.decimals if measure == "cdp" else 3, sign, "", signed)
+
+    def bad_rate_change(self, own: Alternative) -> Cell:
+        change = own.comparison and own.comparison.bad_rate_change
+        return _cell(change, 1, 100, " points", signed=True) if change else _NOTHING
+
+    def difference(self, own: Alternative, measure: str) -> Cell:
+        """A candidate's figure less the user's model's, where a paired interval is known."""
+        if measure == "bad_rate":
+            return self.bad_rate_change(own)
+        if own.comparison and measure == self.accuracy:
+            cost = own.comparison.cost
+            return _cell(cost, 3, -1, signed=True) if self.classes else _cell(cost, 1, 100, "%", signed=True)
+        aim = self.choice and self.choice.aim
+        if not (aim and aim.measure == measure):
+            return "", ""
+        return self.gain_cell(own, aim.sign * (1 if measure in FLOORED else -1), signed=True)
+
+    @property
+    def change_titles(self) -> tuple[str, str]:
+        return ("Newly accepted", "Newly refused") if self.classes else ("Better off", "Worse off")
+
+    def changes(self, own: Alternative, most: int) -> list[tuple[Group, GroupChange]]:
+        """Who gains and loses, in the assessed groups and in all."""
+        rows = {key_of(row.group): row for row in own.comparison.changes} if own.comparison else {}
+        groups = [*self.results.tabled(most), self.results.everyone]
+        return [(group, rows[key_of(group.levels)]) for group in groups if key_of(group.levels) in rows]
+
+    def trial(self, name: str) -> Trial | None:
+        return next((each for each in self.search.trials if each.name == name), None) if self.search else None
+
+    def description(self, own: Alternative) -> str:
+        if own.trained is None:
+            logged = " A logged score has no code to call on a twin, so it is not averaged."
+            return "Yours." + (logged if own.model.entry.twin_scores_are_estimates else "")
+        if trial := self.trial(own.name):
+            return self.described(trial.variation)
+        match own.trained.kind:
+            case "baseline":
+                return "Yours, fitted on the training rows."
+            case "adapted":
+                return "A regression trained on adapted data, applied to the person's reference twin."
+            case "averaged":
+                return f"The score of {wording.clipped(own.trained.of)}, averaged over the person's twins."
+            case "ball":
+                return f"A net penalised for changing within the ball, at strength {own.trained.strength:g}."
+        dropped = wording.listed(map(wording.clipped, own.trained.dropped))
+        return f"The baseline regression without {dropped or 'the attribute'}."
+
+    @staticmethod
+    def described(variation: Variation) -> str:
+        """A variation in a sentence. Its seeds are left out."""
+        settings = {name.rpartition("__")[2]: value for name, value in variation.settings.items()}
+        tuned = [f"{name} {value:g}" for name, value in settings.items() if not name.startswith("random_")]
+        ways = [
+            variation.dropped and f"without {wording.listed(map(wording.clipped, variation.dropped), 9)}",
+            variation.twins and "trained with twins" + (" at half weight" if variation.twins < 1 else ""),
+            variation.adapted and "on adapted outcomes",
+            variation.reweighting and f"reweighted at strength {variation.reweighting:g}",
+            tuned and f"with {', '.join(tuned)}",
+        ]
+        return f"Your recipe, {'; '.join(way for way in ways if isinstance(way, str)) or 'as it is'}."
+
+
+def _cell(figure: Figure, decimals: int, factor: float = 1, unit: str = "", signed: bool = False) -> Cell:
+    if figure.value is None:
+        return "undefined", ""
+    ends = (wording.number(end, decimals) for end in sorted(factor * end for end in figure.interval or ()))
+    return wording.number(factor * figure.value, decimals, signed) + unit, " to ".join(ends)
