@@ -31,19 +31,9 @@ from twinaudit.runs.schema import ReportData, validated
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
 SECTIONS = [
-    *(
-        "summary",
-        "limits",
-        "inconclusive",
-        "rates",
-        "adjusted",
-        "graph",
-        "split",
-        "densities",
-        "balls",
-        "methods",
-    ),
-    *("diagnostics", "assumptions", "measures", "record"),
+    *("summary", "limits", "inconclusive", "standard", "adjusted", "controlled", "omitted"),
+    *("graph", "split", "densities", "balls", "warnings", "methods", "diagnostics", "assumptions"),
+    *("measures", "record"),
 ]
 
 
@@ -152,7 +142,7 @@ def test_the_group_that_sets_the_bar_is_named_and_is_never_a_small_one(run, html
     assert bars["upside down"]["selection_rate"] == pytest.approx(rates[SCRIPT])
     assert bars[MARKUP]["group"] == {"s": "b"}
     assert "price" not in bars
-    assert "times the highest rate, that of “s = b”" in text_of(html, "rates")
+    assert "times the highest rate, that of “s = b”" in text_of(html, "standard")
 
 
 def printed(report):
@@ -166,7 +156,7 @@ def test_json_page_and_terminal_warn_of_the_reversed_model_and_the_proxy(run, ht
     assert '"upside down" ranks people worse than chance' in reversal
     assert 'For model “by title”: The model uses "title"' in proxy
     assert reversal in text_of(html, "summary")
-    for shown in (text_of(html, "diagnostics"), printed(run.report)):
+    for shown in (text_of(html), printed(run.report)):
         assert reversal in shown
         assert proxy in shown
 
@@ -277,7 +267,7 @@ def test_no_table_drops_a_group_that_breaches_or_a_large_one(run):
     page = page_of(report)
     checks = text_of(page, "limits")
     assert [k for k in range(30) if f"W{k} " not in checks] == []
-    assert "Female" in text_of(page, "rates")
+    assert "Female" in text_of(page, "standard")
 
 
 def graphless(report):

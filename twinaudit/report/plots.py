@@ -57,7 +57,7 @@ def waterfall_steps(split: GapSplit) -> list[tuple[str, float, str]]:
         steps.append(("Not caused", split.not_caused or 0.0, GREY))
         if split.unexplained is not None:
             steps.append(("Unexplained", split.unexplained, drawing.AMBER))
-        steps.append(("Actual gap", split.gap, NAVY))
+        steps.append(("Raw gap", split.gap, NAVY))
     return steps
 
 

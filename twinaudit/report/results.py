@@ -45,7 +45,6 @@ class ModelResults:
         self.rule = wording.decision_rule(
             self.entry.threshold, self.entry.decided_by, self.entry.higher_is_better
         )
-        self.standard = ("selection_rate", "impact_ratio") if self.decides else ("mean_score", "above_median")
 
         def by_group(rows: Iterable[R]) -> dict[Group, list[R]]:
             found: dict[GroupKey, list[R]] = defaultdict(list)

@@ -30,8 +30,8 @@ TITLES = {
     "flip_floor": "Flip floor",
     "cdp": "Twin gap",
     "flip_rate": "Flip rate",
-    "flip_up": "Refused, twin accepted",
-    "flip_down": "Accepted, twin refused",
+    "flip_up": "Harmful flip rate",
+    "flip_down": "Favourable flip rate",
     "equal_opportunity": "Equal opportunity",
     "class_balance": "Class balance",
     "equal_treatment": "Equal treatment",
@@ -153,7 +153,7 @@ def group_name(levels: Levels, with_columns: bool = False, whole: bool = False) 
 
     def name(column: str, level: object) -> str:
         bare = re.search(r"[^\W\d]{2}", str(level)) and str(level).lower() not in _ANSWERS
-        named, shown = (printable(text) if whole else clipped(text, 72) for text in (column, level))
+        named, shown = (printable(text) if whole else clipped(text, 120) for text in (column, level))
         return shown if bare and not with_columns else f"{named} = {shown}"
 
     return ", ".join(name(column, level) for column, level in levels.items()) or "Everyone"
