@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.simulated_card import CARD, SimulatedCard
 from tests.worlds import WORLDS, simulate
 from twinaudit import CausalModel, InputError, MetricNet
 from twinaudit.causal.rows import EncodedRows
@@ -130,6 +131,24 @@ def test_a_stray_tensor_would_be_caught(scm, monkeypatch):
     )
     with torch.device("meta"), pytest.raises(RuntimeError, match="device"):
         search(scm, "cpu")
+
+
+@pytest.mark.parametrize("stage", [fitting, transport, search])
+def test_the_paths_for_a_card_give_the_cpus_numbers_and_ask_nothing_that_a_card_refuses(stage, scm):
+    expected = numbers(stage(scm, "cpu"))
+    with SimulatedCard() as card:
+        found = stage(scm, CARD)
+    np.testing.assert_allclose(numbers(found), expected, atol=1e-7)
+    assert card.waits
+    assert not card.refused
+
+
+def test_the_simulated_card_counts_waits_and_refusals():
+    with SimulatedCard() as card:
+        there = torch.ones(3, device=CARD)
+        (there * 2).sum().item(), there[there > 0], there.cpu().numpy(), torch.ones(3).sum().item()
+        there + torch.ones(3), there.numpy()
+    assert (card.waits.total(), card.refused.total()) == (3, 2)
 
 
 @needs_card

@@ -26,6 +26,7 @@ from twinaudit.causal.mechanisms import (
     UnfittedMechanism,
 )
 from twinaudit.causal.network import Ensemble
+from twinaudit.causal.on_device import on_host
 from twinaudit.errors import InputError
 
 FORMAT = 2  # adds group maps, formulas, special codes and pools to format 1
@@ -54,9 +55,8 @@ _TAGS = {kind: tag for tag, kind in _TYPES.items()}
 def to_safetensors(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> bytes:
     # The description is a tensor too, because the header of a safetensors file has a size limit.
     text = json.dumps({"format": FORMAT, **description}).encode()
-    stored = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     return safetensors.torch.save(
-        {**stored, "description": torch.from_numpy(np.frombuffer(text, np.uint8).copy())}
+        {**on_host(tensors), "description": torch.from_numpy(np.frombuffer(text, np.uint8).copy())}
     )
 
 

@@ -8,6 +8,9 @@ from torch import Tensor
 
 _ROOT_HALF = math.sqrt(0.5)
 _UNDERFLOW = 1e-280
+# Asking a GPU whether any work is left makes the host wait. So it takes the Newton steps that nearly every
+# row needs without asking, and the rare path for far tails too, as long as the rows are few.
+_BLIND_STEPS, _BLIND_ROWS = 2, 2**16
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Mixture:
             trusted = (newton >= low) & (newton <= high) & (attempt < 8 or attempt % 3 > 0)
             axis = torch.where(trusted, newton, (low + high) / 2)
             found[rows] = axis
+            if attempt < _BLIND_STEPS and not noise.is_cpu:
+                continue
             # The error after a Newton step is about the square of the miss before it.
             unsettled = (miss.abs() > torch.where(trusted, 1e-6, 1e-12)).nonzero()[:, 0]
             if not len(unsettled):
@@ -62,9 +67,11 @@ class Mixture:
         side = torch.where((self.weight * scaled.clamp(-2, 2)).sum(0) > 0, -1.0, 1.0).to(scaled.dtype)
         tail = (scaled * (-_ROOT_HALF * side)).erfc_().mul_(self.weight).sum(0) / 2
         noise: Tensor = torch.special.ndtri(tail)
-        if (far := tail < _UNDERFLOW).any():
-            logs = torch.special.log_ndtr(scaled[:, far] * side[far]) + self.weight[:, far].log()
-            noise[far] = _quantile_of_log(logs.logsumexp(0))
+        far = tail < _UNDERFLOW
+        rows = far if far.is_cpu or len(far) > _BLIND_ROWS else slice(None)
+        if rows is not far or far.any():
+            logs = torch.special.log_ndtr(scaled[:, rows] * side[rows]) + self.weight[:, rows].log()
+            noise[rows] = torch.where(far[rows], _quantile_of_log(logs.logsumexp(0)), noise[rows])
         return noise * side
 
 

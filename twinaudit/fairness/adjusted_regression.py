@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from twinaudit.causal.columns import RankedColumn, Unordered
+from twinaudit.causal.on_device import inverted
 from twinaudit.causal.pooling import MAX_FEATURES
 from twinaudit.causal.rows import EncodedRows
 
@@ -137,27 +138,27 @@ def _derivatives(fitted: Tensor, target: Tensor, weights: Tensor, logistic: bool
 
 def _ridge(
     features: Tensor, target: Tensor, weights: Tensor, logistic: bool, main: int, coefficients: Tensor
-) -> tuple[Tensor, float]:
+) -> tuple[Tensor, Tensor]:
     """The coefficients and the noise's variance, with each coefficient's prior by MacKay's updates.
 
     A prior's variance is pulled towards that of its kind: the first `main` features, or the others.
     """
-    prior, noise, gram = torch.full_like(coefficients, 0.1), 1.0, None
-    if not coefficients.any() and logistic:
+    prior, noise, gram = torch.full_like(coefficients, 0.1), coefficients.new_ones(()), None
+    if logistic and not coefficients.any():
         coefficients[0] = (weights @ target / weights.sum()).logit(1e-6)
     for _ in range(_ROUNDS):
         prior[0] = 1e6
         slope, curvature = _derivatives(features @ coefficients, target, weights, logistic)
         gram = features.T @ (curvature[:, None] * features) if logistic or gram is None else gram
-        inverse = torch.linalg.inv(gram / noise + torch.diag(1 / prior))
+        inverse = inverted(gram / noise + torch.diag(1 / prior))
         step = inverse @ (slope @ features / noise - coefficients / prior)
         if logistic:  # a full step can overshoot where the groups barely overlap
-            step = step / max(float((features @ step).abs().max()) / 4, 1.0)
+            step = step / ((features @ step).abs().max() / 4).clamp(min=1)
         coefficients = coefficients + step
         learnt = (1 - inverse.diagonal() / prior).clamp(min=1e-9)  # the share that the rows decide
         if not logistic:
             squares = weights @ (target - features @ coefficients).square()
-            noise = max(float(squares / (weights.sum() - learnt.sum()).clamp(min=1)), 1e-8)
+            noise = (squares / (weights.sum() - learnt.sum()).clamp(min=1)).clamp(min=1e-8)
         for kind in (slice(1, main), slice(main, None)):
             typical = coefficients[kind].square().sum() / learnt[kind].sum()
             prior[kind] = ((coefficients[kind].square() + 2 * typical) / (learnt[kind] + 2)).clamp(1e-10, 10)

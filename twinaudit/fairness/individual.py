@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 
 from twinaudit.causal.model import StructuralModel
+from twinaudit.causal.on_device import on_host
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.epsilon import Epsilon, epsilon_for
 from twinaudit.fairness.groups import BOOKKEEPING, GroupCounts, within
@@ -39,7 +40,7 @@ def search_groups(
     found = search_ball(scm, people, scorers, settings, radius, epsilons)
     summer, measures, summary = WeightedSummer(people, len(group_counts.strata), scm.seed), [], []
     for model, balls in found.items():
-        sums = summer.totals(_flags(balls, radius, epsilons[model]))
+        sums = on_host(summer.totals(_flags(balls, radius, epsilons[model])))
         for group in group_counts.groups:
             totals, members = under(sums, "", group.strata), within(people, group.strata)
             shares, n = {name: total / totals["weight"] for name, total in totals.items()}, int(members.sum())

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from twinaudit.causal.columns import Column, Unordered, interpolate
 from twinaudit.causal.effects.maps import Feature
+from twinaudit.causal.on_device import Convergence, solved
 
 _SCREENING_ROWS = 6000
 _MOST_FEATURES, _MOST_INSTRUMENTS, _MOST_LEVELS = 48, 24, 12
@@ -102,7 +103,7 @@ class BalanceTest:
 
         terms, centred = spaced(signed * near[:, 0], _SCREENING_ROWS), sample[:, 1:] - sample[:, 1:].mean(0)
         strength = (terms @ centred).square() / (terms.square() @ centred.square() + 1e-9)
-        strength = strength * rows.information
+        strength = (strength * rows.information).cpu()
         # Picking the strongest of many idle instruments would make chance look like evidence.
         order, bar = (
             strength.argsort(descending=True, stable=True).tolist(),
@@ -145,11 +146,14 @@ class Balance:
         expected = design @ test.expected
         self.test, self.rows, self.instruments = test, rows, rows.features(test.instruments, None)
         self.design, self.signed = design, rows.weights * (rows.in_group - chance)
-        self.people = float(self.signed.abs().sum() ** 2 / (4 * self.signed.square().sum()))
-        self.people *= rows.information
         self._rank, self._expected = expected[:, 0], expected[:, 1:]
         self._group, anchor = slice(rows.size), slice(rows.size, None)
         self._of_anchor = self._sum(rows.value[anchor], anchor)
+
+    @property
+    def people(self) -> float:
+        """The effective number."""
+        return float(self.signed.abs().sum() ** 2 / (4 * self.signed.square().sum())) * self.rows.information
 
     @cached_property
     def staying(self) -> float:
@@ -197,21 +201,21 @@ def _whitening(covariance: Tensor) -> Tensor:
 def _regression(design: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     weighted = design.T * (weights / weights.mean())
     ridge = 1e-3 * torch.diag(torch.ones_like(design[0]))
-    fit: Tensor = torch.linalg.solve(weighted @ design + ridge, weighted @ targets)
-    return fit
+    return solved(weighted @ design + ridge, weighted @ targets)
 
 
 def _propensity(design: Tensor, rows: Comparison, start: Tensor | None, steps: int) -> Tensor:
     """Logistic regression by Newton's method. A light ridge keeps it finite where groups separate."""
     ridge, slopes = torch.full_like(design[0], 0.3), torch.zeros_like(design[0]) if start is None else start
     ridge[0] = 1e-6
+    iteration = Convergence(design)
     for _ in range(steps):
         chance = (design @ slopes).sigmoid()
         gradient = (rows.weights * (rows.in_group - chance)) @ design - ridge * slopes
         curvature = design.T * (rows.weights * chance * (1 - chance)) @ design + ridge.diag()
-        step = torch.linalg.solve(curvature, gradient)
-        slopes = slopes + step
-        if step @ gradient < 0.5:  # what is left is a small part of a standard error
+        step = solved(curvature, gradient)
+        slopes = torch.where(iteration.going, slopes + step, slopes)
+        if iteration.ends(step @ gradient < 0.5):  # what is left is a small part of a standard error
             break
     return slopes
 
@@ -220,7 +224,7 @@ def _screened(features: Tensor, targets: Tensor, most: int) -> list[int]:
     """Forward selection of the features that predict either target: the column, or the group."""
     joined = torch.cat([features, targets], dim=1).float()
     joined = joined - joined.mean(0)
-    gram, chosen = (joined.T @ joined).double(), []
+    gram, chosen = (joined.T @ joined).double().cpu(), []  # it is small, and each choice needs the last
     floor, width = 1e-3 * gram.diag() + 1e-6, features.shape[1]
     for _ in range(min(most, width)):
         left = gram.diag()
@@ -274,17 +278,17 @@ def _rank_functions(rows: Comparison, value: Tensor, design: Tensor) -> tuple[Te
     wanted = torch.special.ndtr(torch.linspace(-2.6, 2.6, _KNOTS, dtype=value.dtype, device=value.device))
     kept = torch.searchsorted((middles[1:] + middles[:-1]) / 2, wanted).unique()
     knots, scores = distinct[kept], torch.special.ndtri(middles[kept])
-    reach = float(rows.value.max() - rows.value.min()) + 1e-9
+    reach = rows.value.max() - rows.value.min() + 1e-9
     knots = torch.cat([knots[:1] - reach, knots, knots[-1:] + reach])
     scores = torch.cat([scores[:1] - 2, scores, scores[-1:] + 2])
     rank = interpolate(value, knots, scores)
     fit = _regression(design, rank, rows.weights)
     for _ in range(2):  # towards the bulk of the rows: real residuals have heavy tails
         misses = (rank - design @ fit).abs()
-        fit = _regression(design, rank, rows.weights / misses.clamp(min=1.5 * float(misses.median()) + 1e-3))
+        fit = _regression(design, rank, rows.weights / misses.clamp(min=1.5 * misses.median() + 1e-3))
     misses = (rank - design @ fit).abs()
-    wide = float(misses.square().mean().sqrt()) + 1e-3
-    narrow = max(1.5 * float(misses.median()), wide / 4)
+    wide = misses.square().mean().sqrt() + 1e-3
+    narrow = torch.maximum(1.5 * misses.median(), wide / 4)
 
     def functions(values: Tensor, expected: Tensor) -> Tensor:
         rank = interpolate(values, knots, scores)

@@ -97,7 +97,7 @@ class Ladder:
             found, slopes = fitter.of(rung)
             moved = found.carried(self._start, self.balance.design[: self.balance.rows.size], 0)
             misfit = self.balance.misfit(moved.value)
-            yield (fit := Fit(found, misfit, rate * (charge + _SLOPE * slopes) + unusual, rung=rung))
+            yield (fit := Fit(found, misfit, rate * (charge + _SLOPE * float(slopes)) + unusual, rung=rung))
             to_beat = min(to_beat, fit.cost)
 
     def _across_levels(self) -> float:

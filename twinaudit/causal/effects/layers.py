@@ -16,6 +16,7 @@ from torch import Tensor
 from twinaudit.causal.columns import Column, RankedColumn
 from twinaudit.causal.effects.maps import GroupMap, Position
 from twinaudit.causal.mechanisms import CachedValues, Values
+from twinaudit.causal.on_device import rows_by_code
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +63,12 @@ class Effect:
         self, position: Position, sensitive: str, levels: Tensor, parents: Values, forward: bool
     ) -> Position:
         """Through one layer, by each row's level. Gaps and special codes are no amounts, and stay."""
-        for name, code, each in self.maps:
-            if name != sensitive:
-                continue
-            chosen = (levels == code) & ~self.column.absent(position.value)
-            if len(rows := chosen.nonzero()[:, 0]):
+        if not (maps := {code: each for name, code, each in self.maps if name == sensitive}):
+            return position
+        size = max(maps) + 1
+        codes = levels.long().clamp(max=size).masked_fill(self.column.absent(position.value), size)
+        for code, rows in enumerate(rows_by_code(codes, size)):
+            if (each := maps.get(code)) and len(rows):
                 own = Position(position.value[rows], position.share[rows])
                 read = {parent: parents[parent][rows] for parent in each.reads}
                 moved = each.forward(own, read) if forward else each.inverse(own, read)

@@ -13,6 +13,7 @@ from twinaudit.causal.effects.layers import Effect, Route
 from twinaudit.causal.effects.maps import Feature, GroupMap, Position, basis
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.mechanisms import Mechanism
+from twinaudit.causal.on_device import rows_by_code
 from twinaudit.causal.randomness import NoiseDraw
 from twinaudit.causal.rows import EncodedRows
 
@@ -75,11 +76,11 @@ class MovedRows:
         if column.name not in self._reach[layer]:
             return
         sensitive, anchor = self.anchors[layer]
-        levels = self.route.own[sensitive]
+        levels, size = self.route.own[sensitive].long(), len(self.people.columns[sensitive].levels or ())
         known = ~column.absent(value) & (self.people.weights > 0)
-        others = (known & (levels == anchor)).nonzero()[:, 0]
-        for code in levels.unique().long().tolist():
-            own = (known & (levels == code)).nonzero()[:, 0]
+        by_level = rows_by_code(levels.masked_fill(~known, size), size)
+        others = by_level[anchor]
+        for code, own in enumerate(by_level):
             if code != anchor and min(len(own), len(others)) > 1:
                 sides = own, others[: max(_ANCHOR_ROWS, _ANCHOR_RATIO * len(own))]
                 weights = torch.cat([self.weights[side] / self.weights[side].mean() for side in sides])

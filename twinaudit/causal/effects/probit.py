@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from twinaudit.causal.columns import Ordered, interpolate
 from twinaudit.causal.effects.balance import Balance
 from twinaudit.causal.effects.maps import INDEX_END, Feature, ProbitMap
+from twinaudit.causal.on_device import Convergence, inverted, totals_by
 
 # What the smaller group has of its own: a shift; a common factor on the slopes too; all its cuts, with
 # no slopes or with that factor; or all its slopes. A parent that was moved at random calls for the factor.
@@ -35,10 +36,10 @@ class _Side:
             -INDEX_END - 7, INDEX_END + 7, _POINTS, dtype=index.dtype, device=index.device
         )
         at = (index - points[0]) / (points[1] - points[0])
-        mass = torch.bincount(at.long(), self.weights * (1 - at.frac()), _POINTS)
-        mass = mass + torch.bincount(at.long() + 1, self.weights * at.frac(), _POINTS)
+        mass = totals_by(at.long(), self.weights * (1 - at.frac()), _POINTS)
+        mass = mass + totals_by(at.long() + 1, self.weights * at.frac(), _POINTS)
         reached = torch.special.ndtri(torch.special.ndtr(points[:, None] - points) @ mass / mass.sum())
-        shares = torch.bincount(self.place, self.weights, self.values).cumsum(0)[:-1] / self.weights.sum()
+        shares = totals_by(self.place, self.weights, self.values).cumsum(0)[:-1] / self.weights.sum()
         wanted = torch.special.ndtri(shares.clamp(1e-9, 1 - 1e-9))
         cuts = interpolate(
             wanted, reached.nan_to_num(8).clamp(-7, 7).cummax(0).values + 1e-9 * points, points
@@ -48,22 +49,24 @@ class _Side:
 
     def fitted(
         self, design: Tensor, offset: Tensor, ridge: Tensor, cuts: Tensor | None, steps: int
-    ) -> tuple[Tensor, float]:
+    ) -> tuple[Tensor, Tensor]:
         """Slopes by Newton's method, and their effective number. Without `cuts`, they are fitted too."""
         slopes, size = torch.zeros_like(ridge), len(ridge)
         if cuts is None:  # the constant takes up what the cuts will
             design, ridge = pad(design, (0, 1), value=1), pad(ridge, (0, 1), value=1e-6)
+        iteration, freedom = Convergence(ridge), ridge.new_zeros(())
         for _ in range(steps):
             index = (offset + design[:, :size] @ slopes).clamp(-INDEX_END, INDEX_END)
             own = self.cuts(index) if cuts is None else cuts
             score, information = _truncated(own[self.place] - index, own[self.place + 1] - index)
             curvature = design.T * (self.weights * information) @ design
-            inverse = torch.linalg.inv(curvature + ridge.diag())
+            inverse = inverted(curvature + ridge.diag())
             gradient = (self.weights * score) @ design - ridge * pad(slopes, (0, len(ridge) - size))
-            slopes = slopes + (step := inverse @ gradient)[:size]
-            if step @ gradient < 1:
+            slopes = torch.where(iteration.going, slopes + (step := inverse @ gradient)[:size], slopes)
+            freedom = torch.where(iteration.going, (inverse * curvature.T)[:size].sum(), freedom)
+            if iteration.ends(step @ gradient < 1):
                 break
-        return slopes, float((inverse @ curvature).diag()[:size].sum())
+        return slopes, freedom
 
 
 def _truncated(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,16 +86,17 @@ class ProbitFit:
     balance: Balance
     known: ProbitMap | None = None
 
-    def of(self, rung: str) -> tuple[ProbitMap, float]:
+    def of(self, rung: str) -> tuple[ProbitMap, Tensor]:
         """The map, and how many slopes the groups do not share."""
         (small, large), controls = self._sides, self._features
         slopes = torch.zeros_like(small.design[0]) if rung == "marginal" else self._slopes
-        cuts, index, own, extra = large.cuts(_index(large, slopes)), _index(small, slopes), slopes, 0.0
+        cuts, index = large.cuts(_index(large, slopes)), _index(small, slopes)
+        own, extra = slopes, slopes.new_zeros(())
         if rung in ("shift", "tilt"):
             design = torch.stack([torch.ones_like(index), index], dim=1)
             ridge = index.new_tensor([1.0, 2.0 if rung == "tilt" else 1e9])
             found, size = small.fitted(design, index, ridge, cuts, 4)
-            own, own_cuts, extra = slopes * (1 + found[1]), cuts - found[0], max(size - 1, 0.0)
+            own, own_cuts, extra = slopes * (1 + found[1]), cuts - found[0], (size - 1).clamp(min=0)
         else:
             if rung != "marginal":
                 design = torch.column_stack([index, small.design] if rung == "slopes" else [index])

@@ -17,6 +17,7 @@ from twinaudit.causal.effects.maps import (
     Scale,
     ValueMap,
 )
+from twinaudit.causal.on_device import solved
 
 # Charges, in χ². A term must beat the best of its many idle rivals, unless an earlier column needed it too.
 _FAMILIAR_TERM, _SHAPE_TERM = 3.0, 6.0
@@ -131,7 +132,7 @@ class ValueFit:
             jacobian = self.balance.test.whitening @ jacobian
             own = jacobian[:, free]
             # The damping is a standard normal prior on the step, for terms that the data hardly inform.
-            step = torch.linalg.solve(own.T @ own + own.new_ones(len(free)).diag(), -own.T @ moments)
+            step = solved(own.T @ own + own.new_ones(len(free)).diag(), -own.T @ moments)
             promised = float((own @ step).square().sum())
             for length in (1.0, 0.4):
                 parameters = current.parameters.clone()
