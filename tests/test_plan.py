@@ -91,7 +91,7 @@ def test_the_output_of_one_step_does_not_pass_for_that_of_another(tmp_path):
 
 def test_storage_that_damages_every_file_is_an_error(tmp_path, monkeypatch):
     write = storage.write_bytes
-    monkeypatch.setattr(storage, "write_bytes", lambda url, content: write(url, content + b" "))
+    monkeypatch.setattr(storage, "write_bytes", lambda url, content, **_: write(url, content + b" "))
     with pytest.raises(DamagedError):
         summed(tmp_path, 1)
 

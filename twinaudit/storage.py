@@ -9,7 +9,7 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -19,6 +19,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from twinaudit import categories
 from twinaudit.errors import InputError
+
+_UNUSABLE_PATH = (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -79,10 +81,22 @@ def remove(url: str) -> None:
             filesystem.rm_file(found)
 
 
-@contextmanager
-def reading(url: str) -> Iterator[BinaryIO]:
+def is_local(url: str) -> bool:
+    return isinstance(locate(url)[0], LocalFileSystem)
+
+
+def size_of(url: str) -> int:
+    """The bytes in a file, or in a folder's files."""
     filesystem, path = locate(url)
-    with filesystem.open(path, "rb") as file:
+    return int(filesystem.du(path) if filesystem.isdir(path) else filesystem.size(path))
+
+
+@contextmanager
+def reading(url: str, ahead: bool = True) -> Iterator[BinaryIO]:
+    """An object store's client reads `ahead` by tens of megabytes, which a reader that seeks would waste."""
+    filesystem, path = locate(url)
+    options = {"cache_type": "none"} if not ahead and filesystem.async_impl else {}
+    with filesystem.open(path, "rb", **options) as file:
         yield file
 
 
@@ -119,6 +133,19 @@ def write_bytes(url: str, content: bytes, private: bool = False) -> str:
         if os.path.exists(partial):
             os.remove(partial)
     return url
+
+
+def link(source: str, url: str) -> None:
+    """Give a file a second address on its file system, if possible without moving its bytes through here."""
+    (filesystem, path), origin = locate(url), locate(source)[1]
+    if not isinstance(filesystem, LocalFileSystem):
+        filesystem.cp_file(origin, path)
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        os.link(origin, path)
+    except OSError:  # another disk, or one that has no links
+        write_bytes(url, read_bytes(source), private=True)
 
 
 def create(url: str, content: bytes) -> bool:
@@ -179,18 +206,45 @@ def content_hash(content: object) -> str:
     return hashlib.sha256((content if isinstance(content, str) else json.dumps(content)).encode()).hexdigest()
 
 
+def files_in(url: str) -> list[str]:
+    """What follows `url` in the address of each of its files: "/name" in a folder, and "" for a file."""
+    filesystem, path = locate(url)
+    if is_web(url) or not filesystem.isdir(path):
+        return [""]
+    return [name.removeprefix(path) for name in sorted(filesystem.find(path))]
+
+
 def file_hash(url: str) -> str:
     """SHA-256 of a file or, for a folder, of its files' names and hashes."""
+    return joint_hash(file_hashes(url, files_in(url)))
+
+
+def file_hashes(url: str, names: Iterable[str]) -> dict[str, str]:
+    """SHA-256 of some of the `files_in` `url`."""
     filesystem, path = locate(url)
 
     def hashed(name: str) -> str:
-        with filesystem.open(name, "rb") as file:
+        with filesystem.open(path + name, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    if is_web(url) or not filesystem.isdir(path):
-        return hashed(path)
-    listing = [(name.removeprefix(path), hashed(name)) for name in sorted(filesystem.find(path))]
-    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    return {name: hashed(name) for name in names}
+
+
+def joint_hash(hashes: Mapping[str, str]) -> str:
+    return hashes.get("") or content_hash(sorted(hashes.items()))
+
+
+def stamp(url: str) -> str:
+    """A digest of what the file system says of a file or folder, which changes when that is written to."""
+    filesystem, path = locate(url)
+    try:
+        found = (
+            filesystem.find(path, detail=True) if filesystem.isdir(path) else {path: filesystem.info(path)}
+        )
+    except (FileNotFoundError, NotADirectoryError, PermissionError):  # its reader will say so
+        return ""
+    marks = ("size", "mtime", "ETag", "etag")
+    return digest([(name.removeprefix(path), *map(found[name].get, marks)) for name in sorted(found)])
 
 
 def is_storage_error(error: object) -> bool:
@@ -213,7 +267,14 @@ def mendable(error: Exception, folder: str) -> InputError | None:
         return None
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return InputError(f"The disk that holds {folder} is full. Free some space and run again.")
-    if isinstance(error, PermissionError | NotADirectoryError) or error.errno == errno.EROFS:
+    if error.errno == errno.EFBIG:
+        return InputError(
+            f"A file in {folder} would be larger than this system allows. Raise the limit on a file's size "
+            "(ulimit -f), or lower TWINAUDIT_BLOCK_ROWS, and run again."
+        )
+    if error.errno == errno.EMFILE:
+        return InputError("This process may open no more files. Raise the limit (ulimit -n) and run again.")
+    if isinstance(error, PermissionError | NotADirectoryError) or error.errno in _UNUSABLE_PATH:
         problem = str(error.strerror or error).rstrip(".")
         return InputError(f"Cannot use {error.filename or folder}: {problem}.")
     return None

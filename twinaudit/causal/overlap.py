@@ -1,6 +1,7 @@
 """Who has no counterpart in the reference group, so that their twin is an extrapolation."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from twinaudit.causal.rows import EncodedRows
 
 _COUNTERPARTS = 3000
 _TREE_WIDTH = 8  # in more dimensions, a tree is slower than comparing every pair
+_ROUGHLY = 4.0  # a first search may stop at a point five times too far, which settles most people sooner
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,11 @@ class Overlap:
         if len(points) < 2:
             return cls(parents, distinct, 0.5)
         # As far as 99% of the reference group are from their own nearest neighbour, or half a deviation.
-        real = torch.from_numpy(points)
-        apart = torch.cdist(real, real).fill_diagonal_(torch.inf).amin(1).numpy()
+        if points.shape[1] <= _TREE_WIDTH:
+            apart = KDTree(points).query(points, 2)[0][:, 1]
+        else:
+            real = torch.from_numpy(points)
+            apart = torch.cdist(real, real).fill_diagonal_(torch.inf).amin(1).numpy()
         return cls(parents, distinct, max(float(np.quantile(apart, 0.99)), 0.5))
 
     def extrapolated(self, twins: Values) -> Tensor:
@@ -47,8 +52,11 @@ class Overlap:
 
 
 def _nearest(known: Floats, points: Floats, reach: float) -> Floats:
-    """The distance to the nearest known point. Beyond `reach` it may be infinite."""
+    """The distance to a known point, which is within `reach` if any is. Otherwise it may be infinite."""
     if known.shape[1] <= _TREE_WIDTH or not len(known) or not len(points):
-        return np.asarray(KDTree(known).query(points, distance_upper_bound=1.01 * reach)[0])
+        query = partial(KDTree(known).query, distance_upper_bound=1.01 * reach)
+        found = np.asarray(query(points, eps=_ROUGHLY)[0])
+        found[found > reach] = query(points[found > reach])[0]
+        return found
     chunks, others = torch.from_numpy(points).float().split(4096), torch.from_numpy(known).float()
     return torch.cat([torch.cdist(chunk, others).amin(1) for chunk in chunks]).double().numpy()

@@ -49,5 +49,12 @@ def main() -> None:
     except ModelUnavailable as error:
         print(error, file=sys.stderr)
         sys.exit(CRASHED)
+    except OSError as error:
+        from twinaudit.storage import mendable
+
+        if not (told := mendable(error, "the output or temporary folder")):
+            raise
+        print(told, file=sys.stderr)
+        sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,7 +1,7 @@
 """The first stage of a run: check the table against the spec, and write its audited rows as blocks."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -20,14 +20,13 @@ from twinaudit.errors import InputError, suggestion
 from twinaudit.fairness.groups import RECORDED
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.sampling import Sampler
-from twinaudit.ingest.snapshot import table_hash
-from twinaudit.ingest.source import file_name
+from twinaudit.ingest.source import file_name, piece_rows
 from twinaudit.ingest.spool import Spool
 from twinaudit.ingest.summary import TableSummary, doubt_error, scorer_columns
+from twinaudit.ingest.table_file import changed_error, table_hash
 from twinaudit.spec.keys import Spec
 
 PREFLIGHT_ROWS = 250_000
-BLOCK_CELLS = 10_000_000  # a wide table gets shorter blocks
 
 
 @dataclass(frozen=True)
@@ -87,30 +86,38 @@ def check_used(spec: Spec, prepared: Prepared) -> None:
     _check_values(spec, prepared)
 
 
-def prepare(spec: Spec, folder: str, block_rows: int = 250_000) -> Prepared:
+def prepare(spec: Spec, folder: str, block_rows: int = 250_000, sha256: str | None = None) -> Prepared:
+    """All of the table in one go. `sha256` is its hash, if that is known."""
     with closing(Spool()) as spool:
-        return _write(spec, TableSummary(spec, spool=spool).count(), folder, block_rows)
+        summary = TableSummary(spec, spool=spool).count()
+        rows = min(block_rows, piece_rows(summary.reader.columns))
+        blocks = as_blocks(summary, audited_rows(summary, summary.rows["audited"]), rows)
+        files = write_blocks(folder, blocks, sampler_for(summary))
+    return saved(summary, sha256 or table_hash(spec.data.path), files)
 
 
-def _write(spec: Spec, summary: TableSummary, folder: str, block_rows: int) -> Prepared:
-    reader, columns = summary.reader, summary.reader.columns
+def sampler_for(summary: TableSummary) -> Sampler:
+    spec, reader = summary.spec, summary.reader
     unordered = [name for name, stated in spec.columns.items() if stated.kind == "unordered" or stated.order]
     flags = [field.name for field in summary.schema if pa.types.is_boolean(field.type)]
-    leveled = [name for name in columns if reader.profiles[name].is_text or name in (*unordered, *flags)]
+    leveled = [n for n in reader.columns if reader.profiles[n].is_text or n in (*unordered, *flags)]
     leveled = [name for name in leveled if name != spec.data.id]
-    sampler = Sampler(list(summary.sizes.values()), spec.seed, leveled, list(summary.gaps))
-    tables = _blocks(_audited(summary), max(min(block_rows, BLOCK_CELLS // len(columns)), 1))
+    return Sampler(list(summary.sizes.values()), spec.seed, leveled, list(summary.gaps))
+
+
+def saved(summary: TableSummary, sha256: str, files: Mapping[str, Any]) -> Prepared:
+    """`files` has the fields that `write_blocks` returns."""
     prepared = Prepared(
-        **write_blocks(folder, (reader.frame(table, summary.gaps) for table in tables), sampler),
+        **files,
         rows=summary.rows,
         unknown=summary.unknown,
         reference=summary.reference,
         strata=summary.strata,
         favourable=summary.favourable,
-        columns=columns,
+        columns=summary.reader.columns,
         numeric=summary.numeric,
         gaps=summary.gaps,
-        sha256=table_hash(spec.data.path),
+        sha256=sha256,
         doubts=summary.doubts,
     )
     prepared.save()
@@ -130,9 +137,10 @@ def write_blocks(folder: str, blocks: Iterator[pd.DataFrame], sampler: Sampler) 
     return {"folder": folder, "blocks": urls, "sample": sample, "digest": digest.hexdigest()[:24]}
 
 
-def _audited(summary: TableSummary) -> Iterator[pa.Table]:
+def audited_rows(summary: TableSummary, count: int) -> Iterator[pa.Table]:
+    """With the audit's own columns. There were `count` of them when the table was first read."""
     place_of = {stratum: place for place, stratum in enumerate(summary.sizes)}
-    changed = InputError(f"{summary.table.name} changed while it was being read. Run again once it is whole.")
+    changed = changed_error(summary.table.name)
     written = 0
     for selected in summary.selected():
         if not place_of.keys() >= set(selected.strata):
@@ -147,11 +155,15 @@ def _audited(summary: TableSummary) -> Iterator[pa.Table]:
         added |= {RECORDED: selected.chunk.table[RECORDED]} if summary.spec.estimated else {}
         written += len(selected.positions)
         yield pa.table({name: selected.chunk.table[name] for name in summary.reader.columns} | added)
-    if written != summary.rows["audited"]:
+    if written != count:
         raise changed
 
 
-def _blocks(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
+def as_blocks(summary: TableSummary, tables: Iterator[pa.Table], rows: int) -> Iterator[pd.DataFrame]:
+    return (summary.reader.frame(table, summary.gaps) for table in _regrouped(tables, rows))
+
+
+def _regrouped(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
     waiting = None
     for table in tables:
         waiting = table if waiting is None else pa.concat_tables([waiting, table])

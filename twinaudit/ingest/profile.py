@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ Numbers = npt.NDArray[np.int64]
 
 MAX_UNDECLARED_CODES = 30
 
+_KEPT_LEVELS = 2 * MAX_LEVELS
 # How R, SQL and pandas write a gap. Among words these are levels, such as NA for North America.
 _GAPS = pa.array(["NA", "NULL", "null", "<NA>"])
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -56,6 +58,7 @@ class Profile:
     categories: list[Any] | None = None
     composed: bool = False  # whether accents are being stored in one way, since a level had them in two
     beyond_floats: bool = False  # whether a float would round one of its stored whole numbers
+    number_levels: int = _KEPT_LEVELS  # the cap on `levels` while every cell is a plain number
 
     @property
     def reading(self) -> Reading:
@@ -133,6 +136,28 @@ class Profile:
             self._sight("date", values.is_valid(), values, rows)
         return values
 
+    def state(self) -> dict[str, Any]:
+        """What it has learnt, as plain data."""
+        learnt = ("points_may_group", "cells", "levels", "categories", "composed", "beyond_floats")
+        first = {form: [seen.row, seen.value] for form, seen in self.first.items()}
+        return {key: getattr(self, key) for key in learnt} | {"first": first}
+
+    def merge(self, state: Mapping[str, Any], before: int) -> None:
+        """Learn from the `state` of the next piece of the table, whose rows' numbers follow `before`."""
+        self.points_may_group &= state["points_may_group"]
+        self.beyond_floats |= state["beyond_floats"]
+        self.composed |= state["composed"]
+        self.cells.update(state["cells"])
+        for form, (row, value) in state["first"].items():
+            self.first.setdefault(form, Sighting(before + row, value))
+        if state["categories"] is not None:
+            self._see_categories(state["categories"])
+        unseen = (level for level in state["levels"] if level not in self.levels)
+        new = list(islice(unseen, _KEPT_LEVELS - len(self.levels)))
+        self.levels |= {level: before + state["levels"][level] for level in new}
+        if not all(map(str.isascii, new)):
+            self._see_accents()
+
     def convert(self, cells: pa.Array) -> pa.Array:
         reading = self.reading
         if reading in ("stored", "text"):
@@ -169,7 +194,7 @@ class Profile:
             return None
         self._note("whole", whole, cells, rows)
         self._note("real", pc.invert(whole), cells, rows)
-        self._see_levels(cells, rows)
+        self._see_levels(cells, rows, self.number_levels)
         return numbers
 
     def _see_text(self, cells: pa.Array, rows: Numbers) -> None:
@@ -192,7 +217,7 @@ class Profile:
             self._note([*tests, "word"][place], pc.equal(of_cells, place), cells, rows)
         if self.said in ("number", "ordered"):
             self._sight("long", pc.match_substring_regex(cells, r"\d{19}"), cells, rows)
-        self._see_levels(cells, rows)
+        self._see_levels(cells, rows, _KEPT_LEVELS)
 
     def _note(self, form: str, mask: pa.Array, cells: pa.Array, rows: Numbers) -> None:
         self.cells[form] += pc.sum(mask).as_py() or 0
@@ -205,14 +230,18 @@ class Profile:
         if form not in self.first and (place := pc.index(mask, True).as_py()) >= 0:
             self.first[form] = Sighting(int(rows[place]), str(cells[place].as_py()))
 
-    def _see_levels(self, cells: pa.Array, rows: Numbers) -> None:
-        if (room := 2 * MAX_LEVELS - len(self.levels)) <= 0:
+    def _see_levels(self, cells: pa.Array, rows: Numbers, most: int) -> None:
+        if (room := most - len(self.levels)) <= 0:
             return
         distinct = cells.unique().drop_null()
         new = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(self.levels, distinct.type))))[:room]
         places = pc.index_in(new, cells).to_numpy() if len(new) else []
         self.levels |= dict(zip(new.to_pylist(), rows[places].tolist(), strict=True))
-        if not self.composed and not pc.all(pc.string_is_ascii(new), min_count=0).as_py():
+        if not pc.all(pc.string_is_ascii(new), min_count=0).as_py():
+            self._see_accents()
+
+    def _see_accents(self) -> None:
+        if not self.composed:
             forms = Counter(map(_composed, self.levels))
             self.composed = any(forms[_composed(level)] > 1 for level in self.levels.keys() - self.listed)
 

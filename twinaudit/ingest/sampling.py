@@ -1,6 +1,6 @@
 """The capped sample that mechanisms are fitted on, drawn in one pass and whatever the order of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,11 @@ class Sampler:
         self._sizes, self._seed = np.array(sizes), seed
         shares = np.round(self._sizes * min(SAMPLE_ROWS / sum(sizes), 1)).astype(int)
         self._quotas = np.minimum(self._sizes, np.maximum(shares, STRATUM_ROWS))
-        self._cutoffs = np.ones(len(sizes))
+        # Fewer draws than its quota lie below this in one stratum of 10¹⁵, by Chernoff's bound.
+        self._cutoffs = (self._quotas + 9 * np.sqrt(self._quotas) + 80) / self._sizes
         self._kept: list[pd.DataFrame] = []
         self._leveled = set(leveled)
+        self.crowded: list[str] = []  # the columns with too many levels to be in a graph
         whole = (self._quotas == self._sizes).all()
         self._examples: dict[str, list[pd.DataFrame]] = (
             {} if whole else {name: [] for name in [*leveled, *gappy]}
@@ -43,8 +45,18 @@ class Sampler:
                     rows[~(rows[name] if name in self._leveled else rows[name].isna()).duplicated()]
                 ]
             if len(lowest) > MAX_LEVELS + 1 or len(self._examples[name][0]) > MAX_LEVELS + 1:
-                del self._examples[name]  # too many levels to be in a graph
+                self.give_up([name])
         return given
+
+    def give_up(self, names: Iterable[str]) -> None:
+        """Keep no example of each level of these columns."""
+        self.crowded += [name for name in names if self._examples.pop(name, None) is not None]
+
+    def candidates(self) -> pd.DataFrame:
+        """The rows so far that may be in the sample. Another sampler can `add` them in place of all."""
+        self._trim()
+        rows = _by_draw([*self._kept, *(rows for found in self._examples.values() for rows in found)])
+        return rows.drop_duplicates("_row", ignore_index=True)
 
     def _trim(self) -> None:
         kept = _by_draw(self._kept)
@@ -54,9 +66,7 @@ class Sampler:
         self._kept = [kept[place <= quota]]
 
     def sample(self) -> pd.DataFrame:
-        self._trim()
-        rows = _by_draw([*self._kept, *(rows for found in self._examples.values() for rows in found)])
-        rows = rows.drop_duplicates("_row", ignore_index=True)
+        rows = self.candidates()
         drawn = rows["_row"].isin(self._kept[0]["_row"])
         return rows.assign(_stands_for=np.where(drawn, (self._sizes / self._quotas)[rows["_cell"]], 1.0))
 

@@ -35,10 +35,12 @@ class Selected:
 
 
 class Selection:
-    """Takes a table's chunks in order, and counts as it goes."""
+    """Takes a table's chunks in order, and counts as it goes. `before` rows come before the first."""
 
-    def __init__(self, spec: Spec, matches: dict[tuple[str, str], set[Level]] | None = None) -> None:
-        self._spec = spec
+    def __init__(
+        self, spec: Spec, matches: dict[tuple[str, str], set[Level]] | None = None, before: int = 0
+    ) -> None:
+        self._spec, self._before = spec, before
         self._nodes = sorted(set(spec.graph_columns) - set(spec.sensitive))
         self.read = 0
         self.set_aside: Counter[str] = Counter()
@@ -72,7 +74,7 @@ class Selection:
             set_aside(f"missing {name}", gaps(table[name]))
         if data.id:
             _refuse(staying & gaps(table[data.id]), chunk, data.id, "every row needs an id")
-        positions = self.read + np.flatnonzero(staying)
+        positions = self._before + self.read + np.flatnonzero(staying)
         self.read += len(table)
         audited = chunk if staying.all() else Chunk(table.filter(staying), chunk.numbers[staying])
         labels = labels_of(audited.table[data.id]) if data.id else pd.Index(positions)

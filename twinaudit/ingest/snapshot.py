@@ -13,7 +13,6 @@ import pyarrow as pa
 from twinaudit import categories, storage
 from twinaudit.causal.frames import as_arrow
 from twinaudit.errors import InputError
-from twinaudit.ingest.readers.statistical import catalog_of
 from twinaudit.ingest.source import local_copy
 from twinaudit.ingest.stored import Stored
 from twinaudit.ingest.tables import Table
@@ -91,9 +90,3 @@ def _as_arrow(table: Any) -> pa.Table:
         raise InputError(
             f"The table has a repeated column name, or a column of mixed types: {error.args[-1]}"
         ) from None
-
-
-def table_hash(url: str) -> str:
-    """SHA-256 of the table's file or folder, and of a SAS table's catalog of labels with it."""
-    own, catalog = storage.file_hash(url), catalog_of(url)
-    return storage.content_hash([own, storage.file_hash(catalog)]) if catalog else own

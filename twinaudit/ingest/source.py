@@ -1,7 +1,8 @@
 """What a reader gives: a table's column names, and its rows in numbered chunks."""
 
+import math
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,8 +13,10 @@ import pyarrow as pa
 from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.fairness.groups import BOOKKEEPING
+from twinaudit.spec.keys import Data
 
 MAX_TABLE_COLUMNS = 10_000
+BLOCK_ROWS, BLOCK_CELLS = 1_000_000, 10_000_000  # a step then takes seconds, and under 2 GiB
 UNNAMED = "unnamed "  # and the column's position, where the header has an empty cell
 
 
@@ -31,6 +34,37 @@ class Source(Protocol):
     columns: list[str]
 
     def chunks(self) -> Iterator[Chunk]: ...
+
+
+class PieceSource(Source, Protocol):
+    """Consecutive rows of a table, numbered as if they were all of it."""
+
+    length: int  # how many numbers it takes, blank lines included. It is known once `chunks` has ended
+
+
+# Opens a piece of the table that `Data` names. It is sent to a worker, so it must pickle.
+Piece = Callable[[Data], PieceSource]
+
+
+def piece_rows(columns: Sequence[str]) -> int:
+    """The rows of a piece: as many as make a block, which are fewer in a wide table."""
+    return max(min(BLOCK_ROWS, BLOCK_CELLS // len(columns)), 1)
+
+
+def parts_needed(total: float, each: float) -> int:
+    """How many parts of about `each` make `total`. A tenth too much is better than one part more."""
+    return max(math.ceil(total / each - 0.1), 1)
+
+
+def runs_of(sizes: Sequence[int], most: int) -> list[range]:
+    """Consecutive places whose sizes add up to about `most` or less. A larger one stands alone."""
+    starts, total = [0], 0
+    for place, size in enumerate(sizes):
+        if total and size and parts_needed(total + size, most) > 1:
+            starts.append(place)
+            total = 0
+        total += size
+    return list(map(range, starts, [*starts[1:], len(sizes)]))
 
 
 def file_name(url: str) -> str:

@@ -2,12 +2,26 @@
 
 import tempfile
 from collections.abc import Iterator
+from typing import Protocol
 
 import pyarrow as pa
 
 from twinaudit.ingest.source import Chunk
 
 MAX_BYTES = 2**30  # a temporary folder may be small, or held in memory
+
+
+class ChunkStore(Protocol):
+    """Where typed chunks wait. They can be read back if it is `whole`, and `close` gives that up."""
+
+    @property
+    def whole(self) -> bool: ...
+
+    def add(self, chunk: Chunk) -> None: ...
+
+    def chunks(self) -> Iterator[Chunk]: ...
+
+    def close(self) -> None: ...
 
 
 class Spool:
@@ -24,10 +38,7 @@ class Spool:
     def add(self, chunk: Chunk) -> None:
         if not self.whole or self._file.tell() > MAX_BYTES:
             return self.close()
-        table, sink = chunk.table.append_column("_row", pa.array(chunk.numbers)), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as stream:
-            stream.write_table(table)
-        self._sizes.append(len(content := sink.getvalue()))
+        self._sizes.append(len(content := packed(chunk)))
         try:
             if self._file.write(content) < len(content):
                 self.close()
@@ -37,8 +48,19 @@ class Spool:
     def chunks(self) -> Iterator[Chunk]:
         self._file.seek(0)
         for size in self._sizes:
-            table = pa.ipc.open_stream(self._file.read(size)).read_all()
-            yield Chunk(table.drop_columns("_row"), table["_row"].to_numpy())
+            yield unpacked(self._file.read(size))
 
     def close(self) -> None:
         self._file.close()
+
+
+def packed(chunk: Chunk) -> pa.Buffer:
+    table, sink = chunk.table.append_column("_row", pa.array(chunk.numbers)), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    return sink.getvalue()
+
+
+def unpacked(content: bytes) -> Chunk:
+    table = pa.ipc.open_stream(content).read_all()
+    return Chunk(table.drop_columns("_row"), table["_row"].to_numpy())

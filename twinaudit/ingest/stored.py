@@ -21,7 +21,7 @@ class Stored:
     """`batches` takes the most rows wanted in each. `types` lacks the columns to read as a CSV's are."""
 
     def __init__(self, schema: pa.Schema, batches: Callable[[int], Iterable[pa.RecordBatch]]) -> None:
-        self.schema, self.batches = schema, batches
+        self.schema, self.batches, self.length = schema, batches, 0
         self.columns = [name for name in schema.names if not re.match("__(index_level|null_dask)_", name)]
         self.types = {field.name: plain_type(field.type) for field in schema if not _is_untyped(field)}
         cuts = categories.recorded((schema.metadata or {}).get(categories.KEY.encode(), "{}"))
@@ -45,6 +45,7 @@ class Stored:
                 }
                 yield Chunk(pa.table(columns), np.arange(len(batch)) + done + 1)
                 done += len(batch)
+        self.length = done
 
 
 def untyped(name: str) -> pa.Field:

@@ -1,8 +1,7 @@
 """One reading of the table against the spec: its types, its groups, and everything that is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,61 +11,42 @@ import pyarrow as pa
 
 from twinaudit.causal.levels import MAX_LEVELS, Level, band_names, find_level, match_band, match_level
 from twinaudit.errors import InputError, suggestion
+from twinaudit.ingest.counts import Counts
 from twinaudit.ingest.selection import Selected, Selection, Stratum, gaps, holds_levels
-from twinaudit.ingest.source import is_number, is_text
-from twinaudit.ingest.spool import Spool
+from twinaudit.ingest.source import Chunk, Piece, is_number, is_text
+from twinaudit.ingest.spool import ChunkStore
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable
 from twinaudit.spec.keys import Range, Spec
 
 MAX_GROUPS = 200
-
-
-@dataclass
-class _Counts:
-    """Counts over the audited rows."""
-
-    selection: Selection
-    sizes: Counter[Stratum] = field(default_factory=Counter)
-    weights: dict[Stratum, np.longdouble] = field(default_factory=dict)  # wide, so that order does not show
-    gaps: dict[str, Counter[Stratum]] = field(default_factory=dict)
-    first_gap: dict[str, int] = field(default_factory=dict)
-    levels: dict[str, dict[Level, None]] = field(default_factory=dict)
-    id_hashes: list[npt.NDArray[np.uint64]] = field(default_factory=list)
-    head: list[pa.Table] = field(default_factory=list)
+MAX_SUSPECTS = 100  # repeated hashes of ids that are looked into
 
 
 class TableSummary:
     """A table's counts and faults. `head` keeps `head_rows` rows, after which `quick` may stop reading."""
 
     def __init__(
-        self, spec: Spec, head_rows: int = 0, quick: bool = False, spool: Spool | None = None
+        self,
+        spec: Spec,
+        head_rows: int = 0,
+        quick: bool = False,
+        spool: ChunkStore | None = None,
+        piece: Piece | None = None,
     ) -> None:
         self.spec, self._head_rows, self._nodes = spec, head_rows, spec.graph_columns
-        expected = [name for name, _ in _structural_columns(spec) if name not in spec.estimated]
-        self.table = Table(spec.data, expected, used_columns(spec), spec.estimated)
+        self.table = Table(spec.data, expected_columns(spec), used_columns(spec), spec.estimated, piece)
         for name, key in _structural_columns(spec):
             self.table.require(name, key)
         if spec.outcome and isinstance(self.table.dtypes.get(spec.outcome.column), pd.CategoricalDtype):
             del self.table.dtypes[spec.outcome.column]  # intervals stay text, as the favourable levels are
         self.reader = TypedTable(self.table, spec.data, spec.columns, spec.sensitive, spool)
         self._quick, self.complete = quick, True
-        self._counts = _Counts(Selection(spec))
+        self._counts = Counts(Selection(spec))
 
     def count(self) -> "TableSummary":
         """Read the table and raise its first fault. If a type changes on the way, counting starts again."""
-        readings, sound = None, True
-        for chunk in self.reader.learn():
-            sound = sound and readings in (None, self.reader.readings)
-            readings = self.reader.readings
-            try:
-                if sound:
-                    self._add(self._counts.selection.take(chunk))
-            except InputError:
-                sound = False  # a misread column may be the cause, and is the better thing to report
-            if self._quick and self.reader.rows > self._head_rows and (not sound or self._found_all()):
-                self.complete = False
-                break
+        sound = self._survey()
         self._refuse_doubts()
         if not sound:
             self._recount(Selection(self.spec))
@@ -79,8 +59,14 @@ class TableSummary:
         return self
 
     def selected(self) -> Iterator[Selected]:
-        selection = Selection(self.spec, self._counts.selection.matches)
-        return (selection.take(chunk) for chunk in self.reader.replay())
+        return map(self._selection().take, self._replay())
+
+    def rows_with_ids(self, hashes: npt.NDArray[np.uint64]) -> Iterator[tuple[Level, int]]:
+        """Each audited row whose id has one of these hashes: that id, and the row's number."""
+        for selected in self.selected() if len(hashes) else ():
+            for place in np.flatnonzero(np.isin(selected.id_hashes, hashes)):
+                value = selected.chunk.table[self.spec.data.id][place].as_py()
+                yield value if isinstance(value, Level) else str(value), int(selected.chunk.numbers[place])
 
     def first_rows(self, count: int) -> pd.DataFrame:
         """Up to `count` audited rows, with every column, from those that have been counted."""
@@ -153,9 +139,31 @@ class TableSummary:
         found = {name: profile.doubt() for name, profile in self.reader.profiles.items()}
         return {name: f"{self.table.name}: {doubt}" for name, doubt in found.items() if doubt}
 
+    def _survey(self) -> bool:
+        """Learn the types, and count meanwhile. Returns whether those counts stand."""
+        readings, sound = None, True
+        for chunk in self.reader.learn():
+            sound = sound and readings in (None, self.reader.readings)
+            readings = self.reader.readings
+            try:
+                if sound:
+                    self._add(self._counts.selection.take(chunk))
+            except InputError:
+                sound = False  # a misread column may be the cause, and is the better thing to report
+            if self._quick and self.reader.rows > self._head_rows and (not sound or self._found_all()):
+                self.complete = False
+                break
+        return sound
+
+    def _selection(self) -> Selection:
+        return Selection(self.spec, self._counts.selection.matches)
+
+    def _replay(self) -> Iterator[Chunk]:
+        return self.reader.replay()
+
     def _recount(self, selection: Selection) -> None:
-        self._counts = _Counts(selection)
-        for chunk in self.reader.replay():
+        self._counts = Counts(selection)
+        for chunk in self._replay():
             self._add(self._counts.selection.take(chunk))
             if self._counts.selection.read >= self.reader.rows:
                 break
@@ -165,12 +173,7 @@ class TableSummary:
         self.schema = table.schema
         if counts.sizes.total() < self._head_rows:
             counts.head.append(table.select(self._nodes))
-        if len(counts.sizes.keys() | set(selected.strata)) > MAX_GROUPS:
-            names = " and ".join(f'"{name}"' for name in spec.sensitive)
-            raise InputError(
-                f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, the limit. "
-                "Give a column of numbers bands, or merge rare levels."
-            )
+        self._refuse_too_many(selected.strata)
         for place, stratum in enumerate(selected.strata):
             weights = selected.weights[selected.stratum_of_row == place]
             counts.sizes[stratum] += len(weights)
@@ -185,13 +188,23 @@ class TableSummary:
             if self._has_levels(name, table[name].type):
                 levels = counts.levels.setdefault(name, {})
                 levels |= dict.fromkeys(table[name].filter(~missing).unique()[: MAX_LEVELS + 1].to_pylist())
-                if len(levels) > MAX_LEVELS:
-                    raise InputError(
-                        f'The column "{name}" has over {MAX_LEVELS} levels, which is the limit. If it is '
-                        "an id, take it out of the graph; otherwise merge its rare levels."
-                    )
+        self._refuse_too_many()
         if spec.data.id:
             counts.id_hashes.append(selected.id_hashes)
+
+    def _refuse_too_many(self, more: Sequence[Stratum] = ()) -> None:
+        if len(self._counts.sizes.keys() | set(more)) > MAX_GROUPS:
+            names = " and ".join(f'"{name}"' for name in self.spec.sensitive)
+            raise InputError(
+                f"sensitive: the levels of {names} make over {MAX_GROUPS} groups, the limit. "
+                "Give a column of numbers bands, or merge rare levels."
+            )
+        for name, levels in self._counts.levels.items():
+            if len(levels) > MAX_LEVELS:
+                raise InputError(
+                    f'The column "{name}" has over {MAX_LEVELS} levels, which is the limit. If it is '
+                    "an id, take it out of the graph; otherwise merge its rare levels."
+                )
 
     def _has_levels(self, name: str, kind: pa.DataType) -> bool:
         outcome, stated = self.spec.outcome, self.spec.columns.get(name)
@@ -287,22 +300,24 @@ class TableSummary:
                 raise InputError(f"{problem} ({groups}), {advice}", f"{problem}, {advice}")
 
     def _refuse_repeated_ids(self) -> None:
-        if not (name := self.spec.data.id) or not self._counts.id_hashes:
-            return
-        hashes = np.concatenate(self._counts.id_hashes)
+        suspects = repeated_hashes(self._counts.id_hashes)
         self._counts.id_hashes.clear()
-        hashes.sort()
-        suspects = hashes[1:][hashes[1:] == hashes[:-1]][:100]
-        seen: dict[object, int] = {}
-        for selected in self.selected() if len(suspects) else ():
-            for place in np.flatnonzero(np.isin(selected.id_hashes, suspects)):
-                value, row = selected.chunk.table[name][place].as_py(), int(selected.chunk.numbers[place])
-                if seen.setdefault(value, row) != row:
-                    where = f"in rows {seen[value]:,} and {row:,}. Keep one row each, or take out data.id."
-                    raise InputError(
-                        f'{self.table.name}: the id column "{name}" has "{value}" {where}',
-                        f'{self.table.name}: the id column "{name}" has the same id {where}',
-                    )
+        self._refuse_repeats(self.rows_with_ids(suspects))
+
+    def _refuse_repeats(self, found: Iterable[tuple[Level, int]]) -> None:
+        seen: dict[Level, int] = {}
+        for value, row in found:
+            if seen.setdefault(value, row) != row:
+                column = f'{self.table.name}: the id column "{self.spec.data.id}"'
+                where = f"in rows {seen[value]:,} and {row:,}. Keep one row each, or take out data.id."
+                raise InputError(f'{column} has "{value}" {where}', f"{column} has the same id {where}")
+
+
+def repeated_hashes(parts: Sequence[npt.NDArray[np.uint64]]) -> npt.NDArray[np.uint64]:
+    """The lowest of the hashes that occur more than once."""
+    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
+    hashes.sort()
+    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])[:MAX_SUSPECTS]
 
 
 def doubt_error(name: str, doubt: str) -> InputError:
@@ -316,6 +331,11 @@ def scorer_columns(spec: Spec) -> list[tuple[str, str]]:
         for name in [*(scorer.logistic or []), *(scorer.inputs or []), scorer.column]
         if name is not None
     ]
+
+
+def expected_columns(spec: Spec) -> list[str]:
+    """The columns by which a table's header is known."""
+    return [name for name, _ in _structural_columns(spec) if name not in spec.estimated]
 
 
 def used_columns(spec: Spec) -> list[str]:

@@ -15,9 +15,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
 from twinaudit.ingest.readers import open_source
-from twinaudit.ingest.source import Chunk, check_names, file_name, folded, is_number, is_text, values_type
+from twinaudit.ingest.source import (
+    Chunk,
+    Piece,
+    check_names,
+    file_name,
+    folded,
+    is_number,
+    is_text,
+    values_type,
+)
 from twinaudit.ingest.stored import Stored
 from twinaudit.spec.keys import Data
 
@@ -27,7 +37,8 @@ _DAMAGE = (BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 class Table:
     """An opened table. The `expected` columns show its header, which is spelt as they and `used` are.
 
-    An `optional` column is read as text, and is added, empty, to a table that lacks it.
+    An `optional` column is read as text, and is added, empty, to a table that lacks it. With a `piece`,
+    the table is that part of the file alone.
     """
 
     def __init__(
@@ -36,13 +47,15 @@ class Table:
         expected: Collection[str],
         used: Collection[str] = (),
         optional: Collection[str] = (),
+        piece: Piece | None = None,
     ) -> None:
         self.name, self._na = "data.sql" if data.sql else file_name(data.path), data.csv.na
         with self._blamed():
-            self.source = open_source(data, expected)
+            self.source = piece(data) if piece else open_source(data, expected)
             self.columns = respelt(self.source.columns, {*expected, *used, *optional})
             check_names(self.columns)
-        self.typed = isinstance(self.source, Stored)
+        self.typed, self.is_piece = isinstance(self.source, Stored), piece is not None
+        self.is_quick_to_read = self.typed and not storage.is_url(data.path)
         spelt = dict(zip(self.columns, self.source.columns, strict=True))
         self.types, self.dtypes = (
             {name: stated[own] for name, own in spelt.items() if own in stated and name not in optional}

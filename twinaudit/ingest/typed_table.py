@@ -2,20 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from twinaudit.categories import as_categories
+from twinaudit.causal.levels import Level
 from twinaudit.errors import InputError
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.profile import Profile, Said
 from twinaudit.ingest.readers.delimited import Delimited
 from twinaudit.ingest.source import UNNAMED, Chunk, is_number, is_text
-from twinaudit.ingest.spool import Spool
+from twinaudit.ingest.spool import ChunkStore
 from twinaudit.ingest.tables import Table, unmarked
 from twinaudit.spec.keys import ColumnSpec, Data
 
+_PIECE_NUMBER_LEVELS = 200  # enough to tell amounts from codes, and few enough to send for every piece
 _TOTAL = re.compile(
     r"(grand |sub-?)?totals?\b.{0,30}|sum|summe|gesamt|totale|totaal|合計|总计|итого", re.IGNORECASE
 )
@@ -30,10 +34,10 @@ class TypedTable:
         data: Data,
         stated: Mapping[str, ColumnSpec],
         sensitive: Iterable[str],
-        spool: Spool | None = None,
+        spool: ChunkStore | None = None,
     ) -> None:
         self.table, self._sensitive = table, list(sensitive)
-        self._spool = None if table.typed else spool  # Parquet is as quick to read again
+        self._spool = None if table.is_quick_to_read else spool
         self.profiles: dict[str, Profile] = {}
         self.rows = 0  # learnt from so far
         unsaid = isinstance(table.source, Delimited) and data.csv.decimal is None
@@ -46,7 +50,10 @@ class TypedTable:
             listed = [*(column.order or []), *(kept if isinstance(kept, list) else [])]
             decimal = "." if table.typed else data.csv.decimal or "."
             self.profiles[name] = Profile(name, stored, decimal, said, frozenset(map(str, listed)), unsaid)
+            if table.is_piece:
+                self.profiles[name].number_levels = _PIECE_NUMBER_LEVELS
         self._sums = {name: _RunningSum() for name in table.columns}
+        self._last: tuple[int, dict[str, Level | None]] = 0, {}  # the last row's number, and its cells
 
     @property
     def readings(self) -> list[tuple[str, bool]]:
@@ -62,23 +69,39 @@ class TypedTable:
         ]
 
     def learn(self) -> Iterator[Chunk]:
-        chunk, readings = None, None
+        readings = None
         for raw in self._chunks():
             columns = {name: self.profiles[name].see(cells, raw.numbers) for name, cells in _columns(raw)}
             chunk = Chunk(pa.table(columns), raw.numbers)
             for name, values in columns.items():
                 self._sums[name].add(values)
             self.rows += len(raw.table)
+            self._last = int(raw.numbers[-1]), {name: _last_cell(values) for name, values in columns.items()}
             if self._spool and readings not in (None, readings := self.readings):
                 self._spool.close()
             elif self._spool:
                 self._spool.add(chunk)
             yield chunk
-        if chunk is None:
-            raise InputError(
-                f"{self.table.name} is empty: it has a header but no rows. Give a row for each person."
-            )
-        self._refuse_totals(chunk)
+        if not self.table.is_piece:
+            self.check_ending()
+
+    def state(self) -> dict[str, Any]:
+        """What it has learnt, as plain data."""
+        return {
+            "profiles": [profile.state() for profile in self.profiles.values()],
+            "sums": [astuple(each) for each in self._sums.values()],
+            "rows": self.rows,
+            "last": self._last,
+        }
+
+    def merge(self, state: Mapping[str, Any], before: int) -> None:
+        """Learn from the `state` of the next piece of the table, whose rows' numbers follow `before`."""
+        for name, profile, sums in zip(self.profiles, state["profiles"], state["sums"], strict=True):
+            self.profiles[name].merge(profile, before)
+            self._sums[name].merge(_RunningSum(*sums))
+        if state["rows"]:
+            self.rows += state["rows"]
+            self._last = before + state["last"][0], state["last"][1]
 
     def replay(self) -> Iterator[Chunk]:
         if self._spool and self._spool.whole:
@@ -115,27 +138,32 @@ class TypedTable:
                     table = table.set_column(table.column_names.index(name), name, cells)
             yield Chunk(table, chunk.numbers)
 
-    def _refuse_totals(self, chunk: Chunk) -> None:
-        row = int(chunk.numbers[-1])
+    def check_ending(self) -> None:
+        """Once all is learnt, refuse a table that has no rows, or a row of totals."""
+        if not self.rows:
+            raise InputError(
+                f"{self.table.name} is empty: it has a header but no rows. Give a row for each person."
+            )
+        row, last = self._last
         for name, profile in self.profiles.items():
-            value = chunk.table[name][-1].as_py()
+            value = last[name]
             # "Total" may well be a level, as in a total loss, but then it is not only in the last row.
             labelled = (
                 isinstance(value, str) and _TOTAL.fullmatch(value) and profile.levels.get(value, row) == row
             )
-            if labelled and (name in self._sensitive or self._is_odd_row(chunk, name)):
+            if labelled and (name in self._sensitive or self._is_odd_row(name)):
                 raise self._totals_error(name, row, value)
         for name in self.profiles:
-            if self._sums[name].ends_in_its_total(value := chunk.table[name][-1].as_py()):
+            if self._sums[name].ends_in_its_total(value := last[name]):
                 raise self._totals_error(name, row, value)
         for name in self._sensitive:
             for level, first_row in self.profiles[name].levels.items():
                 if _TOTAL.fullmatch(level) and level not in self.profiles[name].listed:
                     raise self._totals_error(name, first_row, level)
 
-    def _is_odd_row(self, chunk: Chunk, name: str) -> bool:
+    def _is_odd_row(self, name: str) -> bool:
         """Whether the label is where a spreadsheet puts it, or the row belongs to no group."""
-        nobody = any(not chunk.table[column][-1].is_valid for column in self._sensitive)
+        nobody = any(self._last[1][column] is None for column in self._sensitive)
         return nobody or name == self.table.columns[0] or self.profiles[name].cells["word"] == 1
 
     def _totals_error(self, name: str, row: int, value: object) -> InputError:
@@ -145,23 +173,33 @@ class TypedTable:
         )
 
 
+@dataclass
 class _RunningSum:
-    def __init__(self) -> None:
-        self._total, self._positive, self._signed = 0.0, 0, False
+    total: float = 0.0
+    positive: int = 0
+    signed: bool = False
 
     def add(self, values: pa.Array) -> None:
-        if not self._signed and is_number(values.type):
+        if not self.signed and is_number(values.type):
             numbers = values.to_numpy(zero_copy_only=False).astype(float)
-            self._signed = bool((numbers < 0).any())
             positive = numbers[(numbers > 0) & (numbers < 1e150)]
-            self._total += float(positive.sum())
-            self._positive += len(positive)
+            self.merge(_RunningSum(float(positive.sum()), len(positive), bool((numbers < 0).any())))
+
+    def merge(self, other: "_RunningSum") -> None:
+        self.total += other.total
+        self.positive += other.positive
+        self.signed |= other.signed
 
     def ends_in_its_total(self, last: object) -> bool:
         """Whether `last` is the sum of twenty or more values before it, to seven digits."""
-        if self._signed or self._positive <= 20 or not isinstance(last, int | float):
+        if self.signed or self.positive <= 20 or not isinstance(last, int | float):
             return False
-        return abs(self._total - 2 * last) <= 1e-7 * self._total
+        return abs(self.total - 2 * last) <= 1e-7 * self.total
+
+
+def _last_cell(values: pa.Array) -> Level | None:
+    value = values[-1].as_py()
+    return value if isinstance(value, Level) else None
 
 
 def _said(name: str, column: ColumnSpec, data: Data) -> Said | None:

@@ -6,28 +6,38 @@ from contextlib import suppress
 
 import pandas as pd
 
+from twinaudit.errors import InputError
 from twinaudit.ingest.prepare import check_used
-from twinaudit.ingest.source import file_name
+from twinaudit.ingest.source import BLOCK_ROWS, file_name
 from twinaudit.ingest.summary import used_columns
 from twinaudit.ingest.tables import respelt
-from twinaudit.pipeline import adjusting, fitting, fixed_rows, metric, reporting, robustness, scoring, twins
+from twinaudit.pipeline import (
+    adjusting,
+    fitting,
+    fixed_rows,
+    long_table,
+    metric,
+    reporting,
+    robustness,
+    scoring,
+    twins,
+)
 from twinaudit.pipeline.cache import DamagedError, Output
 from twinaudit.pipeline.comparable import plan_comparable
 from twinaudit.pipeline.controlling import plan_controls, plan_regressions
 from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.group_table import group_table
-from twinaudit.pipeline.plan import Executor, Keyed, Plan, only
+from twinaudit.pipeline.plan import Executor, Keyed, Plan, Step, only
 from twinaudit.pipeline.probability_checks import plan_checks
 from twinaudit.pipeline.reporting import Evidence, Run
 from twinaudit.pipeline.request import Request
 from twinaudit.pipeline.segments import plan_segments
+from twinaudit.pipeline.staging import copy_files, plan_copies
 from twinaudit.pipeline.table import PreparedTable, prepare_table, table_keys
 from twinaudit.runs import run_folder
 from twinaudit.runs.schema import read_report
 from twinaudit.scorers.serialised import SerialisedScorers
 from twinaudit.spec.keys import Spec
-
-BLOCK_ROWS = 1_000_000  # a step then takes seconds, and under 2 GiB
 
 
 def run_audit(
@@ -46,32 +56,40 @@ def run_audit(
     publish(plan, request, plan.add(reporting.write_report, run))
 
 
+class _WorkRemains(Exception):
+    """A step would have to run."""
+
+
 def is_measured(request: Request) -> bool:
     """Whether earlier runs left all but the report, so that no workers need be started."""
-    plan = Plan(request.cache, request.scratch, lambda _: None)
-    with suppress(DamagedError):
-        prepared = PreparedTable.read(_plan_table(plan, request), request.spec, request.device)
-        prepared = with_estimated_groups(plan, request.spec, prepared)
+
+    def refuse(steps: Sequence[Step]) -> None:
+        raise _WorkRemains
+
+    plan = Plan(request.cache, request.scratch, refuse)
+    with suppress(_WorkRemains, DamagedError, InputError):
+        prepared = with_estimated_groups(plan, request.spec, make_table(plan, request))
         run = plan_audit(plan, request, request.spec, prepared, request.serialised)
-        return len(plan.pending(plan.add(reporting.write_report, run))) == 1
+        left = plan.pending(plan.add(reporting.write_report, run))
+        return all(each.function in (copy_files, reporting.write_report) for each in left)
     return False
 
 
 def make_table(plan: Plan, request: Request, spelt: Sequence[str] = ()) -> PreparedTable:
-    output = _plan_table(plan, request, spelt)
-    prepared = plan.result([output], lambda: PreparedTable.read(output, request.spec, request.device))
+    spec, rows = table_keys(request.spec, spelt), int(os.environ.get("TWINAUDIT_BLOCK_ROWS", BLOCK_ROWS))
+    sha256 = long_table.hashed(plan, request.file)
+    ending = file_name(request.source).partition(".")[2]  # it decides how the file is read
+    file = Keyed(request.file, (ending, sha256))
+    in_pieces = long_table.prepare_in_pieces(plan, spec, file, sha256, rows) if request.file.pieces else None
+    output, holders = in_pieces or (plan.add(prepare_table, spec, file, sha256, rows), [])
+    prepared = plan.result(
+        [output, *holders], lambda: PreparedTable.read(output, request.spec, request.device, holders)
+    )
     columns, used = prepared.summary.columns, used_columns(request.spec)
     if not spelt and respelt(columns, used) != columns:  # in another letter case
         return make_table(plan, request, used)
     check_used(request.spec, prepared.summary)
     return prepared
-
-
-def _plan_table(plan: Plan, request: Request, spelt: Sequence[str] = ()) -> Output:
-    ending = file_name(request.source).partition(".")[2]  # it decides how the file is read
-    rows = int(os.environ.get("TWINAUDIT_BLOCK_ROWS", BLOCK_ROWS))
-    source = Keyed(request.source, ending)
-    return plan.add(prepare_table, table_keys(request.spec, spelt), source, request.data_hash, rows)
 
 
 def plan_audit(
@@ -83,7 +101,7 @@ def plan_audit(
     scorers = scoring.plan_scorers(plan, spec, table, serialised)
     controls = plan_controls(plan, spec, table)
     model = fitting.plan_model(plan, spec, table)
-    twin_model = model.for_twins()
+    twin_model, block_model = model.for_twins(), model.for_blocks()
     methods: dict[str, Output] = {
         method: add(fitting.fit_method, model, method)
         for method in ("additive", "quantile")
@@ -98,11 +116,11 @@ def plan_audit(
     identity = only(spec, "sensitive", data=only(spec.data, "id"), models=scorers.spec.models)
     naive, transported, scored = "naive" in spec.methods, [], []
     for number, block in enumerate(prepared.blocks):
-        transported.append(moved := add(twins.transport_block, twin_model, block, number))
+        transported.append(moved := add(twins.transport_block, block_model, block, number))
         scored.append(
             add(
                 scoring.score_block,
-                twin_model,
+                block_model,
                 scorers,
                 block,
                 number,
@@ -173,6 +191,7 @@ def plan_audit(
         request.day,
         table.device_type,
         fixed,
+        plan_copies(plan, files),
     )
 
 

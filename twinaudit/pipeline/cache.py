@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 
 from twinaudit import storage
+from twinaudit.causal.on_device import on_host
 
 MANIFEST = "manifest.json"
 
@@ -89,6 +90,10 @@ class Writer:
         storage.make_private(url)
         self._files[url.removeprefix(f"{self.folder}/")] = storage.file_hash(url)
 
+    def copy(self, name: str, file: File) -> None:
+        storage.write_bytes(f"{self.folder}/{name}", file.bytes(), private=True)
+        self._files[name] = file.sha256
+
     def finish(self) -> None:
         manifest = {"files": self._files, "checksum": storage.digest(self._key, self._files)}
         storage.write_bytes(f"{self.folder}/{MANIFEST}", storage.as_json(manifest), private=True)
@@ -100,8 +105,7 @@ class Writer:
         self.bytes(name, storage.as_json(content))
 
     def tensors(self, name: str, tensors: dict[str, torch.Tensor]) -> None:
-        apart = {label: part.cpu().contiguous().clone() for label, part in tensors.items()}
-        self.bytes(name, safetensors.torch.save(apart))
+        self.bytes(name, safetensors.torch.save(on_host(tensors)))
 
     def bytes(self, name: str, content: bytes) -> None:
         storage.write_bytes(f"{self.folder}/{name}", content, private=True)

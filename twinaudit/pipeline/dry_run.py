@@ -1,6 +1,7 @@
 """All that can be checked of an audit without fitting anything."""
 
 import math
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from twinaudit.fairness.scoring import DecisionRule, Scale
 from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.segments import list_segments
 from twinaudit.ingest.summary import TableSummary
+from twinaudit.ingest.table_file import fetched
 from twinaudit.pipeline.row_estimate import distinct_among, rows_sent
 from twinaudit.scorers import crash_notes
 from twinaudit.scorers.calls import blamed_on
@@ -51,8 +53,10 @@ class DryRun:
 @crash_notes.in_this_process()
 def dry_run(spec: Spec) -> DryRun:
     serialised = pack_scorers(spec)
-    intake, columns = inspect(spec := settled(spec, serialised))
-    head = intake.first_rows(HEAD_ROWS)
+    with tempfile.TemporaryDirectory() as temporary:
+        near = settled(spec.model_copy(update={"data": fetched(spec.data, temporary)[0]}), serialised)
+        intake, columns = inspect(near)
+        head, spec = intake.first_rows(HEAD_ROWS), near.model_copy(update={"data": spec.data})
     list_segments([head], spec.segments, len(intake.strata))
     rows = partial(rows_sent, spec, GroupCounts(intake.strata, intake.reference), columns)
     trials = {}

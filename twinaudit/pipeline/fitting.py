@@ -22,6 +22,7 @@ MECHANISMS = "mechanisms.safetensors"
 
 _TWINS = "twins.safetensors"
 _COMPARATOR_ROWS = 20_000
+_LONG_ROWS = 3_000_000  # from here on, the blocks keep a second worker busy while the twins are refitted
 
 
 def read_mechanisms(output: Output) -> dict[str, Mechanism]:
@@ -37,6 +38,7 @@ class FittedModel:
     resolving: Sequence[str]
     twins: Output
     fits: Mapping[str, Output]  # of each column that is not sensitive, in causal order
+    refits: Output | None = None  # the step that fits the twins again, if it is not that of `twins`
 
     @property
     def moved(self) -> list[str]:
@@ -46,13 +48,18 @@ class FittedModel:
         """For a step that needs twins but no noise, and so need not wait for every column's fit."""
         return replace(self, fits={})
 
+    def for_blocks(self) -> "FittedModel":
+        """For a step that needs the audit's own twins alone, and so need not wait for their refits either."""
+        return replace(self, fits={}, refits=None)
+
     def load(self) -> StructuralModel:
         scm = StructuralModel.from_bytes(self.twins.file(_TWINS).bytes())
         return completed(scm, lambda name: read_mechanisms(self.fits[name])[name]) if self.fits else scm
 
     def variants(self, kind: str) -> dict[str, StructuralModel]:
         """By label, the models of one `kind`: "replicates", "edges dropped" or "released"."""
-        scm, stored = self.load(), archive.unpack(self.twins.file(f"{kind}.safetensors").bytes())[2]
+        output = self.twins if kind == "released" else self.refits or self.twins
+        scm, stored = self.load(), archive.unpack(output.file(f"{kind}.safetensors").bytes())[2]
         return {
             label: replace(
                 scm,
@@ -81,8 +88,12 @@ def plan_model(plan: Plan, spec: Spec, table: Table, varied: bool = True) -> Fit
         if name not in spec.sensitive
     }
     reference = replace(table.without_groups(), reference=table.reference)
-    twins = plan.add(fit_twins, reference, graph, resolving, {name: fits[name] for name in full}, varied)
-    return FittedModel(table, graph, resolving, twins, fits)
+    shared = (reference, graph, resolving, {name: fits[name] for name in full})
+    apart = varied and table.group_counts.n >= _LONG_ROWS
+    refitted = plan.add(refit_twins, *shared) if apart else None
+    return FittedModel(
+        table, graph, resolving, plan.add(fit_twins, *shared, varied and not apart), fits, refitted
+    )
 
 
 @step("fit {column}")
@@ -101,29 +112,43 @@ def fit_twins(
     fits: Mapping[str, Output],
     varied: bool,
 ) -> None:
-    known = {name: read_mechanisms(output)[name] for name, output in fits.items()}
-    fit = _twin_fit(table, table.sample(), graph, resolving, known)
+    fit = _twin_fit(table, table.sample(), graph, resolving, _known(fits))
     out.bytes(_TWINS, fit.model.to_bytes())
     out.json("choices.json", list(described_choices(fit)))
-    if not varied:
-        return
+    if varied:
+        _write_refits(out, fit)
+    _write_variants(out, fit, "released", {"": replace(fit, resolving=()).model} if resolving else {})
 
-    def write(kind: str, models: Mapping[str, StructuralModel]) -> None:
-        differences = {
-            label: (
-                tuple(own for name, own in each.fitted.items() if own is not fit.model.fitted[name]),
-                tuple(each.effects.values()),
-                each.resolving,
-            )
-            for label, each in models.items()
-        }
-        out.bytes(f"{kind}.safetensors", archive.pack({}, (), differences))
 
-    write("replicates", refits.replicate_models(fit))
-    edges = refits.edges_to_drop(fit.model.graph, table.sensitive) if not graph.conventional else []
+@step("fit the twins again")
+def refit_twins(
+    out: Writer, table: Table, graph: Graph, resolving: Sequence[str], fits: Mapping[str, Output]
+) -> None:
+    """It repeats the twins' own fit, which is the lesser part, so that blocks need not wait for the rest."""
+    _write_refits(out, _twin_fit(table, table.sample(), graph, resolving, _known(fits)))
+
+
+def _known(fits: Mapping[str, Output]) -> dict[str, Mechanism]:
+    return {name: read_mechanisms(output)[name] for name, output in fits.items()}
+
+
+def _write_refits(out: Writer, fit: TwinFit) -> None:
+    _write_variants(out, fit, "replicates", refits.replicate_models(fit))
+    edges = refits.edges_to_drop(fit.model.graph, fit.sensitive) if not fit.graph.conventional else []
     labels = [f"{cause} → {effect}" for cause, effect in edges]
-    write("edges dropped", dict(zip(labels, fit.without_edges(edges), strict=True)))
-    write("released", {"": replace(fit, resolving=()).model} if resolving else {})
+    _write_variants(out, fit, "edges dropped", dict(zip(labels, fit.without_edges(edges), strict=True)))
+
+
+def _write_variants(out: Writer, fit: TwinFit, kind: str, models: Mapping[str, StructuralModel]) -> None:
+    differences = {
+        label: (
+            tuple(own for name, own in each.fitted.items() if own is not fit.model.fitted[name]),
+            tuple(each.effects.values()),
+            each.resolving,
+        )
+        for label, each in models.items()
+    }
+    out.bytes(f"{kind}.safetensors", archive.pack({}, (), differences))
 
 
 def _twin_fit(

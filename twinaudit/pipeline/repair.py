@@ -112,7 +112,10 @@ def split(plan: Plan, request: Request) -> tuple[PreparedTable, PreparedTable, P
     spec = request.spec
     outcome_of(spec)
     whole = audit.make_table(plan, request)
-    sides = [plan.add(split_table, table_keys(spec), whole.output, side) for side in ("training", "held-out")]
+    sides = [
+        plan.add(split_table, table_keys(spec), whole.output, whole.blocks, side)
+        for side in ("training", "held-out")
+    ]
     devices = ("cpu", request.device)  # candidates are small, and score on the CPU
     training, held_out = (
         with_estimated_groups(plan, spec, plan.result(sides, partial(PreparedTable.read, side, spec, device)))

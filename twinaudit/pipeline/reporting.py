@@ -20,7 +20,7 @@ from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.segments import SegmentFindings
 from twinaudit.fairness.sums import StratumSums, added
 from twinaudit.ingest.prepare import Prepared
-from twinaudit.pipeline import fixed_rows
+from twinaudit.pipeline import fixed_rows, staging
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.controlling import controlled_findings
 from twinaudit.pipeline.fitting import FittedModel
@@ -81,6 +81,7 @@ class Run:
     day: datetime.date
     device: str
     fixed: Output | None  # the scores of the fixed rows
+    copies: Sequence[Output]  # of some of the files, made for this run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,12 +97,12 @@ class _Unjudged(Measured):
     control_warnings: list[str]
 
 
-@step("measure", gpu=True)
+@step("measure")
 def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
     model, scorers, table, scm = evidence.model, evidence.scorers, evidence.model.table, evidence.model.load()
 
     def sums(output: Output) -> StratumSums:
-        return output.file("sums.safetensors").tensors(table.device)
+        return output.file("sums.safetensors").tensors()
 
     findings = Findings(
         table.group_counts,
@@ -224,7 +225,7 @@ def publish(
     }
     copied = {**_files(run), **files}
     with run_folder.claimed(run.folder, run.token):
-        run_folder.copy_into(run.folder, {name: file.bytes for name, file in copied.items()})
+        staging.fill(run.folder, copied, run.copies)
         write_with_manifest(run.folder, {name: file.sha256 for name, file in copied.items()}, contents)
 
 

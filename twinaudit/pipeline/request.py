@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import yaml
@@ -14,10 +15,11 @@ from twinaudit import storage
 from twinaudit.causal.frames import AnyTable
 from twinaudit.causal.rows import pick_device
 from twinaudit.errors import InputError
-from twinaudit.ingest.snapshot import is_table, snapshot, table_hash, with_own_names
+from twinaudit.ingest.snapshot import is_table, snapshot, with_own_names
+from twinaudit.ingest.table_file import TableFile, examined, table_hash
 from twinaudit.runs import cache_folder, run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
-from twinaudit.spec.keys import Spec
+from twinaudit.spec.keys import Data, Spec
 from twinaudit.spec.loading import BUNDLED, dump_spec, literal_path, load_spec
 from twinaudit.starter.settling import settled
 
@@ -31,8 +33,7 @@ class Request:
     """The plan is drawn up from it. No step sees it."""
 
     spec: Spec  # as the run stores it
-    source: str  # where the table is read from
-    data_hash: str
+    file: TableFile
     serialised: SerialisedScorers
     folder: str
     token: str
@@ -72,13 +73,13 @@ class Request:
         try:
             with _usable(folder):
                 cache_folder.open_scratch(folder, token)
-                source = snapshot(loaded.data, data, scratch).path
+                source = snapshot(loaded.data, data, scratch)
             if is_table(data):
                 loaded, models = _with_path(loaded, IN_MEMORY), with_own_names(models, data)
             serialised = pack_scorers(loaded, models)
-            own = {"data": loaded.data}
-            loaded = settled(_with_path(loaded, source), serialised, models).model_copy(update=own)
-            data_hash = table_hash(source)
+            with storage.disk_errors(folder):
+                whole, file = examined(source, scratch, partial(_settled_on, loaded, serialised, models))
+            loaded = whole.model_copy(update={"data": loaded.data})
         except BaseException:
             with suppress(Exception):  # the storage itself may be what failed
                 storage.remove(scratch)
@@ -96,9 +97,16 @@ class Request:
         cache = scratch if no_cache else cache_folder.cache_for(folder)
         if storage.is_web(loaded.data.path):
             loaded = _with_path(loaded, storage.unsigned(loaded.data.path))
-        return cls(
-            loaded, source, data_hash, serialised, folder, token, cache, scratch, day, chosen, parameters
-        )
+        return cls(loaded, file, serialised, folder, token, cache, scratch, day, chosen, parameters)
+
+    @property
+    def source(self) -> str:
+        """Where the table is read from."""
+        return self.file.url
+
+    @property
+    def data_hash(self) -> str:
+        return self.file.sha256 or table_hash(self.source)
 
     @property
     def marker(self) -> str:
@@ -136,6 +144,12 @@ def _usable(folder: str) -> Iterator[None]:
         raise storage.mendable(error, folder) or InputError(
             f"Cannot write to {folder} ({error}). Check its address and your credentials."
         ) from None
+
+
+def _settled_on(
+    spec: Spec, serialised: SerialisedScorers, models: Mapping[str, object] | None, data: Data
+) -> Spec:
+    return settled(_with_path(spec, data.path), serialised, models)
 
 
 def _with_path(spec: Spec, path: str) -> Spec:

@@ -1,6 +1,7 @@
 """The steps that prepare a table, and the prepared table as later steps read it."""
 
 import json
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,11 +16,10 @@ from twinaudit.causal.columns import Column
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import Level
 from twinaudit.causal.rows import DrawnLevels, EncodedRows, pick_device
-from twinaudit.errors import InputError
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.ingest.prepare import Prepared, prepare
-from twinaudit.ingest.source import file_name
 from twinaudit.ingest.split import prepare_side
+from twinaudit.ingest.table_file import TableFile, fetched
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.plan import Keyed, only, step
 from twinaudit.spec.keys import Spec
@@ -38,31 +38,35 @@ def table_keys(spec: Spec, spelt: Sequence[str] = ()) -> Spec:
 
 
 @step("prepare the table")
-def prepare_table(out: Writer, spec: Spec, source: Keyed[str], sha256: str, block_rows: int) -> None:
-    spec = spec.model_copy(update={"data": spec.data.read_from(source.value)})
-    prepared = prepare(spec, out.folder, block_rows)
-    if prepared.sha256 != sha256:
-        raise InputError(
-            f"{file_name(source.value)} changed while it was being read. Run again once it is whole."
-        )
-    _describe(out, spec, prepared)
+def prepare_table(out: Writer, spec: Spec, file: Keyed[TableFile], sha256: str, block_rows: int) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        data, _ = fetched(spec.data.read_from(file.value.url), temporary)
+        prepared = prepare(spec.model_copy(update={"data": data}), out.folder, block_rows, sha256)
+    file.value.check_unchanged()
+    describe(out, spec, prepared)
 
 
 @step("split off the {side} rows")
-def split_table(out: Writer, spec: Spec, whole: Output, side: str) -> None:
+def split_table(out: Writer, spec: Spec, whole: Output, blocks: Sequence[File], side: str) -> None:
     """A side holds its own rows only, so no step on one side can read the other's."""
-    for file in whole.files().values():
+    for file in (whole.file("sample.parquet"), *blocks):
         file.bytes()  # checks it
-    _describe(out, spec, prepare_side(spec, read_prepared(whole), out.folder, side == "held-out"))
+    prepared = replace(read_prepared(whole), blocks=[block.url for block in blocks])
+    describe(out, spec, prepare_side(spec, prepared, out.folder, side == "held-out"))
 
 
-def _describe(out: Writer, spec: Spec, prepared: Prepared) -> None:
+def describe(out: Writer, spec: Spec, prepared: Prepared) -> None:
+    """Count the prepared table's files into `out`, and add how its columns are coded."""
     for url in (*prepared.blocks, prepared.sample, f"{out.folder}/prepared.json"):
         out.adopt(url)
     sample = storage.read_frame(prepared.sample)
     weights = sample["_weight"] * sample["_stands_for"]
     columns = infer_columns(sample, spec.modelled_columns, list(spec.sensitive), spec.stated, weights)
     out.json("columns.json", {name: column.state() for name, column in columns.items()})
+
+
+def blocks_in(outputs: Sequence[Output]) -> list[File]:
+    return [file for each in outputs for name, file in each.files().items() if name.startswith("block-")]
 
 
 def read_prepared(output: Output) -> Prepared:
@@ -164,7 +168,8 @@ class PreparedTable:
     blocks: Sequence[File]
 
     @classmethod
-    def read(cls, output: Output, spec: Spec, device: str) -> "PreparedTable":
+    def read(cls, output: Output, spec: Spec, device: str, holders: Sequence[Output] = ()) -> "PreparedTable":
+        """The blocks of a long table are not in `output`, but in the `holders`."""
         summary, files = read_prepared(output), output.files()
         by_url, states = {file.url: file for file in files.values()}, files["columns.json"].json()
         table = Table(
@@ -178,4 +183,4 @@ class PreparedTable:
             spec.seed,
             device,
         )
-        return cls(output, summary, table, [by_url[url] for url in summary.blocks])
+        return cls(output, summary, table, blocks_in(holders or [output]))

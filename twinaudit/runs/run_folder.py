@@ -23,6 +23,7 @@ _OURS = {
 }
 _CLAIM = ".writing"
 _CLAIM_SECONDS = 3600
+_REQUESTS = 16  # at once, to an object store that does the copying itself
 
 
 def safe_name(name: str) -> str:
@@ -117,3 +118,9 @@ def copy_into(folder: str, files: Mapping[str, Callable[[], bytes]]) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(copy, files))
+
+
+def link_into(folder: str, files: Mapping[str, str]) -> None:
+    """For copies that were made for this run alone, by their addresses."""
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        list(threads.map(storage.link, files.values(), (f"{folder}/{name}" for name in files)))

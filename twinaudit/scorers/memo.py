@@ -30,6 +30,8 @@ class ScoreMemo:
     def scores(self, keys: Keys, score: Callable[[npt.NDArray[np.intp]], Floats]) -> Floats:
         """`score` is given the position of one row for each key that is new."""
         known, values = self._known
+        if len(keys) > _CAPACITY and np.diff(np.sort(keys)).all():
+            return score(np.arange(len(keys)))  # too many to remember, and none of them repeats
         distinct, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
         place = np.searchsorted(known, distinct)
         seen = place < len(known)

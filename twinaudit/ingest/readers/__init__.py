@@ -20,7 +20,7 @@ from twinaudit.ingest.readers import (
     statistical,
     workbook,
 )
-from twinaudit.ingest.source import Source, file_name, local_copy
+from twinaudit.ingest.source import Piece, Source, file_name, local_copy
 from twinaudit.spec.keys import Data
 
 Reader = Callable[[Data, Collection[str]], Source]
@@ -32,6 +32,12 @@ READERS: dict[str, Reader] = {  # by ending; a file with any other is delimited 
     **dict.fromkeys(["jsonl", "ndjson", "json"], json_lines.read),
     **dict.fromkeys(statistical.FUNCTIONS, statistical.read),
     "arff": arff.read,
+}
+# For the forms that workers can read side by side, the function that cuts a table into pieces.
+_CUTTERS: dict[Reader, Callable[[Data, Collection[str]], list[Piece]]] = {
+    parquet.read: parquet.cut,
+    feather.read: feather.cut,
+    delimited.Delimited: delimited.cut,
 }
 _UNREAD = ("xls", "xlsb", "ods", "pkl", "pickle", "orc", "avro", "rds", "rdata", "por", "sas7bcat", "sqlite")
 _CODEC = r"\.(gz|gzip|bz2|xz|zip|snappy|zstd?|lz4|brotli)$"
@@ -48,16 +54,27 @@ def open_source(data: Data, expected: Collection[str]) -> Source:
             source = open_source(data.read_from(copy), expected)
             weakref.finalize(source, stack.pop_all().close)
         return source
+    return reader_for(data)(data, expected)
+
+
+def cut_into_pieces(data: Data, expected: Collection[str]) -> list[Piece]:
+    """The pieces of a table that has been opened before. A short one has none, and nor have some forms."""
+    cut = _CUTTERS.get(reader_for(data))
+    pieces = cut(data, expected) if cut else []
+    return pieces if len(pieces) > 1 else []
+
+
+def reader_for(data: Data) -> Reader:
     (filesystem, path), name = storage.locate(data.path), file_name(data.path)
     if not filesystem.exists(path):
         hint = suggestion(name, storage.names_in(storage.parent(data.path)))
         advice = hint if hint.startswith("Did") else "Mend data.path or --data."
         raise InputError(f"there is no such file as {data.path}. {advice}")
     if filesystem.isdir(path):
-        return _folder_reader(filesystem, path)(data, expected)
+        return _folder_reader(filesystem, path)
     if (ending := re.sub(_CODEC, "", name.lower()).rpartition(".")[2]) in _UNREAD:
         raise InputError(f".{ending} files cannot be read. Save the table as CSV, .xlsx or Parquet.")
-    return READERS.get(ending, delimited.Delimited)(data, expected)
+    return READERS.get(ending, delimited.Delimited)
 
 
 def _folder_reader(filesystem: Any, folder: str) -> Reader:

@@ -1,12 +1,15 @@
 """CSV and its relatives, streamed as text by Arrow's reader or, where rows are irregular, by Python's."""
 
+import codecs
 import csv
 import io
 import re
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
+from copy import copy
+from functools import partial
+from itertools import chain, pairwise
 from typing import TextIO
 
 import numpy as np
@@ -17,16 +20,21 @@ from fsspec.utils import infer_compression
 from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.ingest.readers.header import HEAD_ROWS, find_header
-from twinaudit.ingest.source import Chunk, chunk_size, text_chunk
+from twinaudit.ingest.source import Chunk, Piece, chunk_size, parts_needed, piece_rows, text_chunk
 from twinaudit.spec.keys import Data
 
 CHUNK_CHARACTERS = 4_000_000
 MAX_LINE = 1_000_000
 
+_PIECE_BYTES = 2**27  # at most, since a piece is held in memory
+_CUT_WINDOW = 2**17  # bytes, in which a cut is looked for: a dozen rows of a thousand cells
+# Those in which the byte of a line break means nothing else, and any line can be read first.
+_SEEKABLE_ENCODINGS = r"utf-8(-sig)?|ascii|iso8859-\d+|cp125\d"
+
 
 class Delimited:
     def __init__(self, data: Data, expected: Collection[str]) -> None:
-        self._data = data
+        self._data, self._span, self.length = data, range(0), 0  # an empty span stands for the whole file
         with open_text(data) as file:
             head = [_line(file) for _ in range(HEAD_ROWS + (data.csv.header_row or 0))]
             if any("\0" in line for line in head):
@@ -35,16 +43,50 @@ class Delimited:
         self._separator, self.columns, self._skip = find_header(readings, data.csv, expected)
 
     def chunks(self) -> Iterator[Chunk]:
-        with open_text(self._data) as file:
-            done = len([file.readline() for _ in range(self._skip)])
+        with open_text(self._data, self._span) as file:
+            done = len([file.readline() for _ in range(0 if self._span.start else self._skip)])
             while text := file.read(chunk_size(CHUNK_CHARACTERS, self.columns)) + _line(file):
-                text = text if done else text.removeprefix("\ufeff")
+                text = text if done or self._span.start else text.removeprefix("\ufeff")
                 if (table := self._regular(text.encode())) is not None:
                     yield Chunk(table, np.arange(len(table)) + done + 1)
                     done += len(table)
                 else:
                     chunk, done = self._irregular(io.StringIO(text, newline="").readlines(), file, done)
                     yield chunk
+        self.length = done
+
+    def cut(self) -> list[Piece]:
+        """Runs of lines. A cut inside quotes leaves them open, so the piece before it cannot be read."""
+        encoding = codecs.lookup(self._data.csv.encoding or "utf-8").name
+        if _compression(self._data.path) or not re.fullmatch(_SEEKABLE_ENCODINGS, encoding):
+            return []
+        size, starts = storage.size_of(self._data.path), [0]
+        with storage.reading(self._data.path, ahead=False) as file:
+            lines = file.read(MAX_LINE).splitlines(keepends=True)
+            header, rows = sum(map(len, lines[: self._skip])), lines[self._skip :]
+            if not rows:
+                return []
+            usual = sum(map(len, rows)) / len(rows) * piece_rows(self.columns)
+            count = parts_needed(size - header, min(usual, _PIECE_BYTES))
+            for place in range(1, count):
+                near = file.seek(header + (size - header) * place // count)
+                if (end := self._end_of_a_row(file.read(_CUT_WINDOW))) and starts[-1] < near + end < size:
+                    starts.append(near + end)
+        return [partial(self._piece, range(start, stop)) for start, stop in pairwise([*starts, size])]
+
+    def _end_of_a_row(self, window: bytes) -> int | None:
+        """Where the first line ends that looks like a whole row, and not like a part of a quoted cell."""
+        end, separator = window.find(b"\n") + 1, self._separator.encode()
+        for line in window.split(b"\n")[1:-1]:
+            end += len(line) + 1
+            if line.count(b'"') % 2 == 0 and line.count(separator) >= len(self.columns) - 1:
+                return end
+        return None
+
+    def _piece(self, span: range, data: Data) -> "Delimited":
+        piece = copy(self)
+        piece._data, piece._span = data, span
+        return piece
 
     def _regular(self, content: bytes) -> pa.Table | None:
         """The rows by Arrow, which knows no spaces before quotes and no line numbers. None if they matter."""
@@ -84,23 +126,36 @@ class Delimited:
         return text_chunk(rows, self.columns), done + reader.line_num
 
 
+def cut(data: Data, expected: Collection[str]) -> list[Piece]:
+    return Delimited(data, expected).cut()
+
+
 @contextmanager
-def open_text(data: Data) -> Iterator[TextIO]:
+def open_text(data: Data, span: range | None = None) -> Iterator[TextIO]:
+    """The file's text, or that of a `span` of its bytes."""
     filesystem, path = storage.locate(data.path)
-    compression = infer_compression(path.lower().replace(".gzip", ".gz"))
-    encoding = data.csv.encoding or "utf-8"
+    compression, encoding = _compression(path), data.csv.encoding or "utf-8"
     if compression == "zip":  # fsspec would read the first file and say nothing of the others
         with storage.reading(data.path) as file, zipfile.ZipFile(file) as archive:
             if sum(not name.startswith("__MACOSX/") for name in archive.namelist()) != 1:
                 raise InputError("a zip archive must hold just one file. Unpack it, and give the table.")
     try:
-        with filesystem.open(path, "rb", compression=compression) as file:
+        with (
+            io.BytesIO(filesystem.cat_file(path, start=span.start, end=span.stop))
+            if span
+            else filesystem.open(path, "rb", compression=compression)
+        ) as file:
             yield io.TextIOWrapper(file, encoding, newline="")
     except UnicodeError:
         raise InputError(
             f"this is not {encoding} text. Set data.csv.encoding (cp1252 and utf-16 are common), "
             "or give the file its true ending, such as .gz, .xlsx or .parquet."
         ) from None
+
+
+def _compression(path: str) -> str | None:
+    found: str | None = infer_compression(path.lower().replace(".gzip", ".gz"))
+    return found
 
 
 def _line(file: TextIO) -> str:

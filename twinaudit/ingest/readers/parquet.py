@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,12 +15,48 @@ import pyarrow.parquet as pq
 
 from twinaudit import storage
 from twinaudit.errors import InputError
-from twinaudit.ingest.source import check_names
+from twinaudit.ingest.source import Piece, check_names, piece_rows, runs_of
 from twinaudit.ingest.stored import Stored, plain_type, untyped
 from twinaudit.spec.keys import Data
 
+_SENT_FOOTER = 2**18  # bytes. A larger footer is read again by each piece, and not sent with it
+_BUFFER, _REMOTE_BUFFER = 2**20, 2**23  # bytes a column
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A file, or some of its row groups."""
+
+    name: str  # what follows the table's own address
+    levels: dict[str, str | None]  # of the columns that are stored in its folders' names
+    footer: pq.FileMetaData | None
+    groups: list[int] | None = None
+
 
 def read(data: Data, expected: Collection[str]) -> Stored:
+    return _opened(*_layout(data), data)
+
+
+def cut(data: Data, expected: Collection[str]) -> list[Piece]:
+    """Runs of row groups, which may span files."""
+    schema, parts = _layout(data)
+    footers = [part.footer for part in parts if part.footer]
+    groups = [
+        (place, group) for place, footer in enumerate(footers) for group in range(footer.num_row_groups)
+    ]
+    sizes = [footers[place].row_group(group).num_rows for place, group in groups]
+
+    def piece(run: range) -> Piece:
+        own = []
+        for place, found in groupby((groups[at] for at in run), key=itemgetter(0)):
+            footer = footers[place] if footers[place].serialized_size <= _SENT_FOOTER else None
+            own.append(replace(parts[place], footer=footer, groups=[group for _, group in found]))
+        return partial(_opened, schema, own)
+
+    return list(map(piece, runs_of(sizes, piece_rows(schema.names))))
+
+
+def _layout(data: Data) -> tuple[pa.Schema, list[_Part]]:
     filesystem, root = storage.locate(data.path)
     files = _data_files(filesystem, root) if filesystem.isdir(root) else [root]
     keys, *others = {tuple(re.findall(r"/([^/=]+)=[^/]*(?=/)", path.removeprefix(root))) for path in files}
@@ -24,21 +64,31 @@ def read(data: Data, expected: Collection[str]) -> Stored:
         raise InputError("its files lie in folders that are partitioned differently. Write it again.")
     # Folders' names stay text: Arrow would turn the branch 01 into 1.
     hive = ds.partitioning(pa.schema([(unquote(key), pa.string()) for key in keys]), flavor="hive")
-    parts = list(ds.dataset(files, hive.schema, "parquet", filesystem, hive, root).get_fragments())
-    shared = _shared_schema({part.path.removeprefix(f"{root}/"): part.physical_schema for part in parts})
+    found = list(ds.dataset(files, hive.schema, "parquet", filesystem, hive, root).get_fragments())
+    shared = _shared_schema({file.path.removeprefix(f"{root}/"): file.physical_schema for file in found})
     outer = [key for key in hive.schema.names if key not in shared.names]
+
+    def part(file: ds.ParquetFileFragment) -> _Part:
+        levels = ds.get_partition_keys(file.partition_expression)
+        return _Part(file.path.removeprefix(root), {key: levels.get(key) for key in outer}, file.metadata)
+
+    return pa.schema([*shared, *map(untyped, outer)], shared.metadata), list(map(part, found))
+
+
+def _opened(schema: pa.Schema, parts: list[_Part], data: Data) -> Stored:
+    buffer = _BUFFER if storage.is_local(data.path) else _REMOTE_BUFFER
 
     def batches(rows: int) -> Iterator[pa.RecordBatch]:
         for part in parts:
-            levels = ds.get_partition_keys(part.partition_expression)
-            with filesystem.open(part.path, "rb") as file:  # a dataset's own scan reads far ahead
-                reader = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-                for batch in reader.iter_batches(rows, use_threads=False):
-                    for key in outer:
-                        batch = batch.append_column(key, pa.repeat(levels.get(key), len(batch)))
+            # A dataset's own scan would read far ahead.
+            with storage.reading(data.path + part.name, ahead=False) as file:
+                reader = pq.ParquetFile(file, metadata=part.footer, buffer_size=buffer, pre_buffer=False)
+                for batch in reader.iter_batches(rows, part.groups, use_threads=False):
+                    for key, level in part.levels.items():
+                        batch = batch.append_column(key, pa.repeat(level, len(batch)))
                     yield batch
 
-    return Stored(pa.schema([*shared, *map(untyped, outer)], shared.metadata), batches)
+    return Stored(schema, batches)
 
 
 def _data_files(filesystem: Any, root: str) -> list[str]:

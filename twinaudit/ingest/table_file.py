@@ -1,0 +1,94 @@
+"""The user's table as a run reads it: fetched once if it lies in an object store, and cut if it is long."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from twinaudit import storage
+from twinaudit.errors import InputError
+from twinaudit.ingest.readers import cut_into_pieces, delta, reader_for
+from twinaudit.ingest.readers.statistical import catalog_of
+from twinaudit.ingest.source import Piece, file_name
+from twinaudit.ingest.summary import expected_columns
+from twinaudit.spec.keys import Data, Spec
+
+FETCHED_BYTES = 2**31  # a larger table is read where it lies, since a local disk may be small
+
+_COPIED_BYTES = 2**24  # at a time
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """Where steps read the table."""
+
+    url: str
+    sha256: str | None  # None for a long folder, whose files the workers hash
+    stamp: str  # `storage.stamp`, from before the first byte was read
+    pieces: Sequence[Piece]  # none, if one step is to read it all
+
+    def check_unchanged(self) -> None:
+        if storage.stamp(self.url) != self.stamp:
+            raise changed_error(file_name(self.url))
+
+
+def changed_error(name: str) -> InputError:
+    return InputError(f"{name} changed while it was being read. Run again once it is whole.")
+
+
+def examined(data: Data, scratch: str, check: Callable[[Data], Spec]) -> tuple[Spec, TableFile]:
+    """The spec that `check` makes of the table, and where steps are to read that.
+
+    A remote table is downloaded once for this. If `scratch` is on a disk, steps read the same copy.
+    """
+    stamp, shared = storage.stamp(data.path), storage.is_local(scratch)
+    with tempfile.TemporaryDirectory() as temporary:
+        near, sha256 = fetched(data, scratch if shared else temporary)
+        spec = check(near)
+        pieces = cut_into_pieces(near, expected_columns(spec))
+        if not sha256 and not (pieces and len(storage.files_in(near.path)) > 1):
+            sha256 = table_hash(near.path)
+    (file := TableFile(data.path, sha256, stamp, pieces)).check_unchanged()
+    if shared and near.path != data.path:
+        file = replace(file, url=near.path, stamp=storage.stamp(near.path))
+    return spec, file
+
+
+def fetched(data: Data, folder: str) -> tuple[Data, str | None]:
+    """`data`, naming a copy in the local `folder` if the table is remote, and then the table's hash too."""
+    with suppress(InputError, PermissionError):  # then it is left to its reader, which says why
+        if _is_worth_fetching(data):
+            copy = f"{folder}/fetched/{file_name(data.path)}"
+            hashes = {name: _copied(data.path + name, copy + name) for name in storage.files_in(data.path)}
+            return data.read_from(copy), storage.joint_hash(hashes)
+    return data, None
+
+
+def _is_worth_fetching(data: Data) -> bool:
+    return (
+        not (data.sql or storage.is_web(data.path) or storage.is_local(data.path))
+        and reader_for(data) is not delta.read  # most of its files may be of older versions
+        and not catalog_of(data.path)
+        and storage.size_of(data.path) <= FETCHED_BYTES
+        and not any(os.pardir in name.split("/") for name in storage.files_in(data.path))
+    )
+
+
+def _copied(url: str, path: str) -> str:
+    """The SHA-256 of what was copied."""
+    digest = hashlib.sha256()
+    if not url.endswith("/"):  # an empty object that stands for a folder
+        storage.write_bytes(path, b"", private=True)
+        with storage.reading(url, ahead=False) as remote, open(path, "wb") as local:
+            while content := remote.read(_COPIED_BYTES):
+                digest.update(content)
+                local.write(content)
+    return digest.hexdigest()
+
+
+def table_hash(url: str) -> str:
+    """SHA-256 of the table's file or folder, and of a SAS table's catalog of labels with it."""
+    own, catalog = storage.file_hash(url), catalog_of(url)
+    return storage.content_hash([own, storage.file_hash(catalog)]) if catalog else own
