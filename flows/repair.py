@@ -24,7 +24,7 @@ def repair_flow(
     device: Literal["auto", "cpu", "cuda"] = "auto",
     no_cache: bool = False,
 ) -> State[Any]:
-    """Show what a fairer model would cost. The parameters mean what the flags of `twinaudit repair` do."""
+    """Look for a fairer model. The parameters mean what the flags of `twinaudit repair` do."""
     request = checked_request(
         spec, out, date, workers, scheduler, data=data, device=device, no_cache=no_cache
     )

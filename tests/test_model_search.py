@@ -25,6 +25,7 @@ from twinaudit.pipeline import audit as audit_plan
 from twinaudit.pipeline.repair import run_repair
 from twinaudit.repair import estimators
 from twinaudit.repair.records import Variation
+from twinaudit.repair.search import Space, search
 from twinaudit.repair.training_set import TrainingSet
 from twinaudit.report.repair import print_trade_offs
 from twinaudit.report.repair_plots import label_offsets
@@ -319,6 +320,31 @@ def test_reweighted_rows_favour_acceptance_just_where_its_worth_is_positive(stre
     worth = (people["_outcome"] + strength * tilts[cell] - boundary).groupby(x).mean()
     assert ((learnt > boundary) == (worth > 0)).all()
     assert 0 < (worth > 0).mean() < 1
+
+
+def tried(space, budget, losses):
+    fits = {}
+
+    def fit(variations):
+        fits.update(variations)
+        return {number: losses(own) for number, own in variations.items()}
+
+    search(space, budget, 1, fit)
+    return list(fits.values())
+
+
+def test_later_rounds_shun_what_fails_and_near_the_best_and_the_search_repeats():
+    def losses(own):
+        return None if own.twins else [0.0, abs(np.log(own.settings.get("C", 1.0) / 0.01)) + own.reweighting]
+
+    space = Space([estimators.Knob("C", 1.0)], {}, [], ["x"], seed=0)
+    fits = tried(space, 50, losses)
+    assert (len(fits), fits[0]) == (50, Variation())
+    assert all(own not in fits[:place] for place, own in enumerate(fits))
+    assert sum(bool(own.twins) for own in fits[28:]) < 8  # of 22, where chance would give 15
+    best = [min(losses(own)[1] for own in part if not own.twins) for part in (fits[:16], fits)]
+    assert best[1] < best[0] / 2
+    assert fits[:30] == tried(space, 30, losses)
 
 
 def test_labels_of_marks_that_coincide_do_not_cover_each_other():

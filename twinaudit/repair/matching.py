@@ -1,5 +1,6 @@
 """Like with like: the cut-off, or the scale, at which a candidate gives what the user's model gives."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -79,4 +80,6 @@ def cut_off(scores: Floats, weights: Floats, share: float) -> float:
     cuts = np.r_[steps[0] - margin, (steps[:-1] + steps[1:]) / 2, steps[-1] + margin]
     miss = np.abs(1 - np.r_[0, mass.cumsum()] - share)
     miss[1:-1][np.diff(steps) <= ROUNDING * np.abs(steps[1:])] = np.inf  # equal but for rounding
-    return float(cuts[miss.argmin()])
+    place = int(miss.argmin())
+    room = np.r_[margin, np.diff(steps) / 2, margin][place]
+    return round(float(cuts[place]), math.ceil(-math.log10(room)))  # no more digits than it needs

@@ -1,5 +1,6 @@
 """A repair's answer in words: which candidate, what it gains, what it costs, and what to do next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from twinaudit.repair.records import Aim, Choice
@@ -37,8 +38,9 @@ def answer(found: Alternatives) -> Answer:
         reason = f"Too few people: a group and its reference need {least:,} each, on each side of the split."
         return Answer("Inconclusive", "inconclusive", reason, ["Use a larger table, or lower min_group."])
     if winner is None or choice.aim is None:
+        like = "accepts the same share" if found.classes else "has the same mean"
         tolerance = f"within the tolerance of {_loss(found, choice.tolerance)}"
-        reason = f"On the validation rows, none does less harm {tolerance}, so none was put to the test."
+        reason = f"On the validation rows, none that {like} does less harm {tolerance}."
         return Answer("None better", "none", none, [reason, *_advice(found)])
 
     facts = [
@@ -69,6 +71,13 @@ def answer(found: Alternatives) -> Answer:
                 "Inconclusive", "inconclusive", headline, [*facts, _flattered(found, choice, current)]
             )
     return Answer("None better", "none", f"{none} {reason}", [*facts, *_advice(found)])
+
+
+def bearing_on_it(found: Alternatives, warnings: Sequence[str]) -> list[str]:
+    """The warnings that are not about a candidate other than the winner."""
+    assert found.choice
+    others = [own.name for own in found.all if not own.is_yours and own.name != found.choice.winner]
+    return [warning for warning in warnings if not any(f'"{name}"' in warning for name in others)]
 
 
 def aim_name(found: Alternatives, aim: Aim) -> str:
