@@ -40,8 +40,18 @@ def test_the_tutorial_runs_from_top_to_bottom(prefect, tmp_path, monkeypatch, ca
     assert Path("runs/first/people.parquet").exists()
 
 
-def test_every_link_in_the_manual_has_its_file():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())]
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_in_the_manual_has_its_file_and_heading():
+    pages = [ROOT / "README.md", ROOT / "data" / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [
+        (page.name, page.parent / (file or page.name), anchor)
+        for page in pages
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+    ]
     assert len(links) > 20
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [(name, file.name) for name, file, _ in links if not file.exists()] == []
+    assert [(name, anchor) for name, file, anchor in links if anchor and anchor not in anchors(file)] == []
