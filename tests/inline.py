@@ -11,6 +11,7 @@ from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.scoring import Scale
 from twinaudit.fairness.sums import added
 from twinaudit.pipeline.audit import make_table, plan_audit, run_audit
+from twinaudit.pipeline.controlling import controlled_findings
 from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.in_process import in_process
 from twinaudit.pipeline.metric import train_metric_net
@@ -54,7 +55,7 @@ def gaps_alone(spec, out, **options):
     prepared = with_estimated_groups(plan, spec, make_table(plan, request))
     run = plan_audit(plan, request, spec, prepared, request.serialised)
     found = plan.steps[run.findings.key].arguments["evidence"]
-    plan.make(*found.scored, found.replicates, found.adjusted)
+    plan.make(*found.scored, found.replicates, found.adjusted, *found.controlled)
     table, replicates = (
         added(each.file("sums.safetensors").tensors() for each in outputs)
         for outputs in (found.scored, [found.replicates])
@@ -66,4 +67,5 @@ def gaps_alone(spec, out, **options):
         Measure(row["model"], row["group"], None, "adjusted_gap", Estimate(**row["score"]), row["n"])
         for row in found.adjusted.file("adjusted.json").json()["adjustments"]
     ]
+    measures += map(Measure.from_state, controlled_findings(found.controlled)["measures"])
     return [measure.row() for measure in measures]

@@ -117,7 +117,9 @@ def test_a_stored_spec_reads_back(tmp_path, table):
 
 def started(folder, table, *sensitive, **options):
     table.assign(score=world.score(table)).to_csv(folder / "table.csv", index=False)
-    write_starter(InitOptions(str(folder / "table.csv"), sensitive, score="score", **options), str(folder / "a.yaml"))
+    write_starter(
+        InitOptions(str(folder / "table.csv"), sensitive, score="score", **options), str(folder / "a.yaml")
+    )
     return yaml.safe_load((folder / "a.yaml").read_text())
 
 
@@ -136,7 +138,8 @@ def test_init_recognises_probabilities(tmp_path, table, columns, typed):
     table = table.rename(columns=dict(zip(COLUMNS, columns, strict=True))).assign(p_default=table.p_black / 2)
     spec = started(tmp_path, table, *typed)
     assert spec["sensitive"] == estimated(**dict(zip(world.RACES, columns, strict=True)))
-    assert "income" in spec["affected"] and not {*columns} & {*spec["affected"]}
+    assert "income" in spec["affected"]
+    assert not {*columns} & {*spec["affected"]}
 
 
 def test_init_takes_one_probability_against_the_rest(tmp_path, table):
@@ -152,7 +155,8 @@ def test_init_finds_the_column_that_records_some_peoples_race(tmp_path, typed):
 
 def test_init_needs_no_probabilities_where_race_is_recorded_for_all(tmp_path):
     spec = started(tmp_path, world.simulate(300, 0, recorded=1)[0], "race")
-    assert spec["sensitive"] == {"race": "White"} and not {*COLUMNS} & {*spec["affected"]}
+    assert spec["sensitive"] == {"race": "White"}
+    assert not {*COLUMNS} & {*spec["affected"]}
 
 
 def test_init_still_cuts_a_share_or_where_bands_are_given(tmp_path, table):
