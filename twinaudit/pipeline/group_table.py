@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from twinaudit.fairness.estimated.sides import EstimatedSide
 from twinaudit.fairness.groups import within
 from twinaudit.fairness.scoring import Scale, Scorer
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.table import Table
 from twinaudit.spec.keys import Spec
+
+_ENDS = {"mean_score": (-np.inf, np.inf), "selection_rate": (0, 1)}  # which unbiased weights can pass
 
 
 def group_table(spec: Spec, table: Table, scorers: Scorers) -> pd.DataFrame:
@@ -31,7 +34,11 @@ def group_table(spec: Spec, table: Table, scorers: Scorers) -> pd.DataFrame:
         for group in table.group_counts.groups[1:]:
             own = within(sample, group.strata).cpu().numpy()
             row = {"model": name, "group": group.levels, "n": group.n, "rows": int(own.sum())}
+            counted = weights * own
+            if group.is_estimated:
+                counted = EstimatedSide(sample, group).weights.numpy()
+                row["rows"] = group.n * len(sample) // table.group_counts.n
             for figure, values in figures.items() if group.n >= spec.min_group else ():
-                row[figure] = np.average(values.cpu().numpy()[own], weights=weights[own])
+                row[figure] = np.average(values.cpu().numpy(), weights=counted).clip(*_ENDS[figure])
             found.append(row)
     return pd.DataFrame(found, columns=["model", "group", "n", "rows", "mean_score", "selection_rate"])

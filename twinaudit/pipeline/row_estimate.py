@@ -28,8 +28,18 @@ def rows_sent(spec: Spec, groups: GroupCounts, columns: Mapping[str, Column], st
     discrete = any(not isinstance(columns[name], Continuous) for name in moved)
     twinned = sum(group.n for group in groups.compared) / groups.n  # twins for each person
 
-    def twins(people: float, draws: int) -> float:
-        return people * twinned * (1 + _NEW_IN_A_FURTHER_DRAW * (draws - 1) * discrete)
+    # In the blocks, a person whose group is estimated has a row in each of them, and so more twins.
+    possible = max(
+        (len({each["levels"][name] for each in groups.strata}) for name in spec.estimated), default=1
+    )
+    in_blocks = (
+        possible * sum(len(group.strata) for group in groups.compared) / len(groups.strata)
+        if spec.estimated
+        else twinned
+    )
+
+    def twins(people: float, draws: int, each: float = twinned) -> float:
+        return people * each * (1 + _NEW_IN_A_FURTHER_DRAW * (draws - 1) * discrete)
 
     def variants(count: int) -> float:
         budget = refits.twins_for(count, len(moved))
@@ -41,7 +51,7 @@ def rows_sent(spec: Spec, groups: GroupCounts, columns: Mapping[str, Column], st
     searched = min(groups.n, max(people_searched(len(groups.strata), causes), 30 * len(groups.strata)))
     probes = _PROBES_PER_COLUMN * causes + _PROBES_PER_GROUP * (len(groups.strata) - 1)
     balls = searched * (probes + _PROBES_IF_STEPWISE * stepwise)
-    each_person = groups.n + twins(groups.n, draws) * (len(moved) + len(spec.methods))
+    each_person = groups.n + twins(groups.n, draws, in_blocks) * (len(moved) + len(spec.methods))
     return each_person + variants(REPLICATES) + variants(others) + balls
 
 
