@@ -42,8 +42,6 @@ def true_figures(race):
     design = (
         pd.get_dummies(table.race, dtype=float).drop(columns="White").assign(income=table.income, one=1.0)
     )
-    # Weights depend on income, so the reference group's mean at each age is a weighted one too.
-    at_age = np.polynomial.Polynomial.fit(white.age, white.score, 7, w=np.sqrt(white.weight))
     return {
         "selection_rate": rate,
         "reference_ratio": rate / bar,
@@ -52,7 +50,7 @@ def true_figures(race):
         "smd": (mean(white, white.score) - mean(own, own.score))
         / np.cov(table.score, aweights=table.weight) ** 0.5,
         "auc": roc_auc_score(own.repaid, own.score, sample_weight=own.weight),
-        "adjusted_gap": mean(own, at_age(own.age) - own.score),
+        "adjusted_gap": mean(own, own.change),
         "controlled_gap": -sm.WLS(table.score, design, table.weight).fit().params[race],
     }
 

@@ -31,7 +31,7 @@ def simulate(rows, seed, neighbourhood=0.0, confidence=1.0, recorded=0.0, apart=
     table = pd.DataFrame({"id": np.arange(rows), "age": age, "income": as_white + EFFECTS[race]})
     table[list(PROBABILITIES.values())] = chances
     table["repaid"] = (rng.random(rows) < score(table)).astype(int)
-    table["weight"] = np.where(table.income > 0, 1.0, 2.0)
+    table["weight"] = np.where(as_white > 0, 1.0, 2.0)  # so that it is the same for a person's twin
     names = pd.Series(np.array(RACES)[race])
     if recorded:
         table["race"] = names.where(rng.random(rows) < recorded)

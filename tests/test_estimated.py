@@ -203,17 +203,16 @@ def test_each_interval_holds_what_known_race_gives(audited):
         "cdp": mean(black, black.twin_score - black.score),
         "flip_rate": mean(black, (black.twin_score >= 0.5) != (black.score >= 0.5)),
     }
-    found = of_black(run.report["measures"])
+    known["adjusted_gap"], found = known["cdp"], of_black(run.report["measures"])
     for name, value in known.items():
         assert found[name]["low"] < value < found[name]["high"] < found[name]["low"] + 0.5 * value, name
-    assert found["adjusted_gap"]["value"] == pytest.approx(known["controlled_gap"], abs=0.02)
     assert not any(check["fires"] for check in run.report["estimated"]["checks"])
 
 
 def test_the_customary_figure_is_weighted_by_the_probabilities_and_falls_short(audited):
     run, table = audited
     given = table[COLUMNS].set_axis(world.RACES, axis=1)
-    given = given.where(table.race.isna(), pd.get_dummies(table.race, dtype=float), axis=0)
+    given = given.where(table.race.isna(), pd.get_dummies(table.race, dtype=float)[world.RACES], axis=0)
     customary, ours = run.measure("score", BLACK, "proxy_weighted_gap"), run.report["estimated"]["gaps"][0]
     assert customary["value"] == pytest.approx(
         gap(table.score, given.to_numpy() * table[["weight"]].to_numpy())
