@@ -48,6 +48,7 @@ def test_the_starter_puts_the_attribute_first_and_leaves_out_what_causes_nothing
         risk=np.linspace(0, 1, 200),
     )
     spec = started(saved(table, tmp_path, name), outcome="repaid", score="risk")
+    assert spec.epsilon == "auto"
     order = ["sex", "job", "age", "income", "amount"]
     assert spec.graph is None
     assert spec.causal_graph.parents == {name: tuple(sorted(order[:n])) for n, name in enumerate(order)}
@@ -235,6 +236,7 @@ def test_check_runs_the_scorer_and_shows_text_as_text(tmp_path):
     text = printed(spec)
     assert f"scores {table.age.min()} to {table.age.max()}; higher is better; no threshold" in text
     assert "[bold]x[/]" in text
+    assert "an epsilon of 0.05 flags almost any change" in text
     assert "\x1b" not in text
     (tmp_path / "scoring.py").write_text("def predict(table):\n    return table['debt']\n")
     with pytest.raises(InputError, match='"m" raised KeyError'):

@@ -1,6 +1,6 @@
 """The steps that regress the scores, and the recorded decision, on the groups and the controls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -110,19 +110,33 @@ def code_controls(out: Writer, table: Table, spec: Spec) -> None:
     sample, known = table.sample_file.frame(), table.columns
     if spec.decision:
         _check_decision(sample, spec.decision)
-    try:
-        columns = {name: known.get(name) or _inferred(sample, name, spec) for name in spec.controls}
-        controls = Controls.of(columns, sample)
-    except InputError as error:
-        raise _under("controls", error) from None
-    warnings = []
-    for name, column in ((name, column) for name, column in columns.items() if name not in known):
+    controls, warnings = _coded(sample, spec.controls, known, spec), []
+    for name, column in ((name, own) for name, own in controls.columns.items() if name not in known):
         if getattr(column, "like_codes", False):
             warnings.append(codes_warning(name))
         stated = spec.columns.get(name)
         if (special := getattr(column, "special", ())) and not (stated and stated.special):
             warnings.append(heaps_warning(name, special).replace("twins treat", "the regression treats"))
     out.json("controls.json", {**controls.state(), "warnings": warnings})
+
+
+def check_controls(rows: pd.DataFrame, spec: Spec, whole: bool) -> None:
+    """Raise what `code_controls` would, as far as a table's first rows show it."""
+    if spec.decision and whole:
+        _check_decision(rows, spec.decision)
+    _coded(
+        rows,
+        [name for name in spec.controls if whole or rows[spec.sources_of(name)].notna().any().all()],
+        {},
+        spec,
+    )
+
+
+def _coded(rows: pd.DataFrame, names: Sequence[str], known: Mapping[str, Column], spec: Spec) -> Controls:
+    try:
+        return Controls.of({name: known.get(name) or _inferred(rows, name, spec) for name in names}, rows)
+    except InputError as error:
+        raise _under("controls", error) from None
 
 
 def _under(key: str, error: InputError) -> InputError:

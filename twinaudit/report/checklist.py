@@ -14,6 +14,7 @@ from rich.text import Text
 from twinaudit.causal.codes import codes_warning, heaps_warning
 from twinaudit.causal.columns import Column, Derived, RankedColumn
 from twinaudit.causal.formula import parse_formula
+from twinaudit.fairness.epsilon import unfit_epsilons
 from twinaudit.report.wording import decision_rule, printable
 from twinaudit.starter.draft import as_yaml
 from twinaudit.starter.formulas import exact_formulas
@@ -179,6 +180,8 @@ def _cautions(found: "DryRun") -> Iterator[list[str]]:
     for name in outside:
         if intake.reader.profiles[name].misread_numbers and (doubt := intake.reader.profiles[name].doubt()):
             yield [f"{doubt} Until then, scorers get it as text."]
+    spreads = {name: trial.scale.spread for name, trial in found.trials.items()}
+    yield from ([warning] for warning in unfit_epsilons(spec.epsilon, spreads))
     if not spec.limits.bounds:
         yield ["There are no limits, so the audit gives no verdict."]
 

@@ -152,6 +152,11 @@ def cause(results: Results, model: ModelResults, group: Group, check: Check) -> 
         return f"{own} are accepted, against {other} of “{bar.name}” ({counted(bar.n, 'person', 'people')})."
     if check.measure == "adjusted_gap" and (row := model.adjustments.get(group)) and row.columns:
         return f"The gap remains among people alike in {listed(map(clipped, row.columns), 3)}."
+    if check.measure == "controlled_gap_recorded":
+        return "The gap on record is in what was really decided, and not in the model's scores."
+    if check.measure == "controlled_gap":
+        controls = next(own.controls for own in results.report.regressions if own.model == model.name)
+        return f"The gap remains with {listed(map(clipped, controls), 3)} held equal."
     if check.measure in ("cdp", "flip_rate", "flip_up"):
         return main_route(model, group)
     return ""

@@ -1,6 +1,6 @@
 """A group's gaps side by side, why they differ, and what an omitted factor would have to be like."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from markupsafe import Markup
 
@@ -135,10 +135,12 @@ def times(multiple: float | None) -> str:
 
 def strength(needed: Strength) -> list[tuple[str, str]]:
     """The share and the multiple, each with its interval, for a table."""
-    return [
-        (shown(own.value), " to ".join(map(shown, own.interval or ()))) if own else ("–", "")
-        for own, shown in ((needed.share, percent), (needed.times, times))
-    ]
+
+    def cell(own: Figure, shown: Callable[[float | None], str]) -> tuple[str, str]:
+        ends = [shown(end) for end in own.interval or ()]
+        return shown(own.value), " to ".join(ends) if len(set(ends)) > 1 else ""
+
+    return [cell(needed.share, percent), cell(needed.times, times) if needed.times else ("–", "")]
 
 
 def on_record(results: Results, group: Group, controlled: bool) -> tuple[str, str, float | None]:

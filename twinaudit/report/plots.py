@@ -96,14 +96,15 @@ def unfair_curve(model: ModelResults, group: Group, ball: BallSummary, radius: f
 
 @drawing.styled
 def methods(
-    model: ModelResults, group: Group, names: Sequence[str], limit: float | None, wide: bool
+    model: ModelResults, group: Group, names: Sequence[str], limit: float | None, one_sided: bool, wide: bool
 ) -> Markup:
     """Each method's twin gap with its interval, over the band that the limit allows."""
     rows = {name: row for name in names if (row := model.measure(group, "cdp", name)) and row.points}
     axes = drawing.new_axes(HALF if wide else THIRD, 18 * len(rows) + 44, left=60)
     axes.use_sticky_edges = False
     if limit is not None:
-        axes.axvspan(-limit, limit, color=drawing.PALE, lw=0)
+        least = min([-limit, *(min(row.points) for row in rows.values() if one_sided)])
+        axes.axvspan(least, limit, color=drawing.PALE, lw=0)
     axes.axvline(0, color=GREY, lw=0.7)
     for place, (name, row) in enumerate(rows.items()):
         colour = BLUE if name == "transport" else SLATE

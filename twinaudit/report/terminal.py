@@ -95,7 +95,9 @@ def _breach(results: Results, row: Row) -> str:
     group = f"“{row.group.name}” ({counted(row.group.n, 'person', 'people')})"
     verb = row.effect if row.effect in ("harms", "favours") else "breaches for"
     people = f": {row.people}" if row.people else ""
-    return f"Model “{row.model.label}” {verb} {group}{people}. {figures}. {row.cause}"
+    on_record = all(check.measure == "controlled_gap_recorded" for check in row.checks)
+    subject = "What was really decided" if on_record else f"Model “{row.model.label}”"
+    return f"{subject} {verb} {group}{people}. {figures}. {row.cause}"
 
 
 def _print_next_steps(console: Console, report: ReportData) -> None:
