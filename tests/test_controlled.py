@@ -14,6 +14,8 @@ from tests.inline import audit_inline
 from tests.priced import priced, regressed
 from twinaudit.errors import InputError
 from twinaudit.fairness.omitted import robustness_value, times_as_strong
+from twinaudit.pipeline.dry_run import dry_run
+from twinaudit.spec.loading import load_spec
 
 A = {"s": "a"}
 GROUPS = "C(s, Treatment('b'))"
@@ -138,6 +140,8 @@ def test_the_page_sets_the_gaps_side_by_side_and_names_a_yardstick(run):
 def test_a_mistake_is_named(book, run, changes, message):
     with pytest.raises(InputError, match=message):
         audit_inline(written(book[0], **changes), book[0] / "runs/mistaken", net=False)
+    with pytest.raises(InputError, match=message):
+        dry_run(load_spec(written(book[0], **changes)))
 
 
 def gap_of_a(found):

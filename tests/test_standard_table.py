@@ -66,7 +66,7 @@ def test_the_standardised_difference_is_over_everyones_deviation_however_large_t
 
 
 def test_the_weighted_aucs_interval_covers_the_truth():
-    assert 0.9 <= auc_coverage(rows=2000, weight_spread=1.0, tables=100) <= 0.985
+    assert 0.92 <= auc_coverage(rows=2000, weight_spread=1.0, tables=300) <= 0.98
 
 
 def test_the_impact_ratios_interval_covers_the_truth_among_twelve_groups():

@@ -6,6 +6,7 @@ and a resample gives each bucket a random weight: a Bayesian bootstrap at the co
 
 from collections.abc import Iterable, Mapping
 from copy import copy
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -21,12 +22,13 @@ _BUCKETS = 2048
 StratumSums = dict[str, Tensor]  # each is strata by (the table, then its resamples), or strata by bins
 
 
-def _bucket_weights(seed: int, device: torch.device) -> Tensor:
+@lru_cache(maxsize=2)
+def _bucket_weights(seed: int) -> Tensor:
     shares = torch.rand(
         RESAMPLES, _BUCKETS, generator=generator(seed, "resample"), dtype=torch.float64, device="cpu"
     )
     weights = -torch.log1p(-shares)
-    return torch.cat([torch.ones_like(weights[:1]), weights]).to(device)
+    return torch.cat([torch.ones_like(weights[:1]), weights])
 
 
 def _buckets(people: EncodedRows, seed: int) -> Tensor:
@@ -35,7 +37,7 @@ def _buckets(people: EncodedRows, seed: int) -> Tensor:
 
 def replicate_weights(people: EncodedRows, seed: int) -> Tensor:
     """Replicates by rows: the weights under which mechanisms are fitted again."""
-    return _bucket_weights(seed, people.keys.device)[1 : 1 + REPLICATES, _buckets(people, seed)]
+    return _bucket_weights(seed).to(people.keys.device)[1 : 1 + REPLICATES, _buckets(people, seed)]
 
 
 class WeightedSummer:
@@ -44,7 +46,7 @@ class WeightedSummer:
     def __init__(self, people: EncodedRows, strata: int, seed: int, resamples: int = RESAMPLES) -> None:
         self._strata, self._stratum, self._weights = strata, strata_of(people), people.weights
         self._slot = self._stratum * _BUCKETS + _buckets(people, seed)
-        self._resampled = _bucket_weights(seed, people.keys.device)[: 1 + resamples].T
+        self._resampled = _bucket_weights(seed).to(people.keys.device)[: 1 + resamples].T
 
     def only(self, rows: Tensor) -> "WeightedSummer":
         part = copy(self)

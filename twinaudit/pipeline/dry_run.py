@@ -17,6 +17,7 @@ from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.segments import list_segments
 from twinaudit.ingest.summary import TableSummary
 from twinaudit.ingest.table_file import fetched
+from twinaudit.pipeline.controlling import check_controls
 from twinaudit.pipeline.row_estimate import distinct_among, rows_sent
 from twinaudit.scorers import crash_notes
 from twinaudit.scorers.calls import blamed_on
@@ -58,6 +59,7 @@ def dry_run(spec: Spec) -> DryRun:
         intake, columns = inspect(near)
         head, spec = intake.first_rows(HEAD_ROWS), near.model_copy(update={"data": spec.data})
     list_segments([head], spec.segments, len(intake.strata))
+    check_controls(head, spec, whole=len(head) == intake.rows["audited"])
     rows = partial(rows_sent, spec, GroupCounts(intake.strata, intake.reference), columns)
     trials = {}
     for name, entry in spec.models.items():
