@@ -50,7 +50,8 @@ def _finding_row(model: ModelResults, group: Group) -> dict[str, str]:
 def _figure(row: MeasureRow | None) -> str:
     if row is None or row.value is None:
         return "undefined" if row else ""
-    form = ",.0f" if abs(row.value) >= 100 else ".2f" if row.measure not in ("cdp", "adjusted_gap") else ".3f"
+    digits = 0 if abs(row.value) >= 100 else 3 if row.measure in ("cdp", "adjusted_gap") else 2
+    form = f"z,.{digits}f"
     if row.measure in ("selection_rate", "impact_ratio") or not row.interval:
         return format(row.value, form)
     low, high = row.interval
