@@ -31,8 +31,8 @@ from twinaudit.runs.schema import ReportData, validated
 SCRIPT, MATHS, MARKUP = "<script>alert(1)</script>", "$x$", "[red]m</svg>"
 LOW, TINY = {"s": SCRIPT}, {"s": "tiny"}
 SECTIONS = [
-    *("summary", "limits", "inconclusive", "standard", "adjusted", "controlled", "omitted"),
-    *("graph", "split", "densities", "balls", "warnings", "methods", "diagnostics", "assumptions"),
+    *("summary", "limits", "inconclusive", "standard", "split", "graph", "densities"),
+    *("adjusted", "controlled", "omitted", "balls", "warnings", "methods", "diagnostics", "assumptions"),
     *("measures", "record"),
 ]
 
