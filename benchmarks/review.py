@@ -7,7 +7,6 @@ python -m benchmarks.review speed
 
 import argparse
 import time
-from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +16,7 @@ from scipy.special import expit
 
 from benchmarks.coverage import GRAPH, twin_findings, world
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness import pooled, sums
+from twinaudit.fairness import pooled
 from twinaudit.fairness.measures import effective_count
 from twinaudit.fairness.segment_sums import Segment, SegmentSummer, segment_rows, sums_within
 from twinaudit.fairness.segments import SegmentFindings
@@ -67,7 +66,6 @@ def one_table(case, rows, weighted, seed):
 
 
 def pooled_tests(tables):
-    sums._bucket_weights = cache(sums._bucket_weights)  # most of the time, and the same for every table
     found = {
         (case, weighted): pd.DataFrame(one_table(case, 2000, weighted, seed) for seed in range(tables)).mean()
         for case in CASES

@@ -106,7 +106,9 @@ def test_the_baseline_is_what_twins_keep():
     assert set(baseline_of(graph, both, {"race": 1, "sex": 1}, ["degree"])) == {"age", "degree", "pay"}
 
 
-def statuses(limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misfit=False, error=0.005):
+def statuses(
+    limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misfit=False, error=0.005, one_sided=False
+):
     """Each limited measure's status, for one group of 5,000 whose scores have a spread of 0.2."""
     facts = dict.fromkeys(("twin_scores_are_estimates", "higher_is_better", "probability"), True)
     model = ModelFacts(kind="", sha256="", version=None, threshold=0.5, outside=[], **facts)
@@ -116,7 +118,7 @@ def statuses(limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misf
         model="m", group=A, n=5000, columns=["x"], spread=0.2, score=score, decision=decision, overlap=overlap
     )
     noise = [NoiseCheck(column="x", moved=True, shape=1, dependence=1, fires=misfit)]
-    twins = {"cdp": cdp, "flip_rate": flips}
+    twins = {"cdp": cdp, "flip_rate": flips, "flip_up": flips}
     ruling = rule(
         [Measure("m", A, "transport", name, Estimate(value, error), 5000) for name, value in twins.items()],
         {"m": model},
@@ -129,6 +131,7 @@ def statuses(limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misf
         gated=["m"],
         unaffected=[],
         resolving=False,
+        one_sided=one_sided,
     )
     return [check.status for check in ruling.checks]
 
@@ -151,6 +154,9 @@ def statuses(limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misf
         ({"cdp": 0.03}, {"cdp": 0.122, "gap": 0.0}, "inconclusive"),
         ({"flip_rate": 0.05}, {"flips": 0.02, "floor": -0.07}, "inconclusive"),
         ({"flip_rate": 0.05}, {"flips": 0.02, "floor": 0.055}, "pass"),
+        ({"flip_up": 0.05}, {"flips": 0.02, "floor": 0.07, "one_sided": True}, "inconclusive"),
+        ({"flip_up": 0.05}, {"flips": 0.02, "floor": -0.07, "one_sided": True}, "pass"),
+        ({"cdp": 0.03}, {"cdp": -0.12, "gap": -0.122, "one_sided": True}, "pass"),
     ],
 )
 def test_each_gap_checks_the_other(limits, found, expected):
