@@ -55,7 +55,7 @@ def test_the_counterpart_is_the_nearest_that_the_rules_allow_and_of_the_referenc
 
 def pairs_with(count=1, **columns):
     """Each column is given as the refused person's value and the accepted one's."""
-    pair = {"decided_by": "m", "group": "a", "distance": 0.1, "against_reference": True}
+    pair = {"decided_by": "m", "scored_by": "m", "group": "a", "distance": 0.1, "against_reference": True}
     pair |= {"score_refused": 0.4, "score_accepted": 0.6}
     for name, sides in ({"id": (1, 2), "s": ("a", "b")} | columns).items():
         pair |= dict(zip((f"refused_{name}", f"accepted_{name}"), sides, strict=True))

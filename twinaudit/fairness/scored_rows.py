@@ -33,7 +33,7 @@ from twinaudit.fairness.groups import (
     strata_of,
 )
 from twinaudit.fairness.scoring import Scorer
-from twinaudit.fairness.segment_sums import Segment, SegmentSummer, segment_prefix, segment_rows
+from twinaudit.fairness.segment_sums import BY_SEGMENT, Segment, SegmentSummer, segment_rows
 from twinaudit.fairness.sums import RESAMPLES, StratumSums, WeightedSummer
 
 WHOLE = "/whole"
@@ -88,8 +88,10 @@ class ScoredRows:
                 given = self.summer.under(reweighted(self.people, GIVEN).weights)
                 sums |= self.summer.totals({n: found[n] for n in _TWINNED if n in found}, f"{index}/twinned/")
                 sums |= given.totals({name: found[name] for name in ("weight", "score")}, f"{index}/given/")
-        for number, inside in enumerate(self._in_segments):
-            sums[f"{segment_prefix(number)}people"] = self.count(inside, UNBIASED)
+        if self.segments:
+            sums[f"{BY_SEGMENT}people"] = torch.stack(
+                [self.count(own, UNBIASED) for own in self._in_segments]
+            )
         return sums
 
     def count(self, flags: Tensor, by: str = POSTERIOR) -> Tensor:

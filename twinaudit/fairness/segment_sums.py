@@ -12,6 +12,8 @@ from twinaudit.causal.levels import Level
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.sums import StratumSums, WeightedSummer
 
+BY_SEGMENT = "segment/"
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -46,26 +48,26 @@ def segment_rows(people: EncodedRows, segments: Sequence[Segment]) -> list[Tenso
 
 
 class SegmentSummer:
-    """Repeats a summer's totals for each segment, under the names `segment/NUMBER/...`."""
+    """Repeats a summer's totals for each segment. Such sums have a first axis of segments."""
 
     def __init__(self, summer: WeightedSummer, insides: Sequence[Tensor]) -> None:
         self._parts = [(own, summer.only(own)) for own in (inside.nonzero()[:, 0] for inside in insides)]
 
     def totals(self, quantities: Mapping[str, Tensor], prefix: str) -> StratumSums:
         """The steps of the split are left out: on a wide table they are most of the quantities."""
-        wanted = {name: each for name, each in quantities.items() if not name.startswith("step/")}
-        sums: StratumSums = {}
-        for number, (rows, summer) in enumerate(self._parts):
-            own = {name: each[rows] for name, each in wanted.items()}
-            sums |= summer.totals(own, segment_prefix(number) + prefix)
-        return sums
-
-
-def segment_prefix(number: int) -> str:
-    return f"segment/{number}/"
+        return {
+            BY_SEGMENT + prefix + name: torch.stack(
+                [summer.totals({name: each[rows]})[name] for rows, summer in self._parts]
+            )
+            for name, each in quantities.items()
+            if self._parts and not name.startswith("step/")
+        }
 
 
 def sums_within(sums: StratumSums, number: int) -> StratumSums:
     """One segment's sums, named as the whole table's are."""
-    prefix = segment_prefix(number)
-    return {name.removeprefix(prefix): part for name, part in sums.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(BY_SEGMENT): part[number]
+        for name, part in sums.items()
+        if name.startswith(BY_SEGMENT)
+    }

@@ -8,13 +8,13 @@ import torch
 
 from twinaudit.fairness import pooled
 from twinaudit.fairness.findings import Findings
-from twinaudit.fairness.groups import Group, GroupCounts
+from twinaudit.fairness.groups import Group
 from twinaudit.fairness.intervals import Estimate
-from twinaudit.fairness.measures import Measure, effective_count
+from twinaudit.fairness.measures import Measure, effective_count, totals_of
 from twinaudit.fairness.pooled import Side, Sides
 from twinaudit.fairness.records import Figure, PooledGap, SegmentRow
 from twinaudit.fairness.segment_sums import Segment, sums_within
-from twinaudit.fairness.sums import StratumSums, under
+from twinaudit.fairness.sums import StratumSums
 from twinaudit.fairness.verdict import row_of
 
 # Each unadjusted gap, with the quantity whose mean it compares.
@@ -36,13 +36,13 @@ class SegmentFindings:
             rows = [row_of(measure) for measure in self._measures[number]]
             for index, model, group in self._each():
                 for name in _GAPS:
-                    if sides := self._sides(self._parts[number], index, group, name):
+                    if sides := self._sides(self._tables[number], index, group, name):
                         gap = pooled.gap(sides, name != "score_gap")
                         n = self._size(number, group)
                         rows.append(row_of(Measure(model, group.levels, None, name, gap, n, gap.p_value)))
-            found += [
-                SegmentRow(**vars(row), segment={segment.column: segment.level}) for row in rows if row.n
-            ]
+            # The expected number of an estimated group can fall below 0 where it has hardly any members.
+            held = (row for row in rows if row.n > 0)
+            found += [SegmentRow(**vars(row), segment={segment.column: segment.level}) for row in held]
         return found
 
     def pooled_gaps(self) -> list[PooledGap]:
@@ -63,9 +63,9 @@ class SegmentFindings:
             large = {
                 number: gap for number, gap in gaps.items() if self._size(number, group) >= self.min_group
             }
-        elif whole := self._sides(self.whole, index, group, name):
+        elif whole := self._sides(self.whole.table, index, group, name):
             is_rate = name != "score_gap"
-            sides = {n: own for n in numbers if (own := self._sides(self._parts[n], index, group, name))}
+            sides = {n: own for n in numbers if (own := self._sides(self._tables[n], index, group, name))}
             overall, within = pooled.gap(whole, is_rate), pooled.pooled_gap(list(sides.values()), is_rate)
             large = {
                 number: pooled.gap(own, is_rate)
@@ -88,19 +88,19 @@ class SegmentFindings:
             opposite=[self.segments[number].level for number in pooled.opposite(overall, large)],
         )
 
-    def _sides(self, part: Findings, index: int, group: Group, name: str) -> Sides | None:
+    def _sides(self, sums: StratumSums, index: int, group: Group, name: str) -> Sides | None:
         if (reference := self.whole.group_counts.reference_of(group.contrast)) is None:
             return None
         sides = []
-        for strata in (group.strata, reference.strata):
-            totals = under(part.table, f"{index}/actual/", strata)
+        for side in (group, reference):
+            totals = totals_of(sums, f"{index}/actual/", side)
             if _GAPS[name] not in totals:
                 return None
             sides.append(Side(totals[_GAPS[name]], totals["weight"], effective_count(totals)))
         return sides[0], sides[1]
 
     def _size(self, number: int, group: Group) -> int:
-        return round(float(self._parts[number].table["people"][group.strata].sum()))
+        return round(float(self._tables[number]["people"][group.strata].sum()))
 
     def _can_compare(self, number: int, group: Group) -> bool:
         sides = group, self.whole.group_counts.reference_of(group.contrast)
@@ -111,22 +111,25 @@ class SegmentFindings:
             yield from ((index, model, group) for group in self.whole.group_counts.compared)
 
     @cached_property
-    def _parts(self) -> list[Findings]:
-        return [self._part(number) for number in range(len(self.segments))]
+    def _tables(self) -> list[StratumSums]:
+        return [sums_within(self.whole.table, number) for number in range(len(self.segments))]
 
     @cached_property
     def _measures(self) -> list[list[Measure]]:
-        return [part.measures(["transport"], self.min_group) for part in self._parts]
+        return [self._part(n).measures(["transport"], self.min_group) for n in range(len(self.segments))]
 
     def _part(self, number: int) -> Findings:
-        whole, table = self.whole, sums_within(self.whole.table, number)
-        sizes = zip(table["people"].tolist(), table["0/actual/weight"][:, 0].tolist(), strict=True)
-        strata = [
-            {**stratum, "n": round(n), "weight": weight}
-            for stratum, (n, weight) in zip(whole.group_counts.strata, sizes, strict=True)
-        ]
-        counts: GroupCounts = replace(whole.group_counts, strata=strata)
-        return replace(whole, group_counts=counts, table=table, replicates=self._replicates(number, table))
+        """A segment as a table of its own, without the strata that it lacks."""
+        whole, table = self.whole, self._tables[number]
+        held = (weights := table["0/actual/weight"][:, 0]) != 0
+        each = zip(whole.group_counts.strata, table["people"].tolist(), weights.tolist(), strict=True)
+        strata = [{**stratum, "n": round(n), "weight": weight} for stratum, n, weight in each if weight]
+        table, replicates = (
+            {name: part[held] for name, part in sums.items()}
+            for sums in (table, self._replicates(number, table))
+        )
+        counts = replace(whole.group_counts, strata=strata)
+        return replace(whole, group_counts=counts, table=table, replicates=replicates)
 
     def _replicates(self, number: int, table: StratumSums) -> StratumSums:
         """Refits are scored on a sample. Where it holds few of a segment, their whole stratum stands in."""

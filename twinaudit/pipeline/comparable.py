@@ -22,6 +22,7 @@ from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import Plan, step
 from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.table import Table
 from twinaudit.report import wording
 from twinaudit.report.workbook import Layout, exported, workbook
 from twinaudit.runs.run_folder import WORKBOOK
@@ -29,7 +30,7 @@ from twinaudit.spec.keys import Comparable, Decision, Spec
 
 _SIDES = ("refused", "accepted")
 _LEADING = ["model", "distance", "differs", "against_reference", "score_refused", "score_accepted"]
-_WORDS = ["decided_by", "group"]  # which only the workbook shows
+_WORDS = ["decided_by", "scored_by", "group"]  # which only the workbook shows
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class FileReview:
     rules: Comparable
     decision: Decision | None
     columns: Sequence[str]  # to show, besides those of the graph and the models
+    probabilities: Sequence[str]
     special: Mapping[str, Sequence[float]]  # as stated, which a column outside the graph needs
 
 
@@ -46,7 +48,8 @@ def plan_comparable(plan: Plan, spec: Spec, model: FittedModel, scorers: Scorers
     review = spec.comparable and FileReview(
         spec.comparable,
         spec.decision,
-        [*(name for name, _ in spec.report_columns), *spec.probability_columns],
+        [name for name, _ in spec.report_columns],
+        spec.probability_columns,
         {name: column.special for name, column in spec.columns.items() if column.special},
     )
     return plan.add(find_comparable, model, scorers, spec.data.id, review)
@@ -60,7 +63,8 @@ class _Decided:
     label: str
     rows: Tensor  # the positions of the people who have a decision
     accepted: Tensor
-    scores: Tensor  # in the model's own units, and NaN for decisions on record
+    scored_by: str  # for decisions on record, the first model
+    scores: Tensor  # in its own units
 
 
 @step("find comparable people")
@@ -68,7 +72,7 @@ def find_comparable(
     out: Writer, model: FittedModel, scorers: Scorers, id_: str | None, review: FileReview | None
 ) -> None:
     table, scm, sample = model.table, model.load(), model.table.likely()
-    layout, frames, groups = _layout(scm, scorers, id_, review), [], []
+    layout, frames, groups = _layout(table, scm, scorers, id_, review), [], []
     # With no ordered column there is no distance, and only rules can say who is comparable.
     points = cache(lambda: scm.coordinates(scm.encode(sample)) if scm.ranked else sample.weights[:, None] * 0)
     for decided in _decisions(sample, scorers, review and review.decision) if scm.ranked or review else ():
@@ -90,29 +94,36 @@ def find_comparable(
         out.json("matched.json", asdict(found))
 
 
-def _layout(scm: StructuralModel, scorers: Scorers, id_: str | None, review: FileReview | None) -> Layout:
-    rules, columns = review.rules if review else Comparable(), sources_of(scm.columns)
+def _layout(
+    table: Table, scm: StructuralModel, scorers: Scorers, id_: str | None, review: FileReview | None
+) -> Layout:
+    rules, columns, context = review.rules if review else Comparable(), sources_of(scm.columns), []
     special = {name: own.special for name, own in scm.columns.items() if isinstance(own, RankedColumn)}
     if review:
         outside = [row["column"] for name in scorers.ready for row in scorers.stored(name)["outside"]]
         columns = [*rules.same, *rules.within, *columns, *outside, *review.columns]
+        context = [*review.probabilities, *([review.decision.column] if review.decision else [])]
         special = {**review.special, **special}
-    columns = [name for name in dict.fromkeys(columns) if name not in (id_, *scm.sensitive)]
-    return Layout(id_ or "_row", scm.sensitive, columns, rules.same, rules.within, special)
+    columns = [name for name in dict.fromkeys(columns) if name not in (id_, *scm.sensitive, *context)]
+    estimated = table.group_counts.estimated
+    return Layout(
+        id_ or "_row", scm.sensitive, columns, rules.same, rules.within, special, context, estimated
+    )
 
 
 def _decisions(sample: EncodedRows, scorers: Scorers, decision: Decision | None) -> Iterator[_Decided]:
-    if decision and decision.favourable is not None:
-        values = sample.weights.new_tensor(
-            recorded_values(sample.table[decision.column], decision.favourable, True)
-        )
-        rows, label = (~values.isnan()).nonzero()[:, 0], f"{decision.column}, on record"
-        yield _Decided(None, label, rows, values[rows] == 1, values[rows] * torch.nan)
     everyone = torch.arange(len(sample), device=sample.keys.device)
-    for name, scorer in zip(scorers.ready, scorers.load(), strict=True):
+    for place, (name, scorer) in enumerate(zip(scorers.ready, scorers.load(), strict=True)):
+        recorded = decision if place == 0 and decision and decision.favourable is not None else None
+        if scorer.threshold is None and not recorded:
+            continue
+        own = scorer.scale.sign * (scores := scorer.score(sample, sample.values))
+        if recorded:
+            values = own.new_tensor(recorded_values(sample.table[recorded.column], recorded.favourable, True))
+            rows = everyone[~values.isnan()]
+            yield _Decided(None, f"{recorded.column}, on record", rows, values[rows] == 1, name, own[rows])
         if scorer.threshold is not None:
-            scores = scorer.score(sample, sample.values)
-            yield _Decided(name, name, everyone, scorer.decide(scores), scorer.scale.sign * scores)
+            yield _Decided(name, name, everyone, scorer.decide(scores), name, own)
 
 
 def _pairs(
@@ -133,9 +144,10 @@ def _pairs(
     pairs = pairs.assign(
         model=pd.Series(decided.model, pairs.index, "str"),
         decided_by=decided.label,
+        scored_by=decided.scored_by,
         group=np.array([wording.group_name(each) for each in levels])[strata.cpu().numpy()[pairs["refused"]]],
         **{f"score_{side}": decided.scores.cpu().numpy()[pairs[side]] for side in _SIDES},
     )
-    shown = people.table[list(dict.fromkeys(["_row", layout.id, *layout.sensitive, *layout.columns]))]
+    shown = people.table[list(dict.fromkeys(["_row", *layout.shown]))]
     sides = [shown.iloc[pairs[side]].add_prefix(f"{side}_").set_axis(pairs.index) for side in _SIDES]
     return pd.concat([pairs[[*_LEADING, *_WORDS]], *sides], axis=1), matched

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from markupsafe import Markup
 
@@ -13,14 +14,22 @@ from twinaudit.report.results import Group, ModelResults, Results
 
 _WARNINGS = 4
 _LEVEL = 0.05
-_TABLES = 4  # of single segments; every pooled test is shown
-_PLOTTED = 12  # segments in a plot, the largest first
+# How much the page shows, besides what is warned of: groups of a model, tables, and segments in a table.
+_GROUPS, _TABLES, _LINES = 4, 4, 12
 _GAP_NAMES = {
     "selection_gap": "gap in selection rates",
     "score_gap": "gap in scores",
     "cdp": "twin gap",
 }
-_SHOWN = ("selection_gap", "reference_ratio", "score_gap", "cdp", "flip_rate")
+_SHOWN = (
+    "selection_gap",
+    "reference_ratio",
+    "score_gap",
+    "controlled_gap",
+    "controlled_gap_recorded",
+    "cdp",
+    "flip_rate",
+)
 
 
 def level_name(level: Level | None) -> str:
@@ -35,7 +44,7 @@ def opposite_warnings(gaps: Sequence[PooledGap]) -> list[str]:
             found[key_of(row.group), row.column].append(row)
     sentences = []
     for first, *rest in list(found.values())[:_WARNINGS]:
-        others = dict.fromkeys(f'"{wording.clipped(row.model)}"' for row in rest if row.model != first.model)
+        others = dict.fromkeys(f"“{wording.clipped(row.model)}”" for row in rest if row.model != first.model)
         also = f" Segments contradict the whole under {wording.listed(others)} too." if others else ""
         sentences.append(_warning(first) + also)
     more = f"Segments contradict the whole table in {len(found) - _WARNINGS:,} more cases. See report.json."
@@ -49,7 +58,7 @@ def answer(results: Results) -> str:
     tested = [row for row in gaps if row.heterogeneity_p is not None]
 
     def cases(rows: Iterable[PooledGap]) -> str:
-        names = (f"{assessed[key_of(row.group)].name} by {wording.clipped(row.column)}" for row in rows)
+        names = (f"“{assessed[key_of(row.group)].name}” by {wording.clipped(row.column)}" for row in rows)
         return wording.listed(dict.fromkeys(names), 4)
 
     if turned := cases(row for row in gaps if row.reversed or row.opposite):
@@ -69,8 +78,8 @@ def _warning(row: PooledGap) -> str:
     ways = ("against", "in favour of") if (row.overall.value or 0.0) > 0 else ("in favour of", "against")
     column = wording.clipped(row.column)
     whole = (
-        f'Under "{wording.clipped(row.model)}", the {_GAP_NAMES[row.measure]} runs {ways[0]} '
-        f"{wording.group_name(row.group)} over the whole table ({_amount(row, row.overall)})"
+        f"Under “{wording.clipped(row.model)}”, the {_GAP_NAMES[row.measure]} runs {ways[0]} "
+        f"“{wording.group_name(row.group)}” over the whole table ({_amount(row, row.overall)})"
     )
     if row.reversed:
         return (
@@ -107,12 +116,13 @@ class SegmentTable:
     column: str
     measures: list[str]
     lines: list[SegmentLine]
+    left_out: int  # segments, for being small or too many
     gap: PooledGap  # the one to plot
 
 
 def pooled_rows(results: Results, model: ModelResults) -> list[tuple[Group, PooledGap]]:
-    """The model's pooled tests, for the groups in the page's tables and any whose gap turns round."""
-    groups, tabled = {key_of(group.levels): group for group in results.assessed}, set(results.tabled())
+    """The model's pooled tests, for its groups of most concern and any whose gap turns round."""
+    groups, tabled = {key_of(group.levels): group for group in results.assessed}, model.featured[:_GROUPS]
     plainest = "selection_gap" if model.decides else "score_gap"
     return [
         (group, row)
@@ -133,7 +143,8 @@ def tables(results: Results) -> list[SegmentTable]:
         for column in dict.fromkeys(row.column for row in gaps)
     ]
     wanted.sort(key=lambda each: each[0])
-    return [_table(results, model, group, column) for _, model, group, column in wanted[:_TABLES]]
+    found = (_table(results, model, group, column) for _, model, group, column in wanted[: 4 * _TABLES])
+    return list(islice((table for table in found if len(table.lines) > 1 or table.gap.reversed), _TABLES))
 
 
 def _table(results: Results, model: ModelResults, group: Group, column: str) -> SegmentTable:
@@ -151,21 +162,23 @@ def _table(results: Results, model: ModelResults, group: Group, column: str) -> 
     opposite = {level for row in gaps for level in row.opposite}
     lines, least = [], results.settings.min_group
     for level, rows in own.items():
-        n, others = rows["mean_score"].n if rows else 0, references.get(level, 0)
+        n, others = rows["mean_score"].n if "mean_score" in rows else 0, references.get(level, 0)
         shown = {name: row for name, row in rows.items() if n >= least and (row.method or others >= least)}
         lines.append(SegmentLine(level_name(level), n, others, shown, level in opposite))
-    measures = [name for name in _SHOWN if any(name in rows for rows in own.values())]
-    return SegmentTable(model, group, column, measures, lines, min(gaps, key=_plainest_first))
+    largest = sorted((line for line in lines if line.rows), key=lambda line: (not line.opposite, -line.n))
+    lines = [line for line in lines if line in largest[:_LINES]]
+    measures = [name for name in _SHOWN if any(name in line.rows for line in lines)]
+    measures = [name for name in measures if name != "score_gap" or "selection_gap" not in measures]
+    gap = min(gaps, key=_plainest_first)
+    return SegmentTable(model, group, column, measures, lines, len(own) - len(lines), gap)
 
 
 @drawing.styled
 def plot(table: SegmentTable) -> Markup:
     """Each segment's gap with its interval, above the pooled gap and the whole table's."""
     gap = table.gap
-    lines = [line for line in table.lines if gap.measure in line.rows]
-    largest = sorted(lines, key=lambda line: (not line.opposite, -line.n))[:_PLOTTED]
     rows: list[tuple[str, Figure, str]] = [
-        (line.name, line.rows[gap.measure], drawing.SLATE) for line in lines if line in largest
+        (line.name, line.rows[gap.measure], drawing.SLATE) for line in table.lines if gap.measure in line.rows
     ]
     rows += [] if gap.measure == "cdp" else [("Pooled", gap, drawing.BLUE)]
     rows.append(("Whole table", gap.overall, drawing.VERMILION))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xlsxwriter
 
+from twinaudit.fairness.estimated.records import LIKELY
 from twinaudit.report.matched import rules_sentence
 
 MISSING = "(missing)"
@@ -35,22 +36,28 @@ class Layout:
 
     id: str  # the column that names a file
     sensitive: Sequence[str]
-    columns: Sequence[str]  # all the others, in the order shown
+    columns: Sequence[str]  # those that are compared, in the order shown
     same: Sequence[str]
     within: Mapping[str, float]
     special: Mapping[str, Sequence[float]]
+    context: Sequence[str] = ()  # those that differ by design: the decision, and a group's probabilities
+    estimated: str | None = None  # the sensitive column that is known only as probabilities
+
+    @property
+    def shown(self) -> list[str]:
+        return list(dict.fromkeys([self.id, *self.sensitive, *self.context, *self.columns]))
 
 
 def exported(pairs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     """The nearest pairs against the reference, with an even share for each `decided_by` and `group`."""
-    most = max(min(_MOST_PAIRS, _MOST_LINES // (len(layout.columns) + len(layout.sensitive) + 2)), 1)
+    most = max(min(_MOST_PAIRS, _MOST_LINES // (len(layout.shown) + 1)), 1)
     pairs = pairs[pairs["against_reference"].astype(bool)].reset_index(drop=True)
     turn = pairs.groupby(["decided_by", "group"], sort=False).cumcount()
     return pairs.loc[turn.sort_values(kind="stable").index[:most].sort_values()]
 
 
 def workbook(pairs: pd.DataFrame, layout: Layout) -> bytes:
-    """`pairs` are rows of comparable.parquet, with `decided_by` and `group` in words."""
+    """`pairs` are rows of comparable.parquet, with `decided_by`, `scored_by` and `group` in words."""
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:  # or else it leaves rows in /tmp
         book.set_properties({"title": "Matched pairs", "created": _CREATED})
@@ -91,9 +98,19 @@ def _add_pair(
     scores = [None if pd.isna(each) else each for each in (pair["score_refused"], pair["score_accepted"])]
     files.add([number, layout.id, *ids, None, pair["decided_by"]], "first")
     for name in layout.sensitive:
-        files.add([number, name, *map(_cell, sides(name)), None, "group"])
+        files.add(
+            [
+                number,
+                name,
+                *map(_cell, sides(name)),
+                None,
+                "likely group" if name == layout.estimated else "group",
+            ]
+        )
+    for name in layout.context:
+        files.add([number, name, *map(_cell, sides(name))])
     if None not in scores:
-        files.add([number, "(score)", *scores, scores[1] - scores[0], None])
+        files.add([number, "(score)", *scores, scores[1] - scores[0], f"under {pair['scored_by']}"])
     for name in layout.columns:
         difference, mark, look = _compared(name, *sides(name), layout)
         files.add([number, name, *map(_cell, sides(name)), difference, mark], look)
@@ -137,9 +154,14 @@ def _as_text(value: Any) -> str:
 
 
 def _about(layout: Layout) -> list[str]:
+    estimated = (
+        f"Where “{layout.estimated}” is not recorded, it is the group with a probability of at least "
+        f"{LIKELY:.0%}, so it may be wrong for this person. People with no such group are not paired."
+    )
     return [
         "Each pair is a refused member of a group, beside the nearest accepted member of the reference "
         "group. One accepted file may serve in several pairs.",
+        *([estimated] if layout.estimated else []),
         rules_sentence(layout.same, layout.within),
         "Distance is the causal fair metric: it is small when the two hold like ranks, each within their own "
         "group. So their amounts may still differ, as far as the rules allow.",
