@@ -135,12 +135,18 @@ def _common_levels(people: EncodedRows, name: str) -> list[int]:
 
 
 def twin_detectability(
-    twins: Values, group: EncodedRows, real: EncodedRows, moved: Sequence[str], seed: int
+    twins: Values,
+    group: EncodedRows,
+    real: EncodedRows,
+    moved: Sequence[str],
+    seed: int,
+    information: float = 1.0,
 ) -> Finding:
     """Can a classifier tell a group's twins from real members of the reference group?
 
     The groups may differ in columns that the attribute does not cause. So the finding is what the
-    moved columns add to the AUC of a classifier that has only those others.
+    moved columns add to the AUC of a classifier that has only those others. Where a row of the
+    group carries less `information` than a known member's, chance gives more.
     """
     values = {name: torch.cat([twins[name], real.values[name]]) for name in twins}
     is_twin = torch.cat([torch.ones_like(group.weights), torch.zeros_like(real.weights)])
@@ -150,7 +156,7 @@ def twin_detectability(
     full, base = (
         _cross_auc(design(tuple(used), values, is_twin), is_twin, fold, seed) for used in (columns, others)
     )
-    chance = 3 * math.sqrt((1 / len(group) + 1 / len(real)) / 12)
+    chance = 3 * math.sqrt((1 / (information * len(group)) + 1 / len(real)) / 12)
     return {"auc": full, "baseline": base, "fires": full - max(base, 0.5) - chance > AUC_LIMIT}
 
 

@@ -38,7 +38,9 @@ def diagnose(
         to = group_counts.contrasts[group.contrast]
         members, real = (balanced.take(within(balanced, each.strata)) for each in (group, reference))
         twins = scm.twins(members, scm.setting(to), 0)
-        found = diagnostics.twin_detectability(twins, members, real, scm.graph.descendants(to), scm.seed)
+        worth = min(sample.information(name, int(code)) for name, code in scm.setting(group.levels).items())
+        moved = scm.graph.descendants(to)
+        found = diagnostics.twin_detectability(twins, members, real, moved, scm.seed, worth)
         classifier.append({"group": group.levels, **found})
     return {
         "rows": len(people),

@@ -15,8 +15,8 @@ def paired(searched: int) -> str:
 
 def answer(results: Results, found: EstimatedGroups) -> str:
     audited, column = results.report.rows.audited, wording.clipped(found.column)
-    known = f"is recorded for {found.recorded:,} people" if found.recorded else "is recorded for nobody"
-    said = [f"“{column}” {known}, and is known as a probability for {audited - found.recorded:,}."]
+    others = f", and recorded for the other {found.recorded:,}" if found.recorded else ""
+    said = [f"“{column}” is known only as a probability for {audited - found.recorded:,} people{others}."]
     for model, group in results.pairs(1)[:1]:
         ours, customary = gap(found, model, group), model.measure(group, "proxy_weighted_gap")
         if ours and customary:
