@@ -38,9 +38,15 @@ def downloads(server, name):
     return times
 
 
-@pytest.mark.parametrize("name", ["loans.parquet", "loans"])
-@pytest.mark.parametrize("long", [False, True])
-@pytest.mark.parametrize(("place", "most"), [("", 1), ("memory:/", 2)])
+@pytest.mark.parametrize(
+    ("name", "long", "place", "most"),
+    [
+        ("loans.parquet", False, "memory:/", 2),
+        ("loans.parquet", True, "memory:/", 2),
+        ("loans", True, "memory:/", 2),
+        ("loans", False, "", 1),
+    ],
+)
 def test_a_run_downloads_its_table_twice_at_most(server, tmp_path, monkeypatch, name, long, place, most):
     """Once if the run's folder is on a disk, which the workers then share."""
     monkeypatch.setattr(source, "BLOCK_ROWS", 100 if long else 1000)

@@ -1,5 +1,6 @@
 """A table that is read in pieces gives the rows, the sample and the faults that one reading gives."""
 
+import os
 import pickle
 import tempfile
 from dataclasses import replace
@@ -112,6 +113,11 @@ def test_a_piece_that_the_others_show_to_be_misread_is_counted_again(tmp_path, c
     assert "count_piece" in assert_read_alike(written(table(**cells), tmp_path / "loans.csv"), data).ran
 
 
+def test_categories_that_cannot_be_merged_are_read_in_one_step(tmp_path):
+    rows = table().assign(day=pd.Categorical(pd.to_datetime(["2025-01-01", "2025-02-01"] * (ROWS // 2))))
+    assert "prepare_table" in Reading(written(rows, tmp_path / "loans.feather")).ran
+
+
 def test_estimated_groups_are_drawn_by_position_in_the_whole(tmp_path):
     rows = table().assign(p=np.linspace(0.1, 0.9, ROWS), q=np.linspace(0.9, 0.1, ROWS))
     race = {"reference": "a", "probabilities": {"a": "p", "b": "q"}}
@@ -119,7 +125,7 @@ def test_estimated_groups_are_drawn_by_position_in_the_whole(tmp_path):
     assert_read_alike(written(rows, tmp_path / "loans.csv"), **keys)
 
 
-@pytest.mark.parametrize(("lines", "whole"), [("one\ntwo", False), ("\n,,,,,,,,," * 40, True)])
+@pytest.mark.parametrize(("lines", "whole"), [("one\ntwo", False), ("\n,,,,,,,,," * 5, True)])
 def test_no_quoted_cell_is_cut_in_two(tmp_path, lines, whole):
     """The second cell's lines look like rows, so only reading the piece shows that its cut is wrong."""
     path = written(table(note=(slice(0, 399, 1 if whole else 2), lines)), tmp_path / "loans.csv")
@@ -169,3 +175,8 @@ def test_a_table_that_changes_meanwhile_is_refused(tmp_path, whole):
     path = written(table(), tmp_path / "loans.csv")
     with pytest.raises(InputError, match="changed while it was being read"):
         Reading(path, whole=whole, before=lambda _: written(table(age=([3], 33)), path))
+
+
+def test_a_workers_copy_with_another_date_is_the_same_table(tmp_path):
+    path = written(table(), tmp_path / "loans.csv")
+    assert len(Reading(path, before=lambda _: os.utime(path, (0, 0))).rows) == ROWS

@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import io
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from typing import Any, BinaryIO
 
 import fsspec
 import pandas as pd
+import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from twinaudit import categories
@@ -184,12 +184,15 @@ def read_frame(url: str, columns: list[str] | None = None) -> pd.DataFrame:
 
 
 def from_parquet(content: bytes, columns: list[str] | None = None) -> pd.DataFrame:
-    return categories.restored(pd.read_parquet(io.BytesIO(content), columns=columns))
+    return categories.restored(pd.read_parquet(pa.BufferReader(content), columns=columns, use_threads=False))
 
 
 def as_parquet(frame: pd.DataFrame) -> bytes:
-    # Real numbers never repeat, so give up early on a dictionary of them.
-    return categories.storable(frame).to_parquet(index=False, dictionary_pagesize_limit=1 << 16)
+    # Real numbers never repeat, so give up early on a dictionary of them. Nor does anyone search by them.
+    searched = [str(name) for name, dtype in frame.dtypes.items() if dtype.kind != "f"]
+    return categories.storable(frame).to_parquet(
+        index=False, dictionary_pagesize_limit=1 << 16, write_statistics=searched
+    )
 
 
 def write_frame(url: str, frame: pd.DataFrame) -> str:

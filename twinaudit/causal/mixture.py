@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+LOG2_E = math.log2(math.e)  # on some CPUs, torch's `exp2` is three times as fast as its `exp`
+
 _ROOT_HALF = math.sqrt(0.5)
 _UNDERFLOW = 1e-280
-# Asking a GPU whether any work is left makes the host wait. So it takes the Newton steps that nearly every
-# row needs without asking, and the rare path for far tails too, as long as the rows are few.
-_BLIND_STEPS, _BLIND_ROWS = 2, 2**16
+_ROUGH_STEPS = 2  # each costs half an exact one, and two leave nearly every row within 1e-6
+_BLIND_ROWS = 2**16  # for so few, a GPU takes the path for far tails without asking whether any row needs it
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,18 @@ class Mixture:
     def from_noise(self, noise: Tensor) -> Tensor:
         """F⁻¹(Φ(noise)), by Newton's method, kept inside a bracket that every step narrows."""
         quantiles = self.mean + noise / self.precision  # the answer lies among the components' own
-        low, high, axis = quantiles.amin(0), quantiles.amax(0), (self.weight * quantiles).sum(0)
+        low, high = quantiles.amin(0), quantiles.amax(0)
+        axis = self._roughly(noise).to(noise.dtype).nan_to_num_().clamp_(low, high)
         found, rows, mixture = axis.clone(), torch.arange(len(noise), device=noise.device), self
         for attempt in range(100):
-            scaled = (axis - mixture.mean) * mixture.precision
-            reached = mixture._noise(scaled)
-            slope = scaled.square_().sub_(reached.square()).mul_(-0.5).clamp_(-200, 200).exp_()
-            miss = reached - noise
+            scaled = (axis - mixture.mean).mul_(mixture.precision)
+            miss = (reached := mixture._noise(scaled)) - noise
             low, high = torch.where(miss < 0, axis, low), torch.where(miss > 0, axis, high)
-            newton = axis - miss / slope.mul_(mixture.weight).mul_(mixture.precision).sum(0)
+            newton = axis - miss / mixture._slope(scaled, reached)
             # Newton can cycle between two modes; an occasional bisection breaks that.
             trusted = (newton >= low) & (newton <= high) & (attempt < 8 or attempt % 3 > 0)
             axis = torch.where(trusted, newton, (low + high) / 2)
             found[rows] = axis
-            if attempt < _BLIND_STEPS and not noise.is_cpu:
-                continue
             # The error after a Newton step is about the square of the miss before it.
             unsettled = (miss.abs() > torch.where(trusted, 1e-6, 1e-12)).nonzero()[:, 0]
             if not len(unsettled):
@@ -59,13 +57,35 @@ class Mixture:
                 mixture = mixture._take(unsettled)
         return found
 
+    def _roughly(self, noise: Tensor) -> Tensor:
+        """A start that one exact step usually finishes: a normal's quantile, then steps in float32."""
+        rough = Mixture(self.weight.float(), self.mean.float(), self.precision.float())
+        centre, noise = (rough.weight * rough.mean).sum(0), noise.float()
+        squares = (rough.mean - centre).square_().add_(rough.precision.square().reciprocal_())
+        spread, side = squares.mul_(rough.weight).sum(0).sqrt_(), 1 - 2 * (noise > 0).float()
+        axis = centre + spread * noise
+        for _ in range(_ROUGH_STEPS):
+            scaled = (axis - rough.mean).mul_(rough.precision).clamp_(-9, 9)  # denormal numbers are slow
+            reached = torch.special.ndtri(rough._tail(scaled, side)) * side
+            axis = axis - ((reached - noise) / rough._slope(scaled, reached)).clamp_(-spread, spread)
+        return axis
+
+    def _slope(self, scaled: Tensor, reached: Tensor) -> Tensor:
+        """Of the noise along the axis. It overwrites `scaled`."""
+        ratios = scaled.square_().sub_(reached.square()).mul_(-0.5 * LOG2_E).clamp_(-288, 288).exp2_()
+        return ratios.mul_(self.weight).mul_(self.precision).sum(0)
+
+    def _tail(self, scaled: Tensor, side: Tensor) -> Tensor:
+        """The probability below the point where `side` is 1, and above it where that is −1."""
+        return (scaled * (-_ROOT_HALF * side)).erfc_().mul_(self.weight).sum(0) / 2
+
     def _take(self, rows: Tensor) -> "Mixture":
         return Mixture(*(part.index_select(1, rows) for part in (self.weight, self.mean, self.precision)))
 
     def _noise(self, scaled: Tensor) -> Tensor:
         # Work with the smaller tail, which keeps its precision where the other rounds to 1.
-        side = torch.where((self.weight * scaled.clamp(-2, 2)).sum(0) > 0, -1.0, 1.0).to(scaled.dtype)
-        tail = (scaled * (-_ROOT_HALF * side)).erfc_().mul_(self.weight).sum(0) / 2
+        side = torch.where(scaled.clamp(-2, 2).mul_(self.weight).sum(0) > 0, -1.0, 1.0).to(scaled.dtype)
+        tail = self._tail(scaled, side)
         noise: Tensor = torch.special.ndtri(tail)
         far = tail < _UNDERFLOW
         rows = far if far.is_cpu or len(far) > _BLIND_ROWS else slice(None)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.optim.adam import adam
 
-from twinaudit.causal.mixture import Mixture
+from twinaudit.causal.mixture import LOG2_E, Mixture
 from twinaudit.causal.screening import show_an_effect
 
 COMPONENTS = 4
@@ -82,7 +82,7 @@ def pooled_mixture(outputs: Tensor) -> Mixture:
     """The average of the members' mixtures."""
     logits, mean, log_scale = _mixture_parts(outputs)
     weight = _shares(logits) / len(outputs)
-    return Mixture(weight.flatten(0, 1), mean.flatten(0, 1), log_scale.neg_().exp_().flatten(0, 1))
+    return Mixture(weight.flatten(0, 1), mean.flatten(0, 1), log_scale.mul_(-LOG2_E).exp2_().flatten(0, 1))
 
 
 def _shares(logits: Tensor) -> Tensor:

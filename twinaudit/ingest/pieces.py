@@ -12,10 +12,11 @@ from typing import Any, cast
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+from pyarrow.types import is_dictionary
 
 from twinaudit.causal.levels import Level
 from twinaudit.ingest.counts import Counts
-from twinaudit.ingest.selection import Selection
+from twinaudit.ingest.selection import Selection, holds_levels
 from twinaudit.ingest.source import Chunk, Piece, PieceSource
 from twinaudit.ingest.spool import ChunkStore
 from twinaudit.ingest.summary import TableSummary
@@ -49,8 +50,15 @@ class PieceSummary(TableSummary):
             self.reader.merge(whole["types"], 0)
             self._merge_counts(whole["counts"], 0)
 
-    def survey(self) -> State:
-        """Its types and, unless a fault or a change of type spoilt them, its counts."""
+    def survey(self) -> State | None:
+        """Its types and, unless a fault or a change of type spoilt them, its counts.
+
+        None if a column has categories that are no plain data, such as dates.
+        """
+        if any(
+            is_dictionary(kind) and not holds_levels(kind.value_type) for kind in self.table.types.values()
+        ):
+            return None
         sound = self._survey()
         return {
             "length": cast(PieceSource, self.table.source).length,

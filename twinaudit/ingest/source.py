@@ -113,6 +113,11 @@ def text_chunk(rows: Mapping[int, Sequence[str]], names: list[str]) -> Chunk:
     return Chunk(table, np.array(list(rows), dtype=np.int64))
 
 
+def in_one_array(values: pa.ChunkedArray) -> pa.Array:
+    """Arrow's own `combine_chunks` would copy a single chunk too."""
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
 def folded(name: str) -> str:
     """A name without what people overlook: letter case, outer spaces, and how an accent is stored."""
     return unicodedata.normalize("NFC", name.strip()).casefold()

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from twinaudit import storage
 from twinaudit.errors import InputError
@@ -29,9 +30,21 @@ class TableFile:
     stamp: str  # `storage.stamp`, from before the first byte was read
     pieces: Sequence[Piece]  # none, if one step is to read it all
 
-    def check_unchanged(self) -> None:
+    def check_untouched(self) -> None:
+        """On the machine that took the stamp."""
         if storage.stamp(self.url) != self.stamp:
             raise changed_error(file_name(self.url))
+
+    def check_unchanged(self) -> None:
+        """On a worker, whose own copy may have another date, and is then known by its content."""
+        stamp = storage.stamp(self.url)
+        if stamp != self.stamp and (not stamp or _hash_at(self.url, stamp) != self.sha256):
+            raise changed_error(file_name(self.url))
+
+
+@lru_cache(maxsize=8)
+def _hash_at(url: str, stamp: str) -> str:
+    return table_hash(url)
 
 
 def changed_error(name: str) -> InputError:
@@ -50,7 +63,7 @@ def examined(data: Data, scratch: str, check: Callable[[Data], Spec]) -> tuple[S
         pieces = cut_into_pieces(near, expected_columns(spec))
         if not sha256 and not (pieces and len(storage.files_in(near.path)) > 1):
             sha256 = table_hash(near.path)
-    (file := TableFile(data.path, sha256, stamp, pieces)).check_unchanged()
+    (file := TableFile(data.path, sha256, stamp, pieces)).check_untouched()
     if shared and near.path != data.path:
         file = replace(file, url=near.path, stamp=storage.stamp(near.path))
     return spec, file

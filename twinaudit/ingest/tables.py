@@ -24,6 +24,7 @@ from twinaudit.ingest.source import (
     check_names,
     file_name,
     folded,
+    in_one_array,
     is_number,
     is_text,
     values_type,
@@ -76,7 +77,7 @@ class Table:
         marks = self._na if self.typed else ["", "nan", "NaN", *map(str.strip, self._na)]
         with self._blamed():
             for chunk in self.source.chunks():
-                columns, rows = [column.combine_chunks() for column in chunk.table.columns], chunk.numbers
+                columns, rows = list(map(in_one_array, chunk.table.columns)), chunk.numbers
                 if not self.typed and not any(map(_shortest, columns := list(map(_trimmed, columns)))):
                     filled = reduce(pc.or_, (pc.not_equal(cells, "") for cells in columns))
                     columns, rows = [cells.filter(filled) for cells in columns], rows[np.asarray(filled)]

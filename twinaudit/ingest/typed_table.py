@@ -14,7 +14,8 @@ from twinaudit.errors import InputError
 from twinaudit.ingest.prefetch import one_ahead
 from twinaudit.ingest.profile import Profile, Said
 from twinaudit.ingest.readers.delimited import Delimited
-from twinaudit.ingest.source import UNNAMED, Chunk, is_number, is_text
+from twinaudit.ingest.selection import holds_levels
+from twinaudit.ingest.source import UNNAMED, Chunk, in_one_array, is_number, is_text
 from twinaudit.ingest.spool import ChunkStore
 from twinaudit.ingest.tables import Table, unmarked
 from twinaudit.spec.keys import ColumnSpec, Data
@@ -198,8 +199,7 @@ class _RunningSum:
 
 
 def _last_cell(values: pa.Array) -> Level | None:
-    value = values[-1].as_py()
-    return value if isinstance(value, Level) else None
+    return values[-1].as_py() if holds_levels(values.type) else None
 
 
 def _said(name: str, column: ColumnSpec, data: Data) -> Said | None:
@@ -213,4 +213,4 @@ def _said(name: str, column: ColumnSpec, data: Data) -> Said | None:
 
 
 def _columns(chunk: Chunk) -> Iterator[tuple[str, pa.Array]]:
-    return ((name, chunk.table[name].combine_chunks()) for name in chunk.table.column_names)
+    return ((name, in_one_array(chunk.table[name])) for name in chunk.table.column_names)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import pandas as pd
 
@@ -76,10 +77,10 @@ def is_measured(request: Request) -> bool:
 
 
 def make_table(plan: Plan, request: Request, spelt: Sequence[str] = ()) -> PreparedTable:
-    spec, rows = table_keys(request.spec, spelt), int(os.environ.get("TWINAUDIT_BLOCK_ROWS", BLOCK_ROWS))
+    spec, rows = table_keys(request.spec, spelt), _block_rows()
     sha256 = long_table.hashed(plan, request.file)
     ending = file_name(request.source).partition(".")[2]  # it decides how the file is read
-    file = Keyed(request.file, (ending, sha256))
+    file = Keyed(replace(request.file, sha256=sha256), (ending, sha256))
     in_pieces = long_table.prepare_in_pieces(plan, spec, file, sha256, rows) if request.file.pieces else None
     output, holders = in_pieces or (plan.add(prepare_table, spec, file, sha256, rows), [])
     prepared = plan.result(
@@ -90,6 +91,13 @@ def make_table(plan: Plan, request: Request, spelt: Sequence[str] = ()) -> Prepa
         return make_table(plan, request, used)
     check_used(request.spec, prepared.summary)
     return prepared
+
+
+def _block_rows() -> int:
+    typed = os.environ.get("TWINAUDIT_BLOCK_ROWS") or str(BLOCK_ROWS)
+    if not typed.isdecimal() or not int(typed):
+        raise InputError(f'TWINAUDIT_BLOCK_ROWS is "{typed}". Set it to a number of rows, such as 250000.')
+    return int(typed)
 
 
 def plan_audit(

@@ -30,6 +30,7 @@ from twinaudit.spec.keys import Spec
 PIECES_PER_SHARE = 32  # one step compares as many ids as these hold: 256 MB of hashes
 
 _MOST_ROWS = 1000  # with suspect ids, from one piece. If it has more, then two of these have the same id
+_ROWS = "rows"  # the spools' folder
 _FOUND, _CANDIDATES, _CROWDED = "found.json", "candidates.parquet", "crowded.json"
 
 
@@ -99,6 +100,7 @@ def hashed(plan: Plan, file: TableFile) -> str:
     names, steps = storage.files_in(file.url), len(file.pieces)
     parts = [plan.add(hash_files, file.url, names[n::steps], n) for n in range(min(steps, len(names)))]
     found = plan.result(parts, lambda: [part.file(_FOUND).json() for part in parts])
+    file.check_untouched()
     return storage.joint_hash({name: sha256 for part in found for name, sha256 in part.items()})
 
 
@@ -117,7 +119,7 @@ def prepare_in_pieces(
             replace(file, value=replace(file.value, pieces=[own])),
             number,
             len(file.value.pieces),
-            Keyed(f"{plan.scratch}/rows/{storage.digest(spec.unaffected, number)}", None),
+            Keyed(f"{plan.scratch}/{_ROWS}/{storage.digest(spec.unaffected, number)}", None),
         )
         for number, own in enumerate(file.value.pieces)
     ]
@@ -155,6 +157,7 @@ def prepare_in_pieces(
     plan.make(*shares, described)
     if suspects := sorted(chain.from_iterable(_found(plan, shares)))[:MAX_SUSPECTS]:
         whole.check_ids(_found(plan, [plan.add(find_ids, each, suspects, each.number) for each in pieces]))
+    storage.remove(f"{plan.scratch}/{_ROWS}")
     return described, written
 
 

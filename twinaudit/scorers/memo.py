@@ -32,15 +32,15 @@ class ScoreMemo:
         known, values = self._known
         if len(keys) > _CAPACITY and np.diff(np.sort(keys)).all():
             return score(np.arange(len(keys)))  # too many to remember, and none of them repeats
-        distinct, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+        distinct, first, copy_of = _distinct(keys)
         place = np.searchsorted(known, distinct)
         seen = place < len(known)
         seen[seen] = known[place[seen]] == distinct[seen]
         found, new = np.empty(len(distinct)), np.flatnonzero(~seen)
         found[seen] = values[place[seen]]
         if len(new):
-            in_order = new[np.argsort(first[new])]
-            found[in_order] = score(first[in_order])
+            rows = np.sort(first[new])
+            found[copy_of[rows]] = score(rows)
             if len(known) + len(new) <= _CAPACITY:
                 self._known = (
                     np.insert(known, place[new], distinct[new]),
@@ -49,3 +49,11 @@ class ScoreMemo:
             elif len(distinct) <= _CAPACITY:
                 self._known = (distinct, found)
         return found[copy_of]
+
+
+def _distinct(keys: Keys) -> tuple[Keys, npt.NDArray[np.intp], npt.NDArray[np.intp]]:
+    """The distinct keys, each one's first row, and each row's key. A stable sort takes thrice as long."""
+    distinct, copy_of = np.unique(keys, return_inverse=True)
+    first = np.full(len(distinct), len(keys))
+    np.minimum.at(first, copy_of, np.arange(len(keys)))
+    return distinct, first, copy_of
