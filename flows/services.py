@@ -1,6 +1,7 @@
 """Start and stop the local Dask cluster and Prefect server. Both listen on loopback only."""
 
 import os
+import resource
 import select
 import shutil
 import socket
@@ -20,6 +21,7 @@ from twinaudit.errors import InputError
 from twinaudit.flows.child_process import LOOPBACK
 
 _START_SECONDS = 180
+_DATABASE_BYTES = 2**24  # several times what a new database and its journal take
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,18 @@ class Service:
             raise self._failure() from None
         return self.address
 
-    def _failure(self) -> RuntimeError:
+    def _failure(self) -> Exception:
         log = (self.folder / "log").read_text(errors="replace")
+        if 0 <= (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < _DATABASE_BYTES:
+            return InputError(
+                f"A local service did not start, and this system limits a file to {limit:,} bytes, which is "
+                "too little for Prefect's database. Raise the limit (ulimit -f)."
+            )
+        if shutil.disk_usage(self.folder).free < _DATABASE_BYTES:
+            return InputError(
+                f"A local service did not start, and the disk that holds {self.folder.parent} is full. "
+                "Free some space, or set TMPDIR."
+            )
         return RuntimeError(f"A local service did not start. Its log ends:\n{log[-2000:]}")
 
 
@@ -94,7 +106,8 @@ def local_cluster(workers: int | None) -> Iterator[Service]:
 
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     # Dask's default trims the heap after almost every large array, which makes tensor code much slower.
-    heap = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+    heap = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+    heap["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # so that Arrow reuses what torch has freed
     settings = {
         "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver",
         "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
