@@ -164,17 +164,13 @@ def test_a_weak_proxy_cannot_pass_and_one_that_the_model_reads_decides_nothing(t
     assert 'reads "p_black"' in prying["reason"]
 
 
-def test_twins_of_a_faintly_known_group_pass_only_with_the_adjusted_gap(tmp_path):
-    """Twins keep all that this noisy model reads, so their gap is exactly 0, while the other is unsure."""
-    spec = world.spec(
-        limits={"cdp": 0.3}, unaffected=["age", "income"], models={"score": {}}, **WITHOUT_TWINS
-    )
-    table = world.simulate(2500, 7, apart=0.6)[0]
-    models = {"score": lambda rows: rows.age + 3 * np.sin(rows.id)}
-    report = audit_inline(spec, tmp_path / "run", net=False, data=table, models=models).report
-    (check,) = (row for row in report["checks"] if row["group"] == BLACK)
-    assert (check["high"], check["status"]) == (0, "inconclusive")
-    assert "its twins may miss a gap" in check["reason"]
+def test_twins_of_a_faintly_known_group_are_no_surer_than_the_probabilities_allow(tmp_path):
+    table, truth = world.simulate(600, 7, apart=0.3)
+    found = of_black(gaps_alone(world.spec(), tmp_path, data=table, models=MODELS))
+    true = (truth.twin_score - world.score(table))[truth.race == "Black"].mean()
+    twins, adjusted = (found[name]["high"] - found[name]["low"] for name in ("cdp", "adjusted_gap"))
+    assert found["cdp"]["low"] < true < found["cdp"]["high"]
+    assert twins > adjusted
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,7 @@ class Findings:
             )
             for group in self.group_counts.compared:
                 refits = measures.refit_effects(self.replicates, group, index, self.classes)
+                least = measures.least_errors(self.table, self.group_counts, group, index)
                 for method in methods:
                     sums = self.sampled_methods.get(method, self.table)
                     n = group.n if sums is self.table else int(sums["people"][group.strata].sum())
@@ -40,7 +41,7 @@ class Findings:
                     # Other methods borrow the transport's fitting error; the naive one mostly fits nothing.
                     exact = method == "naive" and model not in self.logged
                     estimates = measures.twin_estimates(
-                        values, {} if exact else refits, n, method == "transport"
+                        values, {} if exact else refits, n, method == "transport", least
                     )
                     found += [
                         Measure(model, group.levels, method, name, each, n)

@@ -18,6 +18,10 @@ from twinaudit.fairness.sums import StratumSums, under
 
 Totals = Mapping[str, Tensor]
 
+# Known members that an expected one is worth. At 0.11, as BISG gave people of several races, the twin gap's
+# own interval was half as wide as the adjusted gap's. At 0.4 they are alike.
+_FAINT = 0.25
+
 _FORMS: dict[str, Form] = {
     **dict.fromkeys(("selection_rate", "above_median", "tpr", "fpr", "precision"), "share"),
     **dict.fromkeys(("flip_rate", "flip_up", "flip_down"), "share"),
@@ -225,7 +229,28 @@ def refit_effects(sums: StratumSums, group: Group, index: int, classes: bool) ->
     return effects
 
 
-def twin_estimates(values: Totals, refits: Totals, n: int, widened: bool) -> dict[str, Estimate]:
+def least_errors(sums: StratumSums, group_counts: GroupCounts, group: Group, index: int) -> dict[str, float]:
+    """For a group that is only faintly known, the errors that its twins' measures cannot be under.
+
+    There the posterior leans on its prior, and its refits vary too little. The gaps without twins, which
+    measure much the same, have no prior.
+    """
+    if not group.is_estimated or (reference := group_counts.reference_of(group.contrast)) is None:
+        return {}
+    own, other = (under(sums, f"{index}/actual/", each.strata) for each in (group, reference))
+    if not effective_count(own) < _FAINT * group.n:
+        return {}
+    counterparts = {"cdp": "score", **dict.fromkeys(("flip_rate", "flip_up", "flip_down"), "accepted")}
+    return {
+        name: float((other[quantity] / other["weight"] - own[quantity] / own["weight"])[1:].std())
+        for name, quantity in counterparts.items()
+        if quantity in own
+    }
+
+
+def twin_estimates(
+    values: Totals, refits: Totals, n: int, widened: bool, least: Mapping[str, float]
+) -> dict[str, Estimate]:
     """Rows and fits vary together in a replicate, so their errors cancel or add as they really do.
 
     A column with too little evidence of an effect stays as it is, which would make a model look
@@ -236,5 +261,7 @@ def twin_estimates(values: Totals, refits: Totals, n: int, widened: bool) -> dic
         form, effect = _FORMS.get(name, "plain"), refits.get(name)
         refitted = value if effect is None or not effect.any() else value[: len(effect)] + effect
         estimate, other = Estimate.of(value[0], refitted[1:], form, n), refitted[0]
+        if effect is not None and effect.any() and estimate.error is not None:
+            estimate = replace(estimate, error=max(estimate.error, least.get(name, 0.0)))
         estimates[name] = replace(estimate, other=float(other)) if widened and other.isfinite() else estimate
     return estimates

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from twinaudit.fairness import doubts
 from twinaudit.fairness.adjusted_measures import adjusted_measures, agreements
-from twinaudit.fairness.estimated.doubts import faint_doubts, for_each_check, model_doubts, table_doubts
+from twinaudit.fairness.estimated.doubts import for_each_check, model_doubts, table_doubts
 from twinaudit.fairness.estimated.records import EstimatedGroups
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.records import (
@@ -73,7 +73,6 @@ def rule(
         if estimated:
             unsure = [*model_doubts(estimated, name, model), *table_doubts(estimated, groups, min_group)]
             found = [*for_each_check(unsure, estimated.column, groups, limits), *found]
-            found += faint_doubts(estimated, groups, own_rows, limits)
         own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
             **vars(model),

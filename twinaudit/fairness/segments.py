@@ -100,7 +100,7 @@ class SegmentFindings:
         return sides[0], sides[1]
 
     def _size(self, number: int, group: Group) -> int:
-        return round(float(self._tables[number]["people"][group.strata].sum()))
+        return max(round(float(self._tables[number]["people"][group.strata].sum())), 0)
 
     def _can_compare(self, number: int, group: Group) -> bool:
         sides = group, self.whole.group_counts.reference_of(group.contrast)

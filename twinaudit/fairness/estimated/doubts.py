@@ -1,18 +1,11 @@
 """Reasons not to trust what rests on an estimated column."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from twinaudit.fairness.doubts import Doubt, stated
 from twinaudit.fairness.estimated.records import AssumptionCheck, EstimatedGroups
-from twinaudit.fairness.records import GroupRow, MeasureRow, ModelFacts, key_of
-
-# Known members that an expected one is worth. At 0.11, as BISG gives people of several races, the twin gap's
-# interval was half as wide as the adjusted gap's. At 0.4 they are alike.
-_FAINT = 0.25
-_WITH_TWINS = {"adjusted_gap": ("cdp",), "flip_floor": ("flip_rate", "flip_up")}
-_SHARPEN = "Add first names to the estimate (BIFSG), audit more rows, or merge the group."
+from twinaudit.fairness.records import GroupRow, ModelFacts, key_of
 
 
 def table_doubts(found: EstimatedGroups, groups: Sequence[GroupRow], min_group: int) -> Iterator[Doubt]:
@@ -22,10 +15,11 @@ def table_doubts(found: EstimatedGroups, groups: Sequence[GroupRow], min_group: 
         if level.worth < min_group <= (n := sizes.get(key_of(level.group), 0)):
             yield Doubt(
                 f"The probabilities say so little of who is in this group that its {n:,} expected "
-                f"members tell as much as {level.worth:,} known ones, which is under min_group.",
+                f"members are worth {level.worth:,} known, which is under min_group.",
                 level.group,
                 only_bars_a_pass=True,
-                next_step=_SHARPEN,
+                next_step="Add first names to the estimate (BIFSG), or audit more rows. A group with a low "
+                "AUC blurs the others too, so add its probability to another's.",
             )
     yield from (_refuted(check) for check in found.checks if check.fires and check.model is None)
 
@@ -38,35 +32,6 @@ def model_doubts(found: EstimatedGroups, name: str, model: ModelFacts) -> Iterat
             next_step=f'Take "{column}" out of the model, which should not know it.',
         )
     yield from (_refuted(check) for check in found.checks if check.fires and check.model == name)
-
-
-def faint_doubts(
-    found: EstimatedGroups,
-    groups: Sequence[GroupRow],
-    rows: Sequence[MeasureRow],
-    limits: Mapping[str, float],
-) -> Iterator[Doubt]:
-    """Where the probabilities are faint, the posterior leans on its prior, and twins seem too sure.
-
-    So a measure with twins passes only if its counterpart without them, which has no prior, would too.
-    """
-    sizes = {key_of(row.group): row.n for row in groups}
-    faint = {
-        each.group[found.column] for each in found.levels if each.worth < _FAINT * sizes[key_of(each.group)]
-    }
-    for row in (row for row in rows if row.group.get(found.column) in faint):
-        reach = max(map(abs, row.interval or [math.inf]))
-        for measure in (
-            name for name in _WITH_TWINS.get(row.measure, ()) if reach > limits.get(name, math.inf)
-        ):
-            yield Doubt(
-                "The probabilities say little of who is in this group, so its twins may miss a gap, and the "
-                "same measure without twins is not surely within the limit.",
-                row.group,
-                measure,
-                only_bars_a_pass=True,
-                next_step=_SHARPEN,
-            )
 
 
 def for_each_check(
