@@ -36,6 +36,10 @@ CASES = {
 }
 
 
+def insides(people, segments):
+    return [torch.tensor(inside) for inside in segment_rows(people.table, segments)]
+
+
 def one_table(case, rows, weighted, seed):
     rng, (rates, members, gaps) = np.random.default_rng([rows, seed]), map(np.array, CASES[case])
     product = rng.choice(len(SHARES), rows, p=SHARES)
@@ -46,7 +50,7 @@ def one_table(case, rows, weighted, seed):
     quantities = {"weight": 1.0 + 0 * people.weights, "weight_squared": people.weights}
     quantities["accepted"] = torch.tensor(accepted)
     summer = WeightedSummer(people, 2, 0)
-    totals = SegmentSummer(summer, segment_rows(people, SEGMENTS)).totals(quantities, "")
+    totals = SegmentSummer(summer, insides(people, SEGMENTS)).totals(quantities, "")
 
     def sides(part):
         each = (under(part, "", [stratum]) for stratum in (1, 0))
@@ -104,9 +108,7 @@ def speed():
     people = EncodedRows.read(table, {})
     quantities = {str(number): torch.tensor(rng.random(rows)) for number in range(16)}
     summer, start = WeightedSummer(people, 6, 0), time.process_time()
-    SegmentSummer(summer, segment_rows(people, [Segment("state", n) for n in range(50)])).totals(
-        quantities, ""
-    )
+    SegmentSummer(summer, insides(people, [Segment("state", n) for n in range(50)])).totals(quantities, "")
     print(
         f"50 segments of 6 groups, one model, a million rows: {time.process_time() - start:.1f} CPU-seconds"
     )

@@ -60,6 +60,7 @@ def spec_in(home, **keys):
         "sensitive": {"s": "b"},
         "decision": {"column": "granted", "favourable": "y"},
         "unaffected": ["product"],
+        "controls": ["x", "product"],
         "models": {"m": {"python": "tests.test_review:predict", "version": 1}},
         "limits": {"cdp": 0.05, "impact_ratio": 0.8},
         **keys,
@@ -132,6 +133,22 @@ def test_the_pooled_gap_is_that_of_a_regression_with_an_intercept_for_each_segme
     assert row["p_value"] < 0.001
 
 
+@pytest.mark.parametrize(
+    ("measure", "target"), [("controlled_gap", "score"), ("controlled_gap_recorded", "kept")]
+)
+def test_a_segments_controlled_gap_is_that_of_a_regression_on_its_own_rows(run, measure, target):
+    table, gaps, weights = SCORED.assign(kept=TABLE.granted.map({"y": 1.0, "n": 0.0})), [], []
+    for level, rows in table.groupby("product"):
+        known = rows.dropna(subset=target)
+        fit = smf.wls(f"{target} ~ real + x", known, weights=known.weight).fit(cov_type="HC3")
+        row = in_segment(run, "product", level, measure)
+        assert (row["value"], row["n"]) == (pytest.approx(fit.params["real"]), (known.s == "a").sum())
+        assert (row["high"] - row["low"]) / 3.92 == pytest.approx(fit.bse["real"], rel=0.25)
+        gaps.append(fit.params["real"])
+        weights.append(rows.groupby("s").weight.sum().prod() / rows.weight.sum())
+    assert pooled(run, "product", measure)["value"] == pytest.approx(np.average(gaps, weights=weights))
+
+
 def test_simpsons_paradox_is_warned_of_where_it_is_and_nowhere_else(run):
     assert pooled(run, "product", "selection_gap")["reversed"]
     assert not any(
@@ -155,7 +172,7 @@ def test_neither_touches_the_measures_or_the_verdict_nor_needs_a_fit(run):
     for key in ("verdict", "checks", "measures"):
         assert plain.report[key] == run.report[key]
     assert not {"segments", "pooled_gaps", "comparable"} & plain.report.keys()
-    assert not [title for title in plain.ran if title.startswith("fit")]
+    assert {"fit x", "fit the twins"} <= run.ran - plain.ran
     assert not (plain.folder / "comparable.xlsx").exists()
 
 

@@ -38,7 +38,7 @@ def pooled_gap(segments: Sequence[Sides], is_rate: bool) -> Estimate:
     if not (shared := [sides for sides in segments if all(side.weight[0] > 0 for side in sides)]):
         return Estimate(None)
     gaps = torch.stack([real.total / real.weight - own.total / own.weight for own, real in shared])
-    weights = torch.stack([own.weight * real.weight / (own.weight + real.weight) for own, real in shared])
+    weights = torch.stack([_weight(sides) for sides in shared])
     pooled = (gaps * weights).sum(0) / weights.sum(0)
     counts = [sum(sides[place].count for sides in shared) for place in (0, 1)]
     found = Estimate.of(pooled[0], pooled[1:], "plain", min(counts))
@@ -46,6 +46,24 @@ def pooled_gap(segments: Sequence[Sides], is_rate: bool) -> Estimate:
         return found
     # Decisions that are all alike do not make a gap certain: one more person may differ.
     return replace(found, error=math.hypot(found.error, *(1 / max(count, 1) for count in counts)))
+
+
+def combined(gaps: Sequence[tuple[Estimate, Sides]]) -> Estimate:
+    """The same weighted mean, of gaps that were estimated apart from each other."""
+    known = [
+        (each, float(_weight(sides)[0])) for each, sides in gaps if each.value is not None and each.error
+    ]
+    if not (total := sum(weight for _, weight in known)):
+        return Estimate(None)
+    value = sum((each.value or 0.0) * weight for each, weight in known) / total
+    parts = [(((each.error or 0.0) * weight / total) ** 2, each.freedom) for each, weight in known]
+    variance = sum(own for own, _ in parts)
+    welch = 1 / sum((own / variance) ** 2 / freedom for own, freedom in parts)
+    return Estimate(value, math.sqrt(variance), welch)
+
+
+def _weight(sides: Sides) -> Tensor:
+    return sides[0].weight * sides[1].weight / (sides[0].weight + sides[1].weight)
 
 
 def heterogeneity(estimates: Sequence[Estimate]) -> float | None:

@@ -67,7 +67,8 @@ class ScoredRows:
 
     @cached_property
     def _in_segments(self) -> list[Tensor]:
-        return segment_rows(self.people, self.segments)
+        device = self.people.keys.device
+        return [torch.tensor(own, device=device) for own in segment_rows(self.people.table, self.segments)]
 
     @cached_property
     def _segment_summer(self) -> SegmentSummer:

@@ -1,15 +1,16 @@
 """Totals within each segment: the rows that share one level of a column, such as one product."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 import torch
 from torch import Tensor
 
 from twinaudit.causal.levels import Level
-from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.sums import StratumSums, WeightedSummer
 
 BY_SEGMENT = "segment/"
@@ -33,18 +34,13 @@ def as_segment_level(value: object) -> Level:
     )
 
 
-def segment_rows(people: EncodedRows, segments: Sequence[Segment]) -> list[Tensor]:
+def segment_rows(table: pd.DataFrame, segments: Sequence[Segment]) -> Iterator[npt.NDArray[np.bool_]]:
     """For each segment, who is in it."""
-    coded = {}
-    for name in {segment.column for segment in segments}:
-        codes, values = pd.factorize(people.table[name])
-        places: dict[Level | None, int] = {as_segment_level(v): place for place, v in enumerate(values)}
-        coded[name] = torch.tensor(codes, device=people.keys.device), places | {None: -1}
-    return [
-        codes == places.get(segment.level, len(places))
-        for segment in segments
-        for codes, places in [coded[segment.column]]
-    ]
+    for name, own in groupby(segments, lambda segment: segment.column):
+        codes, values = pd.factorize(table[name])
+        levels = [*map(as_segment_level, values), None]  # a gap has the code −1
+        for segment in own:
+            yield np.array([level == segment.level for level in levels])[codes]
 
 
 class SegmentSummer:

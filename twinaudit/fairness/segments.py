@@ -19,6 +19,7 @@ from twinaudit.fairness.verdict import row_of
 
 # Each unadjusted gap, with the quantity whose mean it compares.
 _GAPS = {"score_gap": "score", "selection_gap": "accepted"}
+_CONTROLLED = ("controlled_gap", "controlled_gap_recorded")
 _FEWEST_REFITTED = 50  # people, below which what a refit does to them is mostly chance
 
 
@@ -28,6 +29,7 @@ class SegmentFindings:
     measures: Sequence[Measure]  # of the whole table
     segments: Sequence[Segment]
     min_group: int
+    regressed: Sequence[tuple[int, Measure]] = ()  # the controlled gaps, each after its segment's number
 
     def rows(self) -> list[SegmentRow]:
         """Every measure that totals give, for each group that a segment holds."""
@@ -50,7 +52,7 @@ class SegmentFindings:
             row
             for column in dict.fromkeys(segment.column for segment in self.segments)
             for index, model, group in self._each()
-            for name in (*_GAPS, "cdp")
+            for name in (*_GAPS, *_CONTROLLED, "cdp")
             if (row := self._pooled(column, index, model, group, name))
         ]
 
@@ -58,11 +60,20 @@ class SegmentFindings:
         numbers = [number for number, segment in enumerate(self.segments) if segment.column == column]
         if name == "cdp":
             # Each person is compared with their own twin, so the segments' gaps average to the whole's.
-            overall = within = _twin_gap(self.measures, model, group)
-            gaps = {number: _twin_gap(self._measures[number], model, group) for number in numbers}
+            overall = within = _gap_of(self.measures, model, group, name)
+            gaps = {number: _gap_of(self._measures[number], model, group, name) for number in numbers}
             large = {
                 number: gap for number, gap in gaps.items() if self._size(number, group) >= self.min_group
             }
+        elif name in _CONTROLLED:
+            if (overall := _gap_of(self.measures, model, group, name)).value is None:
+                return None
+            compared = (number for number in numbers if self._can_compare(number, group))
+            large = {number: _gap_of(self._measures[number], model, group, name) for number in compared}
+            each = (
+                (gap, self._sides(self._tables[n], index, group, "score_gap")) for n, gap in large.items()
+            )
+            within = pooled.combined([(gap, own) for gap, own in each if own])
         elif whole := self._sides(self.whole.table, index, group, name):
             is_rate = name != "score_gap"
             sides = {n: own for n in numbers if (own := self._sides(self._tables[n], index, group, name))}
@@ -116,7 +127,10 @@ class SegmentFindings:
 
     @cached_property
     def _measures(self) -> list[list[Measure]]:
-        return [self._part(n).measures(["transport"], self.min_group) for n in range(len(self.segments))]
+        found = [self._part(n).measures(["transport"], self.min_group) for n in range(len(self.segments))]
+        for number, measure in self.regressed:
+            found[number].append(measure)
+        return found
 
     def _part(self, number: int) -> Findings:
         """A segment as a table of its own, without the strata that it lacks."""
@@ -143,8 +157,8 @@ class SegmentFindings:
         }
 
 
-def _twin_gap(measures: Sequence[Measure], model: str, group: Group) -> Estimate:
-    wanted = (model, group.levels, "transport", "cdp")
+def _gap_of(measures: Sequence[Measure], model: str, group: Group, name: str) -> Estimate:
+    wanted = (model, group.levels, "transport" if name == "cdp" else None, name)
     own = (m.estimate for m in measures if (m.model, m.group, m.method, m.measure) == wanted)
     return next((estimate for estimate in own if isinstance(estimate, Estimate)), Estimate(None))
 

@@ -1,7 +1,8 @@
 """The steps that regress the scores, and the recorded decision, on the groups and the controls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,27 +21,37 @@ from twinaudit.fairness.estimated.regression import net_triangle, signed_rows
 from twinaudit.fairness.groups import GIVEN, OWN, UNBIASED
 from twinaudit.fairness.least_squares import triangle
 from twinaudit.fairness.recorded import recorded_values
+from twinaudit.fairness.segment_sums import segment_rows
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.plan import Plan, only, step
 from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.segments import plan_segments, read_segments
 from twinaudit.pipeline.table import PreparedTable, Table
 from twinaudit.report.wording import group_name, listed
 from twinaudit.spec.keys import Decision, Spec
 
-_PARTS = ("measures", "regressions", "sensitivities", "control_warnings")
+_PARTS = ("measures", "regressions", "sensitivities", "control_warnings", "by_segment")
+_ROWS_PER_TERM = 3  # in a segment; with fewer, most of what a regression fits is chance
+
+Rows = tuple[pd.DataFrame, Floats, Controls, int]  # all that rows of the design are made from
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What is regressed on what: the models' scores, or the recorded decision, on the coded controls."""
+    """What is regressed on what: the models' scores, or the recorded decision, on the coded controls.
+
+    It has one *part*, the whole table, or else one for each of the `segments`.
+    """
 
     table: Table
     coded: Output
     of: Scorers | Decision
+    segments: Output | None = None
 
     @property
     def title(self) -> str:
-        return "decisions" if isinstance(self.of, Decision) else "scores"
+        what = "decisions" if isinstance(self.of, Decision) else "scores"
+        return f"segments' {what}" if self.segments else what
 
     def controls(self) -> Controls:
         return Controls.from_state(self.coded.file("controls.json").json())
@@ -51,11 +62,12 @@ class Problem:
         scales = {name: of.stored(name)["scale"] for name in of.ready}
         return [Target([n], own["higher_is_better"], len(own["steps"]) <= 2) for n, own in scales.items()]
 
-    def read(self, block: File, scored: Output | None) -> tuple[pd.DataFrame, Floats, Controls, int]:
-        """All that a block's rows of the design are made from."""
-        controls, strata = self.controls(), len(self.table.strata)
+    def read(self, block: File, scored: Output | None) -> Iterator[Rows]:
+        """A block's rows of each part."""
+        controls, strata, segments = self.controls(), len(self.table.strata), read_segments(self.segments)
         names = ["_row", OWN, UNBIASED, GIVEN] if self.table.drawn else ["_weight"]
         names += [self.of.column] if isinstance(self.of, Decision) else []
+        names += [segment.column for segment in segments]
         table = block.frame(list(dict.fromkeys(["_cell", *names, *sources_of(controls.columns)])))
         if isinstance(self.of, Decision):
             targets = recorded_values(table[self.of.column], self.of.favourable, True)[:, None]
@@ -63,12 +75,20 @@ class Problem:
             assert scored
             names = [f"_score/{index}" for index in range(len(self.of.ready))]
             targets = scored.file("steps.parquet").frame(names).to_numpy(float)
-        return table, targets, controls, strata
+        if not segments:
+            yield table, targets, controls, strata
+        for inside in segment_rows(table, segments):
+            yield table[inside], targets[inside], controls, strata
 
-    def regressions(self, merged: Output) -> list[GroupRegression]:
-        stored = _arrays(merged)
-        group_counts, controls = self.table.group_counts, self.controls()
-        return regressions_of(group_counts, controls, self.targets(), stored["triangle"], stored["counts"])
+    def regressions(self, merged: Output) -> list[list[GroupRegression]]:
+        """Those of each part. A segment with hardly more rows than terms has none."""
+        stored, found = _arrays(merged), []
+        group_counts, controls, targets = self.table.group_counts, self.controls(), self.targets()
+        for reduced, counts in zip(stored["triangle"], stored["counts"], strict=True):
+            terms = np.count_nonzero(reduced[:, : -len(targets)].any(0))
+            few = self.segments and counts.sum() < _ROWS_PER_TERM * terms
+            found.append([] if few else regressions_of(group_counts, controls, targets, reduced, counts))
+        return found
 
 
 def plan_controls(plan: Plan, spec: Spec, table: Table) -> Output | None:
@@ -88,10 +108,11 @@ def plan_regressions(
 ) -> list[Output]:
     """Two passes over the blocks for the scores, which `scored` holds, and two for the recorded decision."""
     found, table = [], prepared.table.of(())
-    for of in (scorers if spec.controls else None, spec.decision):
+    parts = dict.fromkeys([None, plan_segments(plan, spec, prepared)])
+    for segments, of in product(parts, (scorers if spec.controls else None, spec.decision)):
         if not (of and coded):
             continue
-        problem = Problem(table, coded, of)
+        problem = Problem(table, coded, of, segments)
         pairs = zip(prepared.blocks, scored, strict=True)
         blocks = [(block, own if of is scorers else None, n) for n, (block, own) in enumerate(pairs)]
         merged = plan.add(merge_blocks, problem, [plan.add(reduce_block, problem, *each) for each in blocks])
@@ -102,7 +123,7 @@ def plan_regressions(
 
 def controlled_findings(outputs: Sequence[Output]) -> dict[str, list[Any]]:
     stored = [output.file("controlled.json").json() for output in outputs]
-    return {part: [row for each in stored for row in each[part]] for part in _PARTS}
+    return {part: [row for each in stored for row in each.get(part, ())] for part in _PARTS}
 
 
 @step("code the controls")
@@ -168,29 +189,34 @@ def _check_decision(sample: pd.DataFrame, decision: Decision) -> None:
 
 @step("regress the {problem.title} of block {number}")
 def reduce_block(out: Writer, problem: Problem, block: File, scored: Output | None, number: int) -> None:
+    parts = [_reduced(read, bool(problem.table.drawn)) for read in problem.read(block, scored)]
+    added, taken, counts = map(np.stack, zip(*parts, strict=True))
+    _write(out, triangle=added, taken=taken, counts=counts)
+
+
+def _reduced(read: Rows, estimated: bool) -> tuple[Floats, Floats, Floats]:
     """Where groups are estimated, the rows with negative weights are reduced apart, as `taken`."""
-    table, targets, controls, strata = read = problem.read(block, scored)
+    table, targets, controls, strata = read
     counts = np.bincount(table["_cell"], np.isfinite(targets).all(1) * table.get(GIVEN, 1.0), strata)
     width = strata + len(controls.terms) + targets.shape[1]
     added = taken = triangle([], width)
-    for rows in signed_rows(*read) if problem.table.drawn else ():
+    for rows in signed_rows(*read) if estimated else ():
         added = triangle([added, rows.values[rows.signs > 0]], width)
         taken = triangle([taken, rows.values[rows.signs < 0]], width)
-    if not problem.table.drawn:
-        added = triangle(design_rows(*read), width)
-    _write(out, triangle=added, taken=taken, counts=counts)
+    return added if estimated else triangle(design_rows(*read), width), taken, counts.astype(float)
 
 
 @step("fit the regression of the {problem.title}")
 def merge_blocks(out: Writer, problem: Problem, reduced: Sequence[Output]) -> None:
     merged = _arrays(reduced[0])
-    for part in map(_arrays, reduced[1:]):
-        merged |= {
-            name: triangle([merged[name], part[name]], len(part[name])) for name in ("triangle", "taken")
-        }
-        merged["counts"] += part["counts"]
-    if (taken := merged.pop("taken")).any():
-        merged["triangle"] = net_triangle(merged["triangle"], taken)
+    for block in map(_arrays, reduced[1:]):
+        for name in ("triangle", "taken"):
+            pairs = zip(merged[name], block[name], strict=True)
+            merged[name] = np.stack([triangle(pair, len(pair[0])) for pair in pairs])
+        merged["counts"] += block["counts"]
+    for part, taken in enumerate(merged.pop("taken")):
+        if taken.any():
+            merged["triangle"][part] = net_triangle(merged["triangle"][part], taken)
     _write(out, **merged)
 
 
@@ -198,32 +224,37 @@ def merge_blocks(out: Writer, problem: Problem, reduced: Sequence[Output]) -> No
 def sum_errors(
     out: Writer, problem: Problem, merged: Output, block: File, scored: Output | None, number: int
 ) -> None:
-    regressions = problem.regressions(merged)
-    totals = [own.error_totals(own.reduced[:0]) for own in regressions]
-    read = problem.read(block, scored)
-    parts = (
-        ([rows.error_totals(own) for own in regressions] for rows in signed_rows(*read))
-        if problem.table.drawn
-        else ([own.error_totals(rows) for own in regressions] for rows in design_rows(*read))
-    )
-    for part in parts:
-        totals = [total + own for total, own in zip(totals, part, strict=True)]
-    _write(out, **{str(place): total for place, total in enumerate(totals)})
+    found, parts = {}, zip(problem.regressions(merged), problem.read(block, scored), strict=True)
+    for part, (regressions, read) in enumerate(parts):
+        totals = [own.error_totals(own.reduced[:0]) for own in regressions]
+        pieces = (
+            ([rows.error_totals(own) for own in regressions] for rows in signed_rows(*read))
+            if problem.table.drawn
+            else ([own.error_totals(rows) for own in regressions] for rows in design_rows(*read))
+        )
+        for piece in pieces:
+            totals = [total + own for total, own in zip(totals, piece, strict=True)]
+        found |= {f"{part}/{place}": total for place, total in enumerate(totals)}
+    _write(out, **found)
 
 
 @step("tabulate the regression of the {problem.title}")
 def tabulate(
     out: Writer, problem: Problem, merged: Output, errors: Sequence[Output], models: list[str]
 ) -> None:
-    parts = [_arrays(each) for each in errors]
-    regressions = [
-        (own, np.sum([part[str(place)] for part in parts], axis=0))
-        for place, own in enumerate(problem.regressions(merged))
-    ]
-    counts = _arrays(merged)["counts"]
-    gaps = ControlledGaps(
-        problem.table.group_counts, problem.controls(), problem.targets(models), counts, regressions
-    )
+    blocks, counts = [_arrays(each) for each in errors], _arrays(merged)["counts"]
+    controls, targets, parts = problem.controls(), problem.targets(models), []
+    for part, regressions in enumerate(problem.regressions(merged)):
+        with_errors = [
+            (own, np.sum([block[f"{part}/{place}"] for block in blocks], axis=0))
+            for place, own in enumerate(regressions)
+        ]
+        parts.append(ControlledGaps(problem.table.group_counts, controls, targets, counts[part], with_errors))
+    if problem.segments:
+        states = [(number, each.state()) for number, own in enumerate(parts) for each in own.measures()]
+        out.json("controlled.json", {"by_segment": states})
+        return
+    (gaps,) = parts
     warnings = problem.coded.file("controls.json").json()["warnings"]
     if groups := gaps.told_apart():
         warnings.append(
@@ -231,7 +262,7 @@ def tabulate(
             "controlled gap can be estimated there. Take out the control that gives the group away."
         )
     records = [*map(asdict, gaps.tables())], [*map(asdict, gaps.sensitivities())]
-    found = [each.state() for each in gaps.measures()], *records, warnings
+    found = [each.state() for each in gaps.measures()], *records, warnings, []
     out.json("controlled.json", dict(zip(_PARTS, found, strict=True)))
 
 

@@ -123,6 +123,7 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         evidence.adjusted.file("adjusted.json").json(),
         controlled_findings(evidence.controlled),
     )
+    by_segment = controlled.pop("by_segment")
     found = {
         **adjusted,
         **controlled,
@@ -153,7 +154,11 @@ def measure(out: Writer, evidence: Evidence, spec: Spec) -> None:
         "placebo": evidence.placebo.file("placebo.json").json(),
     }
     if evidence.segments:
-        within = SegmentFindings(findings, measures, read_segments(evidence.segments), spec.min_group)
+        measures += map(Measure.from_state, controlled["measures"])
+        regressed = [(number, Measure.from_state(state)) for number, state in by_segment]
+        within = SegmentFindings(
+            findings, measures, read_segments(evidence.segments), spec.min_group, regressed
+        )
         found |= {
             "segments": [*map(asdict, within.rows())],
             "pooled_gaps": [*map(asdict, within.pooled_gaps())],

@@ -8,7 +8,7 @@ from itertools import islice
 from markupsafe import Markup
 
 from twinaudit.causal.levels import Level
-from twinaudit.fairness.records import Figure, GroupKey, PooledGap, SegmentRow, key_of
+from twinaudit.fairness.records import REGRESSED, Figure, GroupKey, PooledGap, SegmentRow, key_of
 from twinaudit.report import drawing, plots, wording
 from twinaudit.report.results import Group, ModelResults, Results
 
@@ -19,6 +19,8 @@ _GROUPS, _TABLES, _LINES = 4, 4, 12
 _GAP_NAMES = {
     "selection_gap": "gap in selection rates",
     "score_gap": "gap in scores",
+    "controlled_gap_recorded": "controlled gap on record",
+    "controlled_gap": "controlled gap",
     "cdp": "twin gap",
 }
 _SHOWN = (
@@ -55,7 +57,6 @@ def answer(results: Results) -> str:
     """Whether the segments bear out the whole table, in a sentence."""
     assessed = {key_of(group.levels): group for group in results.assessed}
     gaps = [row for row in results.report.pooled_gaps or () if key_of(row.group) in assessed]
-    tested = [row for row in gaps if row.heterogeneity_p is not None]
 
     def cases(rows: Iterable[PooledGap]) -> str:
         names = (f"“{assessed[key_of(row.group)].name}” by {wording.clipped(row.column)}" for row in rows)
@@ -63,11 +64,17 @@ def answer(results: Results) -> str:
 
     if turned := cases(row for row in gaps if row.reversed or row.opposite):
         return f"No: for {turned}, a gap runs the other way than in the whole table."
-    if uneven := cases(row for row in tested if (row.heterogeneity_p or 0.0) < _LEVEL / len(tested)):
+    if uneven := cases(row for row in _uneven(results) if key_of(row.group) in assessed):
         return f"No segment surely turns a gap round, but its size differs for {uneven}."
-    if not tested:
+    if all(row.heterogeneity_p is None for row in gaps):
         return "It cannot be told: no group has two segments that are large enough to compare."
     return "No segment is shown to differ from the others, though a small one could do so unseen."
+
+
+def _uneven(results: Results) -> list[PooledGap]:
+    """The gaps that surely differ between segments, allowing for all the tests made (Bonferroni)."""
+    tested = [row for row in results.report.pooled_gaps or () if row.heterogeneity_p is not None]
+    return [row for row in tested if (row.heterogeneity_p or 0.0) < _LEVEL / len(tested)]
 
 
 def _plainest_first(row: PooledGap) -> tuple[bool, bool, int]:
@@ -124,20 +131,26 @@ def pooled_rows(results: Results, model: ModelResults) -> list[tuple[Group, Pool
     """The model's pooled tests, for its groups of most concern and any whose gap turns round."""
     groups, tabled = {key_of(group.levels): group for group in results.assessed}, model.featured[:_GROUPS]
     plainest = "selection_gap" if model.decides else "score_gap"
+    uneven = [row for row in _uneven(results) if row.measure in REGRESSED]
     return [
         (group, row)
         for row in results.report.pooled_gaps or ()
         if row.model == model.name and (group := groups.get(key_of(row.group)))
-        if row.reversed or row.opposite or (group in tabled and row.measure == plainest)
+        if row.reversed or row.opposite or (group in tabled and (row.measure == plainest or row in uneven))
     ]
 
 
 def tables(results: Results) -> list[SegmentTable]:
-    """Those with a warning first, and then each model's groups of most concern."""
+    """Of the models in the verdict, those with a warning first, and then the groups of most concern."""
     gaps = results.report.pooled_gaps or []
     warned = {(row.model, key_of(row.group), row.column) for row in gaps if row.reversed or row.opposite}
     wanted = [
-        (((model.name, key_of(group.levels), column) not in warned, place), model, group, column)
+        (
+            (not model.entry.gate, (model.name, key_of(group.levels), column) not in warned, place),
+            model,
+            group,
+            column,
+        )
         for model in results.models
         for place, group in enumerate(model.featured)
         for column in dict.fromkeys(row.column for row in gaps)
@@ -169,7 +182,10 @@ def _table(results: Results, model: ModelResults, group: Group, column: str) -> 
     lines = [line for line in lines if line in largest[:_LINES]]
     measures = [name for name in _SHOWN if any(name in line.rows for line in lines)]
     measures = [name for name in measures if name != "score_gap" or "selection_gap" not in measures]
-    gap = min(gaps, key=_plainest_first)
+    uneven = _uneven(results)
+    gap = min(
+        gaps, key=lambda row: (not (row.reversed or row.opposite or row in uneven), _plainest_first(row))
+    )
     return SegmentTable(model, group, column, measures, lines, len(own) - len(lines), gap)
 
 
