@@ -55,7 +55,8 @@ from twinaudit.flows.services import local_cluster
 
 os.environ["TWINAUDIT_VERBOSE"] = "1"  # so that each task logs its CPU time
 with local_cluster(int(sys.argv[1])) as cluster:
-    print(cluster.address, flush=True)
+    address = cluster.address() if callable(cluster.address) else cluster.address  # a method in 50eeb36
+    print(address, flush=True)
     sys.stdin.read()
 """
 
