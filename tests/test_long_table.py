@@ -138,6 +138,7 @@ def test_no_quoted_cell_is_cut_in_two(tmp_path, lines, whole):
         ({"income": ([350], "n/a")}, {}, '"n/a" in row 354'),
         ({"income": ([350], 1e300)}, {}, "in row 354"),
         ({"income": ([150, 350], None)}, {}, "missing in 2 of 400 rows"),
+        ({"weight": ([350], 9_999_999_999)}, {"weight": "weight"}, "in row 354 is over 1,000 times"),
         ({"weight": ([350], -1)}, {"weight": "weight"}, "in row 354"),
         ({"applicant": ([350], "000003")}, {"id": "applicant"}, '"000003" in rows 5 and 354'),
         ({"applicant": ([350], "000349")}, {"id": "applicant"}, "in rows 353 and 354"),

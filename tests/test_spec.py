@@ -139,6 +139,7 @@ WIDE = ", ".join(f"c{n}" for n in range(99))
         (MINIMAL.replace("lending", "x" * 300), "name: it has 300 characters, and the limit is 200."),
         (MINIMAL + "methods: []", "methods: it is empty. Fill it in."),
         (MINIMAL + f"radius: {list(range(40))}", "radius: a list of 40 entries should be a valid number."),
+        (MINIMAL + "radius: 1.0e+300", "radius: give a distance from 1e-9 to 1000"),
         (MINIMAL + "radius: wide", "radius: 'wide' should be a valid number."),
         (MINIMAL + "radius: nan", "radius: 'nan' should be a finite number."),
         (MINIMAL + "methods: [transprt]", "should be 'transport', 'naive'"),

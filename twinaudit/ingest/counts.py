@@ -18,6 +18,7 @@ class Counts:
     selection: Selection
     sizes: Counter[Stratum] = field(default_factory=Counter)
     weights: dict[Stratum, np.longdouble] = field(default_factory=dict)  # wide, so that order does not show
+    heaviest: tuple[float, int] = (0.0, 0)  # the largest weight, and its row
     gaps: dict[str, Counter[Stratum]] = field(default_factory=dict)
     first_gap: dict[str, int] = field(default_factory=dict)
     levels: dict[str, dict[Level, None]] = field(default_factory=dict)
@@ -33,6 +34,7 @@ class Counts:
             "unknown": selection.unknown,
             "matches": [[*key, sorted(found, key=str)] for key, found in selection.matches.items()],
             "strata": [[stratum, n, str(self.weights[stratum])] for stratum, n in self.sizes.items()],
+            "heaviest": self.heaviest,
             "gaps": {name: [self.first_gap[name], list(own.items())] for name, own in self.gaps.items()},
             "levels": {name: list(own) for name, own in self.levels.items()},
         }
@@ -49,6 +51,7 @@ class Counts:
         for levels, size, weight in state["strata"]:
             self.sizes[stratum := tuple(levels)] += size
             self.weights[stratum] = np.longdouble(weight) + self.weights.get(stratum, 0)
+        self.heaviest = max(self.heaviest, (state["heaviest"][0], before + state["heaviest"][1]))
         for name, (first, counts) in state["gaps"].items():
             self.first_gap.setdefault(name, before + first)
             self.gaps.setdefault(name, Counter()).update({tuple(levels): n for levels, n in counts})

@@ -134,6 +134,7 @@ class WholeSummary(PieceSummary):
         """Raise the faults that only the whole shows, but for repeated ids."""
         self._refuse_gaps()
         self._refuse_absences()
+        self._refuse_wild_weight()
 
     def check_ids(self, found: Sequence[Sequence[tuple[Level, int]]]) -> None:
         """`found` has each piece's `rows_with_ids`."""

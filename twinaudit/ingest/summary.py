@@ -22,6 +22,8 @@ from twinaudit.spec.keys import Range, Spec
 MAX_GROUPS = 200
 MAX_SUSPECTS = 100  # repeated hashes of ids that are looked into
 
+_WILD_WEIGHT = 1000  # times the rest. No count of like rows reaches it, but a code such as 9999999999 does
+
 
 class TableSummary:
     """A table's counts and faults. `head` keeps `head_rows` rows, after which `quick` may stop reading."""
@@ -56,6 +58,7 @@ class TableSummary:
         self._refuse_repeated_ids()
         if self.complete:
             self._refuse_absences()
+            self._refuse_wild_weight()
         return self
 
     def selected(self) -> Iterator[Selected]:
@@ -178,6 +181,11 @@ class TableSummary:
             weights = selected.weights[selected.stratum_of_row == place]
             counts.sizes[stratum] += len(weights)
             counts.weights[stratum] = weights.sum(dtype=np.longdouble) + counts.weights.get(stratum, 0)
+        if spec.data.weight and len(table):
+            most = selected.weights.argmax()
+            counts.heaviest = max(
+                counts.heaviest, (float(selected.weights[most]), int(selected.chunk.numbers[most]))
+            )
         for name in table.column_names:
             if (missing := gaps(table[name])).any():
                 by_stratum = np.bincount(selected.stratum_of_row[missing], minlength=len(selected.strata))
@@ -262,6 +270,14 @@ class TableSummary:
                     "to compare. Mend the table or data.keep."
                 )
         _ = self.favourable
+
+    def _refuse_wild_weight(self) -> None:
+        weight, row = self._counts.heaviest
+        if weight > _WILD_WEIGHT * (sum(self._counts.weights.values()) - weight):
+            raise InputError(
+                f'The weight "{self.spec.data.weight}" in row {row:,} is over {_WILD_WEIGHT:,} times that of all '
+                "other rows together, so the audit would describe that row alone. Mend it."
+            )
 
     def _refuse_doubts(self) -> None:
         spec = self.spec

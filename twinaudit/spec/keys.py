@@ -75,6 +75,12 @@ def _endpoint(url: str) -> str:
     return url
 
 
+def _radius(radius: float) -> float:
+    if not 1e-9 <= radius <= 1e3:  # far beyond these, the metric net's squares leave the range of float32
+        raise ValueError("give a distance from 1e-9 to 1000, in standard deviations of noise, such as 0.1")
+    return radius
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name):
         raise ValueError("give the name of an environment variable, and not the secret itself")
@@ -481,7 +487,7 @@ class Spec(Section):
     """The scorers to audit, by name."""
     methods: Annotated[list[Method], Field(min_length=1)] = ["transport"]
     """The ways of making twins that the report compares."""
-    radius: Annotated[float, Field(gt=0)] = 0.1
+    radius: Annotated[float, Field(gt=0), AfterValidator(_radius)] = 0.1
     """The distance, in noise, within which two people are comparable."""
     epsilon: Annotated[Annotated[float, Field(gt=0)] | Literal["auto"], BeforeValidator(_epsilon)] = 0.05
     """The largest difference in score between comparable people that counts as fair. auto scales to it."""
