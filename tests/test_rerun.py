@@ -122,8 +122,9 @@ def test_one_worker_and_small_blocks_give_the_numbers_of_two_workers_and_one_blo
     first_run, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("TWINAUDIT_BLOCK_ROWS", "70")
+    monkeypatch.setattr("twinaudit.pipeline.fitting._LONG_ROWS", 0)
     run = audit_inline(first_run.spec, tmp_path / "a", no_cache=True)
-    assert {"score block 4", "copy files 1"} <= run.ran
+    assert {"score block 4", "copy files 1", "fit the twins again"} <= run.ran
     tiny.assert_same_measures(run.report, first_run.report)
     pd.testing.assert_frame_equal(*(pd.read_parquet(each.folder / "twins") for each in (run, first_run)))
     assert [path for path in (tmp_path / cache_folder.CACHE).rglob("*") if path.is_file()] == []

@@ -275,8 +275,8 @@ class TableSummary:
         weight, row = self._counts.heaviest
         if weight > _WILD_WEIGHT * (sum(self._counts.weights.values()) - weight):
             raise InputError(
-                f'The weight "{self.spec.data.weight}" in row {row:,} is over {_WILD_WEIGHT:,} times that of all '
-                "other rows together, so the audit would describe that row alone. Mend it."
+                f'The weight "{self.spec.data.weight}" in row {row:,} is over {_WILD_WEIGHT:,} times that '
+                "of all other rows together, so the audit would describe that row alone. Mend it."
             )
 
     def _refuse_doubts(self) -> None:
