@@ -25,7 +25,8 @@ from twinaudit.pipeline import audit as audit_plan
 from twinaudit.pipeline.repair import run_repair
 from twinaudit.repair import estimators
 from twinaudit.repair.records import Variation
-from twinaudit.repair.search import Space, search
+from twinaudit.repair.search import Bisection, search
+from twinaudit.repair.space import Space
 from twinaudit.repair.training_set import TrainingSet
 from twinaudit.report.repair import print_trade_offs
 from twinaudit.report.repair_plots import label_offsets
@@ -322,14 +323,14 @@ def test_reweighted_rows_favour_acceptance_just_where_its_worth_is_positive(stre
     assert 0 < (worth > 0).mean() < 1
 
 
-def tried(space, budget, losses):
+def tried(space, budget, losses, bisection=None):
     fits = {}
 
     def fit(variations):
         fits.update(variations)
         return {number: losses(own) for number, own in variations.items()}
 
-    search(space, budget, 1, fit)
+    search(space, budget, 1, fit, bisection)
     return list(fits.values())
 
 
@@ -345,6 +346,16 @@ def test_later_rounds_shun_what_fails_and_near_the_best_and_the_search_repeats()
     best = [min(losses(own)[1] for own in part if not own.twins) for part in (fits[:16], fits)]
     assert best[1] < best[0] / 2
     assert fits[:30] == tried(space, 30, losses)
+
+
+def test_bisection_finds_the_strength_at_the_limit_where_the_harm_falls_steeply():
+    def losses(own):
+        return [own.reweighting + own.twins + own.adapted, 1 - 2 * expit(60 * (own.reweighting - 0.77))]
+
+    fits = tried(Space([], {}, [], ["x"], seed=0), 52, losses, Bisection(1, 0.2))
+    assert min(cost for cost, harm in map(losses, fits) if abs(harm) <= 0.2) == pytest.approx(
+        0.7632, abs=0.003
+    )
 
 
 def test_labels_of_marks_that_coincide_do_not_cover_each_other():

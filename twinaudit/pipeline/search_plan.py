@@ -19,13 +19,14 @@ from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.searching import Fitting, fit_variation
 from twinaudit.pipeline.table import Table
 from twinaudit.pipeline.training_rows import TrainingRows
-from twinaudit.pipeline.validation import RESULT, Validation, Yardstick, read_figures
+from twinaudit.pipeline.validation import RESULT, Validation, Yardstick, goals_of, read_figures
 from twinaudit.repair.adapting import adapted
 from twinaudit.repair.matching import scored_as_current
 from twinaudit.repair.paired import Figures, as_measure, cost_of, harm_key
 from twinaudit.repair.panel import Panel
 from twinaudit.repair.records import Aim, Search, Tilt, Trial, Variation
-from twinaudit.repair.search import DROPPABLE, Losses, Space, search
+from twinaudit.repair.search import Bisection, Losses, search
+from twinaudit.repair.space import DROPPABLE, Space
 from twinaudit.repair.training_set import boundary_of, is_validation, one_twin_each, tilts_of
 from twinaudit.repair.winner import harm_of
 from twinaudit.scorers.model import as_spelt_in
@@ -130,7 +131,7 @@ def run_search(
 
     carriers = [kept for names in start["carriers"] if (kept := [n for n in names if n in inputs])]
     space = Space(described.knobs, described.seeds, carriers[:DROPPABLE], inputs, spec.seed)
-    search(space, spec.repair.budget if aims else 1, len(aims), fit)
+    search(space, spec.repair.budget if aims else 1, len(aims), fit, _bisection(spec, aims))
     return found
 
 
@@ -150,11 +151,25 @@ def _text_levels(rows: pd.DataFrame) -> dict[str, list[str]]:
     return {name: sorted(rows[name].dropna().unique()) for name in texts}
 
 
+def _bisection(spec: Spec, aims: Sequence[Aim]) -> Bisection | None:
+    """On the first aim that reweighting can take through parity. Flips only fall, and then rise again."""
+    for place, aim in enumerate(aims, 1):
+        if not aim.measure.startswith("flip"):
+            goals = goals_of(spec.limits, aim.measure == "reference_ratio")
+            limit = next(goal.limit for goal in goals if goal.measure == aim.measure)
+            return Bisection(place, None if limit is None else as_measure(aim.measure, limit))
+    return None
+
+
 def _losses(result: Mapping[str, Any], current: Figures, aims: Sequence[Aim]) -> Losses:
+    """What steers the search: the AUC and the accuracy that are lost, in one sum, and then the harms."""
     if "error" in result:
         return None
     figures = read_figures(result)
-    losses = [cost_of(figures, current)[0], *(abs(harm_of(aim, figures)[0]) for aim in aims)]
+    cost = cost_of(figures, current)[0]
+    if "bad_rate" in current:  # the AUC alone would miss that two rankings differ in cost at the cut-off
+        cost += 2 * current["accepted"][0] * (figures["bad_rate"][0] - current["bad_rate"][0])
+    losses = [cost, *(harm_of(aim, figures)[0] for aim in aims)]
     return [float(loss) for loss in losses] if np.isfinite(losses).all() else None
 
 

@@ -27,6 +27,7 @@ _SIMPLEST = {
     "C": 0.001,
 }
 _SHARES = ("colsample_bytree", "feature_fraction", "learning_rate")  # at most 1
+_LENGTHS = ("n_estimators", "iterations", "max_iter", "learning_rate")
 _AT_LEAST_TWO = ("num_leaves", "max_leaf_nodes")
 # What a library does about a parameter that is None, or absent, or 0 where a factor would do nothing.
 _UNSET: dict[str, dict[str, int | float]] = {
@@ -48,6 +49,11 @@ class Knob:
 
     name: str
     value: int | float
+
+    @property
+    def is_length(self) -> bool:
+        """Whether it sets how far training goes, and not the shape of the model."""
+        return self.name.rpartition("__")[2] in _LENGTHS
 
     def at(self, simplicity: float) -> int | float:
         """The user's value at 0, the simplest at 1, and a richer model's below 0."""

@@ -1,119 +1,97 @@
 """Which variations of the user's recipe to fit, round by round.
 
-The first round is fixed, and tries each way of lessening a harm. Later rounds come from Optuna's
-tree-structured Parzen estimator, which mixes those ways near the best trade-offs so far. Rounds have a
-fixed size, so the search is the same on any number of workers.
+The first round is fixed. In later ones, a few fits bisect the strength of the reweighting, since parity can
+lie within a narrow range of it. The rest come from Optuna's tree-structured Parzen estimator, which mixes
+all the ways near the best trade-offs so far. Rounds have a fixed size, so the search is the same on any
+number of workers.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from twinaudit.repair.estimators import Knob
 from twinaudit.repair.records import Variation
+from twinaudit.repair.space import STRONGEST, Point, Space, reweighted_at
 
-Point = dict[str, Any]  # a value for each dimension of the space
-Losses = Sequence[float] | None  # the cost and each harm, or None for a fit that failed
+Losses = Sequence[float] | None  # the cost, then each harm with its sign; None for a fit that failed
 Fitter = Callable[[Mapping[int, Variation]], Mapping[int, Losses]]  # both by the number of the fit, from 1
 
-DROPPABLE = 8  # columns
-
-_ROUND = 12
-_STRONGEST = 2.0  # a reward that no outcome outweighs; of an amount, twice the gap
+_ROUND, _BISECTED = 12, 4  # fits in a later round, and the most of them that bisect
 _ASKS_PER_FIT = 5  # a small space repeats itself, and then the search ends early
-# Twins' weight, adapted outcomes, reweighting, columns dropped, simplicity. A small budget gets the first.
-_OPENING = [
-    (0.0, False, 0.0, 0, 0.0),
-    (1.0, False, 0.0, 0, 0.5),
-    (0.0, False, 0.25, 0, 0.3),
-    (0.0, False, 0.0, 1, 0.5),
-    (1.0, False, 0.1, 0, 0.7),
-    (0.0, False, 0.0, 0, 0.6),
-    (1.0, True, 0.0, 0, 0.3),
-    (1.0, False, 0.0, 2, 0.7),
-    (0.0, False, 0.6, 0, 0.3),
-    (1.0, False, 0.0, 0, 0.0),
-    (0.0, False, 0.1, 0, 0.3),
-    (0.0, True, 0.0, 0, 0.3),
-    (1.0, False, 0.0, 4, 0.7),
-    (0.0, False, 1.2, 0, 0.3),
-    (1.0, False, 0.3, 1, 0.5),
-    (1.0, False, 0.0, 0, 1.0),
-]
+_FINE = 0.15  # of the harm at no reweighting; a smaller step between two strengths is not split
+_AT_LIMIT = 5  # how much finer the step that crosses the limit gets
+_CLOSEST = 0.004  # strengths that are nearer than this differ by little more than their seeds
 
 
-@dataclass(frozen=True)
-class Space:
-    """`carriers` are the sets of columns that may be dropped, those that carry most of the gap first."""
+@dataclass
+class Bisection:
+    """The strengths of reweighting tried so far, and the harm that each left.
 
-    knobs: Sequence[Knob]
-    seeds: Mapping[str, int | None]
-    carriers: Sequence[Sequence[str]]
-    inputs: Sequence[str]
-    seed: int
+    `place` is that harm's among the losses, and `limit` the most of it that is allowed.
+    """
 
-    def dimensions(self) -> dict[str, Any]:
-        from optuna.distributions import CategoricalDistribution, FloatDistribution
+    place: int
+    limit: float | None
+    harms: dict[float, float] = field(default_factory=dict)
 
-        flag = CategoricalDistribution([False, True])
-        return {
-            "twins": CategoricalDistribution([0.0, 0.5, 1.0]),
-            "adapted": flag,
-            "reweighting": FloatDistribution(-0.2, 1.0),  # below 0 there is none
-            **{f"drop {place}": flag for place in range(len(self.carriers))},
-            **{f"set {knob.name}": FloatDistribution(-0.3, 1.0) for knob in self.knobs},
-        }
-
-    def opening(self) -> list[Point]:
-        return [
-            {"twins": twins, "adapted": adapted, "reweighting": (reweighting / _STRONGEST) ** 0.5}
-            | {f"drop {place}": place < dropped for place in range(len(self.carriers))}
-            | {f"set {knob.name}": simplicity for knob in self.knobs}
-            for twins, adapted, reweighting, dropped, simplicity in _OPENING
-        ]
-
-    def variation(self, point: Point, number: int) -> Variation:
-        """Fit 1 keeps the user's seeds. Others get their own: equally good models differ in their gaps."""
-        dropped: list[str] = []
-        for place, names in enumerate(self.carriers):
-            if point[f"drop {place}"] and len(dropped) + len(names) < len(self.inputs):
-                dropped += names
-        settings = {knob.name: knob.at(own) for knob in self.knobs if (own := point[f"set {knob.name}"])}
-        seed = int(np.random.default_rng([self.seed, number]).integers(2**31))
-        return Variation(
-            dropped=dropped,
-            settings=settings | {name: seed for name, own in self.seeds.items() if number > 1 or own is None},
-            twins=point["twins"],
-            adapted=point["adapted"],
-            reweighting=round(_STRONGEST * max(point["reweighting"], 0.0) ** 2, 3),
-        )
+    def next_strengths(self, most: int) -> list[float]:
+        """They fill the largest steps on the way from the whole harm to none."""
+        if (whole := self.harms.get(0.0, 0.0)) <= 0:
+            return []
+        known = sorted(({STRONGEST: 0.0} | self.harms).items())
+        steps = {}
+        for (weak, before), (strong, after) in pairwise(known):
+            before, after = np.clip([before, after], 0, whole)
+            at_limit = self.limit is not None and after <= self.limit < before
+            steps[weak, strong] = (before - after) / whole * (_AT_LIMIT if at_limit else 1)
+        parts = {ends: 1 for ends in steps if ends[1] - ends[0] > _CLOSEST}
+        for _ in range(most if parts else 0):
+            widest = max(parts, key=lambda ends: steps[ends] / parts[ends])
+            parts[widest] += bool(steps[widest] / parts[widest] > _FINE)
+        return [float(own) for ends, count in parts.items() for own in np.linspace(*ends, count + 1)[1:-1]]
 
 
-def search(space: Space, budget: int, harms: int, fit: Fitter) -> None:
+def search(space: Space, budget: int, harms: int, fit: Fitter, bisection: Bisection | None = None) -> None:
     """Hand `fit` at most `budget` different variations, a round at a time."""
     import optuna  # slow to import
 
     with _silenced(optuna.logging):
         sampler = optuna.samplers.TPESampler(seed=space.seed % 2**32, n_startup_trials=0, multivariate=True)
         study = optuna.create_study(directions=["minimize"] * (1 + harms), sampler=sampler)
-        for point in (opening := space.opening()):
-            study.enqueue_trial(point)
-        variations, losses, asks = dict[int, Variation](), dict[int, Losses](), 0
-        while len(variations) < budget and asks < _ASKS_PER_FIT * budget:
+        variations, losses, points = dict[int, Variation](), dict[int, Losses](), dict[int, Point]()
+        queued, base = space.opening(), None
+        while len(variations) < budget and len(study.trials) < _ASKS_PER_FIT * budget:
+            for point in queued:
+                study.enqueue_trial(point)
             asked = []
-            for _ in range(min(_ROUND if asks else len(opening), budget - len(variations))):
+            for _ in range(min(max(_ROUND, len(queued)), budget - len(variations))):
                 trial, number = study.ask(space.dimensions()), len(variations) + 1
                 variation = space.variation(trial.params, number)
                 number = next((n for n, other in variations.items() if other == variation), number)
-                variations[number] = variation
+                variations[number], points[number] = variation, trial.params
                 asked.append((trial, number))
             losses |= fit({number: own for number, own in variations.items() if number not in losses})
-            asks += len(asked)
-            for trial, number in asked:  # a failure counts as the worst, so that its kind is not tried again
-                study.tell(trial, losses[number] or [np.inf] * (1 + harms))
+            for trial, number in asked:  # a failure is the worst result, so its kind is not tried again
+                found = losses[number] or [np.inf] * (1 + harms)
+                study.tell(trial, [found[0], *map(abs, found[1:])])
+
+            chosen, queued = [number for _, number in asked[: len(queued)]], []
+            alone = {n: own for n in chosen if (own := losses[n]) and _only_reweights(variations[n])}
+            if bisection and (base or alone):
+                # The bisection keeps the hyper-parameters that did best in the first round.
+                base = base or min(alone, key=lambda n: (variations[n].reweighting, alone[n][0]))
+                for number, own in alone.items():
+                    if variations[number].reweighting or number == base:
+                        bisection.harms[variations[number].reweighting] = own[bisection.place]
+                queued = [reweighted_at(points[base], own) for own in bisection.next_strengths(_BISECTED)]
+
+
+def _only_reweights(variation: Variation) -> bool:
+    return not (variation.twins or variation.adapted or variation.dropped)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ needs every one of its conditions, so the chance of a false one is at most that 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
@@ -80,27 +81,36 @@ class Contest:
     test_error: float  # a standard error on the held-out rows, over the same on the validation rows
     refit: str | None = None
 
-    def cost(self, name: str) -> Floats:
-        """If the user's model was trained on these rows, its own recipe is the fairer yardstick."""
-        refit = self.candidates.get(self.refit or "")
-        flattered = refit is not None and cost_of(refit, self.current)[0] > self.tolerance
-        return cost_of(self.candidates[name], refit if refit is not None and flattered else self.current)
-
     def gain(self, aim: Aim, name: str) -> Floats:
         return gain_of(aim, self.candidates[name], self.current)
 
+    @cached_property
+    def yardstick(self) -> Figures:
+        """What costs are taken from: the user's model or, if it seems to have seen these rows, its refit."""
+        refit = self.candidates.get(self.refit or "")
+        if refit is None or not (
+            is_flattered(self.current, refit) or cost_of(refit, self.current)[0] > self.tolerance
+        ):
+            return self.current
+        best = self._best(self.current)
+        return self.current if best and self._chance_of_passing(*best, self.current) > 0.5 else refit
+
     def winner(self) -> tuple[Aim, str] | None:
         """The largest share of a harm removed, times the chance that the held-out rows will bear it out."""
-        promise = {
-            (place, name): self._promise(aim, name)
-            for place, aim in enumerate(self.aims)
-            for name in self._affordable()
-            if self.gain(aim, name)[0] > 0 and self._harmed(aim, name) is None
-        }
-        if not promise:
-            return None
-        place, name = max(promise, key=promise.__getitem__)
-        return self.aims[place], name
+        return self._best(self.yardstick)
+
+    def _best(self, yardstick: Figures) -> tuple[Aim, str] | None:
+        def promise(rival: tuple[Aim, str]) -> float:
+            removed = self.gain(*rival)[0] / harm_of(rival[0], self.current)[0]
+            return float(removed) * self._chance_of_passing(*rival, yardstick)
+
+        rivals = [
+            (aim, name)
+            for aim in self.aims
+            for name in self._affordable(yardstick)
+            if self.gain(aim, name)[0] > 0 and _harmed_group(aim, self.candidates[name], self.current) is None
+        ]
+        return max(rivals, key=promise, default=None)
 
     def finalists(self) -> list[str]:
         """The winner, the refit, and for each aim the best within tolerance and the cheapest at its limit.
@@ -114,9 +124,11 @@ class Contest:
             harm = {name: abs(float(harm_of(aim, self.candidates[name])[0])) for name in self._comparable()}
             harm = {name: own for name, own in harm.items() if np.isfinite(own)}
             within = [name for name in harm if goal.limit is not None and not _exceeds(goal, harm[name])]
-            names.append(min(harm.keys() & self._affordable(), key=lambda n: (harm[n], n), default=None))
             names.append(
-                min(within, key=lambda name: self.cost(name)[0])
+                min(harm.keys() & self._affordable(self.yardstick), key=lambda n: (harm[n], n), default=None)
+            )
+            names.append(
+                min(within, key=lambda name: cost_of(self.candidates[name], self.current)[0])
                 if within
                 else min(harm, key=harm.__getitem__, default=None)
             )
@@ -125,16 +137,16 @@ class Contest:
     def _comparable(self) -> list[str]:
         return [name for name in self.candidates if self.missed[name] <= _SHARE_MISSED]
 
-    def _affordable(self) -> list[str]:
-        return [name for name in self._comparable() if self.cost(name)[0] <= self.tolerance]
+    def _affordable(self, yardstick: Figures) -> list[str]:
+        return [
+            name
+            for name in self._comparable()
+            if cost_of(self.candidates[name], yardstick)[0] <= self.tolerance
+        ]
 
-    def _harmed(self, aim: Aim, name: str) -> Levels | None:
-        return _harmed_group(aim, self.candidates[name], self.current)
-
-    def _promise(self, aim: Aim, name: str) -> float:
-        gain, margin = self.gain(aim, name), self.tolerance - self.cost(name)
-        removed = float(gain[0] / harm_of(aim, self.current)[0])
-        return removed * self._chance(gain, TWO_SIDED) * self._chance(margin, ONE_SIDED)
+    def _chance_of_passing(self, aim: Aim, name: str, yardstick: Figures) -> float:
+        margin = self.tolerance - cost_of(self.candidates[name], yardstick)
+        return self._chance(self.gain(aim, name), TWO_SIDED) * self._chance(margin, ONE_SIDED)
 
     def _chance(self, figure: Floats, reach: float) -> float:
         """That the figure is `reach` standard errors above 0 on the held-out rows, given its value here."""
@@ -171,9 +183,10 @@ class HeldOut:
         cost = cost_of(self.winner, self.current)
         if most_of(cost) <= tolerance:
             return "recommended", None
-        if self.refit is not None and is_flattered(self.current, self.refit, tolerance):
-            return "yours saw these rows", None
-        return "too costly" if _least(cost, ONE_SIDED) > tolerance else "cost in doubt", None
+        doubt: Ruling = "cost in doubt"
+        if self.refit is not None and is_flattered(self.current, self.refit):
+            cost, doubt = cost_of(self.winner, self.refit), "yours saw these rows"
+        return "too costly" if _least(cost, ONE_SIDED) > tolerance else doubt, None
 
 
 def most_of(cost: Floats) -> float:
@@ -181,10 +194,9 @@ def most_of(cost: Floats) -> float:
     return -_least(-cost, ONE_SIDED)
 
 
-def is_flattered(current: Figures, refit: Figures, tolerance: float) -> bool:
-    """Whether the user's model surely beats its own recipe by more than any candidate may lose."""
-    cost = cost_of(refit, current)
-    return bool(cost[0] > tolerance) and _least(cost, TWO_SIDED) > 0
+def is_flattered(current: Figures, refit: Figures) -> bool:
+    """Whether the user's model surely beats its own recipe."""
+    return _least(cost_of(refit, current), TWO_SIDED) > 0
 
 
 def _harmed_group(aim: Aim, candidate: Figures, current: Figures) -> Levels | None:

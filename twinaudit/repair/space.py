@@ -1,0 +1,99 @@
+"""The variations of the user's recipe that a search may try, and those that it tries first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinaudit.repair.estimators import Knob
+from twinaudit.repair.records import Variation
+
+Point = dict[str, Any]  # a value for each dimension of the space
+
+DROPPABLE = 8  # columns
+STRONGEST = 2.0  # a reward that no outcome outweighs; of an amount, twice the gap
+
+_RICHEST = -0.6  # a knob's lowest simplicity, at which a booster has about twice the rounds
+
+
+class _Opener(NamedTuple):
+    twins: float = 0.0
+    adapted: bool = False
+    reweighting: float = 0.0
+    dropped: int = 0  # how many of the carriers
+    simplicity: float = 0.0
+    brevity: float = 0.0  # the simplicity of the knobs that set how far a booster's training goes
+
+
+# Each way alone, and the usual mixtures. A small budget gets the first.
+_OPENING = [
+    _Opener(),
+    _Opener(twins=1.0, simplicity=0.5, brevity=0.5),
+    _Opener(reweighting=0.25),
+    _Opener(dropped=1, simplicity=0.5, brevity=0.3),
+    _Opener(twins=1.0, reweighting=0.1, simplicity=0.7, brevity=0.5),
+    _Opener(simplicity=0.6, brevity=0.6),
+    _Opener(twins=1.0, adapted=True, simplicity=0.3),
+    _Opener(reweighting=0.6),
+    _Opener(twins=1.0, dropped=2, simplicity=0.7, brevity=0.3),
+    _Opener(twins=1.0),
+    _Opener(reweighting=0.1),
+    _Opener(adapted=True, simplicity=0.3),
+    _Opener(simplicity=0.2, brevity=-0.5),
+    _Opener(reweighting=1.0),
+    _Opener(twins=1.0, dropped=4, simplicity=0.7, brevity=0.3),
+    _Opener(twins=0.5, reweighting=0.3, dropped=1, simplicity=0.3),
+]
+
+
+def reweighted_at(point: Point, strength: float) -> Point:
+    """The dimension is the root of the strength, since a small gap needs a fine choice of small ones."""
+    return point | {"reweighting": (strength / STRONGEST) ** 0.5}
+
+
+@dataclass(frozen=True)
+class Space:
+    """`carriers` are the sets of columns that may be dropped, those that carry most of the gap first."""
+
+    knobs: Sequence[Knob]
+    seeds: Mapping[str, int | None]
+    carriers: Sequence[Sequence[str]]
+    inputs: Sequence[str]
+    seed: int
+
+    def dimensions(self) -> dict[str, Any]:
+        from optuna.distributions import CategoricalDistribution, FloatDistribution
+
+        flag = CategoricalDistribution([False, True])
+        return {
+            "twins": CategoricalDistribution([0.0, 0.5, 1.0]),
+            "adapted": flag,
+            "reweighting": FloatDistribution(-0.2, 1.0),  # below 0 there is none
+            **{f"drop {place}": flag for place in range(len(self.carriers))},
+            **{f"set {knob.name}": FloatDistribution(_RICHEST, 1.0) for knob in self.knobs},
+        }
+
+    def opening(self) -> list[Point]:
+        return [
+            reweighted_at({"twins": own.twins, "adapted": own.adapted}, own.reweighting)
+            | {f"drop {place}": place < own.dropped for place in range(len(self.carriers))}
+            | {f"set {knob.name}": own.brevity if knob.is_length else own.simplicity for knob in self.knobs}
+            for own in _OPENING
+        ]
+
+    def variation(self, point: Point, number: int) -> Variation:
+        """Fit 1 keeps the user's seeds. Others get their own: equally good models differ in their gaps."""
+        dropped: list[str] = []
+        for place, names in enumerate(self.carriers):
+            if point[f"drop {place}"] and len(dropped) + len(names) < len(self.inputs):
+                dropped += names
+        settings = {knob.name: knob.at(own) for knob in self.knobs if (own := point[f"set {knob.name}"])}
+        seed = int(np.random.default_rng([self.seed, number]).integers(2**31))
+        return Variation(
+            dropped=dropped,
+            settings=settings | {name: seed for name, own in self.seeds.items() if number > 1 or own is None},
+            twins=point["twins"],
+            adapted=point["adapted"],
+            reweighting=round(STRONGEST * max(point["reweighting"], 0.0) ** 2, 3),
+        )
