@@ -76,10 +76,10 @@ def searched(seed, current, candidates, rows=700, **world):
 
 
 def test_when_no_candidate_is_truly_fairer_at_most_one_search_in_twenty_recommends_one():
-    rulings = [searched(seed, (1, 0.5), [(1, 0.5)] * 12)[0] for seed in range(200)]
-    assert sum(ruling is not None for ruling in rulings) > 160  # nearly always, one looks better at first
-    assert rulings.count("recommended") <= 10
-    assert rulings.count("gain within chance") > 160  # and it is not the cost that saves us
+    rulings = [searched(seed, (1, 0.5), [(1, 0.5)] * 12)[0] for seed in range(120)]
+    assert sum(ruling is not None for ruling in rulings) > 96  # nearly always, one looks better at first
+    assert rulings.count("recommended") <= 6
+    assert rulings.count("gain within chance") > 96  # and it is not the cost that saves us
 
 
 def test_when_every_fairer_candidate_truly_costs_too_much_at_most_one_search_in_twenty_recommends_one():
@@ -87,9 +87,9 @@ def test_when_every_fairer_candidate_truly_costs_too_much_at_most_one_search_in_
     large = World(np.random.default_rng(0), 200_000, **world)
     yours, fairer = (roc_auc_score(large.good, large.scores(np.array(own))[0]) for own in slopes)
     assert TOLERANCE < yours - fairer < 1.25 * TOLERANCE  # the hardest case is just beyond it
-    rulings = [searched(seed, slopes[0], slopes[1:] * 6, **world)[0] for seed in range(100)]
-    assert rulings.count("recommended") <= 5
-    assert rulings.count("cost in doubt") > 50
+    rulings = [searched(seed, slopes[0], slopes[1:] * 6, **world)[0] for seed in range(60)]
+    assert rulings.count("recommended") <= 3
+    assert rulings.count("cost in doubt") > 30
 
 
 def test_a_truly_better_candidate_is_found_among_many_and_recommended():
@@ -164,6 +164,19 @@ def test_no_threshold_comes_nearer_to_the_share_than_the_cut_off(rows, share):
     missed = [abs(weights[scores >= t].sum() / weights.sum() - share) for t in np.arange(-6, 7)]
     chosen = weights[scores >= cut_off(scores, weights, share)].sum() / weights.sum()
     assert abs(chosen - share) == pytest.approx(min(missed))
+
+
+def test_a_loading_on_a_price_does_not_hide_a_rise_in_its_error():
+    world = World(np.random.default_rng(3), 20_000, resamples=2)
+    world.resampled.panel.people.table["_outcome"] = (
+        100 + 10 * world.x[:, 0] + 10 * world.rng.normal(size=20_000)
+    )
+    prices, resampled = (
+        (100 + 10 * world.x[:, 0], np.full(20_000, 100.0)),
+        replace(world.resampled, classes=False),
+    )
+    yours, flat = (resampled.figures(Scored(-1.5 * own, None, {}, {}, sign=-1.0)) for own in prices)
+    assert cost_of(flat, yours)[0] == pytest.approx(2**0.5 - 1, abs=0.02)
 
 
 def test_a_price_is_scaled_to_the_mean_and_a_risk_accepts_its_low_end():

@@ -32,8 +32,14 @@ _AT_LEAST_TWO = ("num_leaves", "max_leaf_nodes")
 # What a library does about a parameter that is None, or absent, or 0 where a factor would do nothing.
 _UNSET: dict[str, dict[str, int | float]] = {
     "lightgbm": {"reg_lambda": 1.0},
-    "xgboost": {"max_depth": 6, "min_child_weight": 1.0, "n_estimators": 100, "learning_rate": 0.3}
-    | {"colsample_bytree": 1.0, "reg_lambda": 1.0},
+    "xgboost": {
+        "max_depth": 6,
+        "min_child_weight": 1.0,
+        "n_estimators": 100,
+        "learning_rate": 0.3,
+        "colsample_bytree": 1.0,
+        "reg_lambda": 1.0,
+    },
     "catboost": {"depth": 6, "l2_leaf_reg": 3.0, "iterations": 1000},
     "sklearn": {"l2_regularization": 1.0},
 }

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from twinaudit.causal.columns import Floats
 from twinaudit.fairness.groups import Group
 from twinaudit.fairness.records import Figure, Levels
+from twinaudit.repair.matching import Target
 from twinaudit.repair.panel import Panel, Scored
 from twinaudit.repair.records import GroupChange
 
@@ -98,8 +99,7 @@ class Resampled:
         if self.classes:
             found["auc"] = _auc(rank, weights * (outcome == 1), weights * (outcome == 0))
         else:
-            known = weights * ~np.isnan(outcome)
-            found["rmse"] = np.sqrt(_mean(np.nan_to_num(scored.sign * scored.scores - outcome) ** 2, known))
+            found["rmse"] = np.sqrt(_mean(self._errors(scored, outcome) ** 2, weights * ~np.isnan(outcome)))
         if accepted is not None:
             found["accepted"] = _mean(accepted, weights)
         if accepted is not None and self.classes:
@@ -110,6 +110,16 @@ class Resampled:
                 harms |= self._with_twins(group, scored, accepted, factors * people.weights.numpy(), rule)
             found |= {harm_key(measure, group.levels): harm for measure, harm in harms.items()}
         return found
+
+    def _errors(self, scored: Scored, outcome: Floats) -> Floats:
+        """At the outcome's own mean. A loading on a price would swamp the errors, and hide a rise in them."""
+        known, raw = self.panel.weights * ~np.isnan(outcome), scored.sign * scored.scores
+        if not known.any():
+            return np.zeros_like(raw)
+        match = Target(None, float(np.average(np.nan_to_num(outcome), weights=known))).matched(
+            raw, known, True
+        )
+        return np.nan_to_num(match.rescaled(raw) - outcome)
 
     def _observed(
         self, group: Group, scores: Floats, accepted: Floats | None, weights: Floats
@@ -190,4 +200,4 @@ def _by_rank(rank: np.ndarray, weights: Floats) -> Floats:
 
 def _auc(rank: np.ndarray, good: Floats, bad: Floats) -> Floats:
     good, bad = _by_rank(rank, good), _by_rank(rank, bad)
-    return _mean(bad.cumsum(1) - bad / 2, good) / bad.sum(1)
+    return _mean((bad.cumsum(1) - bad / 2) / bad.sum(1, keepdims=True), good)

@@ -91,7 +91,8 @@ class GroupChange:
 class Comparison:
     """A candidate against the user's model on held-out rows. Both get the same resamples of the rows.
 
-    `cost` is the AUC lost, or the share by which the RMSE rises. `gain` is how far the aim's harm falls.
+    `cost` is the AUC lost, or the share by which the RMSE rises with any loading taken out of both models.
+    `gain` is how far the aim's harm falls.
     """
 
     model: str

@@ -93,6 +93,6 @@ class TrainingSet:
         if self.boundary is None:
             return outcomes + rewards, weights
         worth = outcomes - self.boundary + rewards
-        return 1.0 * (worth > 0), weights * np.where(
+        return (worth > 0).astype(float), weights * np.where(
             worth > 0, worth / (1 - self.boundary), -worth / self.boundary
         )

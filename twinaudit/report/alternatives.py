@@ -140,6 +140,11 @@ class Alternatives:
             return _NOTHING
         return _cell(own.comparison.cost, 3) if self.classes else _cell(own.comparison.cost, 1, 100, "%")
 
+    def accuracy_change(self, own: Alternative) -> Cell:
+        assert own.comparison
+        cost = own.comparison.cost
+        return _cell(cost, 3, -1, signed=True) if self.classes else _cell(cost, 1, 100, "%", signed=True)
+
     def gain_cell(self, own: Alternative, sign: int = 1, signed: bool = False) -> Cell:
         if not (own.comparison and own.comparison.gain and self.choice and self.choice.aim):
             return _NOTHING
@@ -156,9 +161,8 @@ class Alternatives:
         """A candidate's figure less the user's model's, where a paired interval is known."""
         if measure == "bad_rate":
             return self.bad_rate_change(own)
-        if own.comparison and measure == self.accuracy:
-            cost = own.comparison.cost
-            return _cell(cost, 3, -1, signed=True) if self.classes else _cell(cost, 1, 100, "%", signed=True)
+        if measure == "auc":  # the audit's RMSE includes any loading, and the paired one does not
+            return self.accuracy_change(own)
         aim = self.choice and self.choice.aim
         if not (aim and aim.measure == measure):
             return "", ""

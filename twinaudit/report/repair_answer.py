@@ -103,10 +103,15 @@ def _gain(found: Alternatives, aim: Aim, current: Alternative, winner: Alternati
 
 def _cost(found: Alternatives, choice: Choice, winner: Alternative) -> str:
     assert winner.comparison
-    most, cost = winner.comparison.cost_at_most, _ranged(found.cost_cell(winner))
-    lost = f"The AUC lost is {cost}" if found.classes else f"The RMSE rises by {cost}"
-    bound = "" if most is None else f", and at most {found.cost(most)} with 95% confidence"
-    return f"{lost}{bound}; your tolerance is {found.cost(choice.tolerance)}."
+    most, change = winner.comparison.cost_at_most, _ranged(found.accuracy_change(winner))
+    subject, worsens = (
+        ("The AUC", "fall") if found.classes else ("With any loading taken out, the RMSE", "rise")
+    )
+    said = f"{subject} changes by {change}."
+    if most is not None:
+        bound = f"{worsens}s by at most {found.cost(most)}" if most > 0 else f"does not {worsens}"
+        said += f" With 95% confidence it {bound}, and your tolerance is {found.cost(choice.tolerance)}."
+    return said
 
 
 def _verdict(current: Alternative, winner: Alternative) -> str:
