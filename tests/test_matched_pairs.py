@@ -11,6 +11,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
+from twinaudit import InputError
 from twinaudit.metric.neighbours import comparable_people
 from twinaudit.metric.pair_rules import PairRules
 from twinaudit.report.workbook import MISSING, Layout, exported, workbook
@@ -51,6 +52,11 @@ def test_the_counterpart_is_the_nearest_that_the_rules_allow_and_of_the_referenc
     np.testing.assert_allclose(truth[found.refused, found.accepted], truth.min(1)[found.refused], atol=1e-4)
     assert found.against_reference.tolist() == preferred.any(1)[found.refused].tolist()
     assert found.equals(found.sort_values(["against_reference", "distance"], ascending=[False, True]))
+
+
+def test_a_column_of_lists_cannot_be_a_rule():
+    with pytest.raises(InputError, match='"tags" must hold text'):
+        PairRules.of(pd.DataFrame({"tags": [[1], [2]]}), ["tags"])
 
 
 def pairs_with(count=1, **columns):
@@ -101,6 +107,7 @@ def test_users_text_stays_text_as_a_value_an_id_and_a_columns_name(text):
 def test_differences_are_marked_in_words_and_in_colour():
     columns = {"lien": ("a", "a"), "loan": (100, 110), "job": ("x", "y"), "late": (5, CODE), "age": (30, 41)}
     columns |= {"gap": (np.nan, 1.5), "none": (None, None), "card": (2**60 + 1, 2), "id": (2**60 + 1, 7.0)}
+    columns["tags"] = (np.array([1, 2]), np.array([3, 4]))
     lines = lines_of(workbook(*pairs_with(**columns)))
     assert {name: [cell.value for cell in lines[name]] for name in columns} == {
         "id": [str(2**60 + 1), "7", None, "m"],
@@ -111,6 +118,7 @@ def test_differences_are_marked_in_words_and_in_colour():
         "age": [30, 41, 11, "differs"],
         "gap": [MISSING, 1.5, None, "differs"],
         "none": [MISSING, MISSING, None, None],
+        "tags": ["[1 2]", "[3 4]", None, "differs"],
         "card": [str(2**60 + 1), 2, None, "differs"],
     }
     fills = {name: cells[0].fill.fgColor.rgb for name, cells in lines.items()}

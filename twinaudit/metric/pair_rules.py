@@ -8,6 +8,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from twinaudit.causal.columns import Floats
+from twinaudit.errors import InputError
 
 Positions = npt.NDArray[np.intp]
 
@@ -31,7 +32,7 @@ class PairRules:
         """A missing value or a `special` code is no amount, so it matches only its like."""
         within, special = within or {}, special or {}
         amounts = table[list(within)].to_numpy(float, na_value=np.nan, copy=True)
-        keys = [pd.factorize(table[name])[0] for name in same]
+        keys = [_level_codes(table[name]) for name in same]
         for own, name in zip(amounts.T, within, strict=True):
             coded = ~np.isfinite(own) | np.isin(own, special.get(name, ()))
             keys.append(np.where(coded, pd.factorize(own)[0], -2))
@@ -53,3 +54,12 @@ class PairRules:
         first = [each.searchsorted(low, "left") for each, low in zip(rising, own - reach, strict=True)]
         past = [each.searchsorted(high, "right") for each, high in zip(rising, own + reach, strict=True)]
         return order.argsort(axis=0).T, np.array(first), np.array(past)
+
+
+def _level_codes(cells: pd.Series) -> Positions:
+    try:
+        return pd.factorize(cells)[0]
+    except (TypeError, NotImplementedError):
+        raise InputError(
+            f'comparable.same: "{cells.name}" must hold text, numbers, dates or yes/no values.'
+        ) from None

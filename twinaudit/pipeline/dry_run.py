@@ -17,6 +17,7 @@ from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.segments import list_segments
 from twinaudit.ingest.summary import TableSummary
 from twinaudit.ingest.table_file import fetched
+from twinaudit.metric.pair_rules import PairRules
 from twinaudit.pipeline.controlling import check_controls
 from twinaudit.pipeline.row_estimate import distinct_among, rows_sent
 from twinaudit.scorers import crash_notes
@@ -59,6 +60,7 @@ def dry_run(spec: Spec) -> DryRun:
         intake, columns = inspect(near)
         head, spec = intake.first_rows(HEAD_ROWS), near.model_copy(update={"data": spec.data})
     list_segments([head], spec.segments, len(intake.strata))
+    PairRules.of(head, spec.comparable.same if spec.comparable else ())
     check_controls(head, spec, whole=len(head) == intake.rows["audited"])
     rows = partial(rows_sent, spec, GroupCounts(intake.strata, intake.reference), columns)
     trials = {}

@@ -92,7 +92,10 @@ def _add_pair(
     listing: "_Sheet", files: "_Sheet", number: int, pair: Mapping[str, Any], layout: Layout
 ) -> None:
     def sides(name: str) -> list[Any]:
-        return [pair[f"refused_{name}"], pair[f"accepted_{name}"]]
+        cells = pair[f"refused_{name}"], pair[f"accepted_{name}"]
+        return [
+            cell if pd.api.types.is_scalar(cell) else str(cell) for cell in cells
+        ]  # a model may read lists
 
     ids, differing, first = [_as_text(each) for each in sides(layout.id)], [], files.rows
     scores = [None if pd.isna(each) else each for each in (pair["score_refused"], pair["score_accepted"])]
