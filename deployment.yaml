@@ -1,7 +1,4 @@
-# Monthly audits of the bundled data sets. docs/operations.md has the steps:
-#
-#   prefect worker start --pool twinaudit --type process
-#   prefect deploy --prefect-file deployment.yaml --all
+# Monthly audits of the bundled data sets. docs/operations.md has the commands, under "A team's server".
 #
 # For an audit of your own, copy an entry and give `spec` as an absolute path or a URL.
 name: twinaudit

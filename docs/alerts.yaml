@@ -1,4 +1,5 @@
-# Prefect automations for twinaudit. Put the id of a notification block of your own in both, then:
+# Prefect automations for a team's server; `twinaudit serve --alert URL` makes its own.
+# Put the id of a notification block in both (docs/operations.md says which kind), then:
 #
 #   prefect automation create --from-file alerts.yaml
 automations:
@@ -10,8 +11,8 @@ automations:
     actions:
       - type: send-notification
         block_document_id: 00000000-0000-0000-0000-000000000000
-        subject: "Breach in {{ event.resource.name }}"
-        body: "The report is at {{ event.payload.report }}"
+        subject: "{{ event.payload.subject }}"
+        body: "{{ event.payload.message }}"
 
   - name: An audit failed
     trigger:
@@ -22,5 +23,5 @@ automations:
     actions:
       - type: send-notification
         block_document_id: 00000000-0000-0000-0000-000000000000
-        subject: "{{ flow_run.name }} failed"
-        body: "{{ flow_run.state.message }}"
+        subject: "{{ flow_run.name }}: {{ flow_run.state.name | lower }}, with no verdict"
+        body: "{{ flow_run.state.message }}\nRun: {{ flow_run | ui_url }}"

@@ -1,11 +1,12 @@
 """The audit flow, and what it shares with the repair flow."""
 
 import datetime
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-from prefect import get_client
+from prefect import get_client, get_run_logger
 from prefect.client.schemas import State
 from prefect.runtime import flow_run
 
@@ -13,7 +14,10 @@ from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.flows.caller import Caller, twinaudit_flow
 from twinaudit.flows.executor import flow_executor
+from twinaudit.flows.links import published
+from twinaudit.flows.naming import period_of, run_name, table_of
 from twinaudit.flows.schedule import lasting_out, scheduled_day
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.flows.watch import announce
 from twinaudit.pipeline.audit import is_measured, run_audit
 from twinaudit.pipeline.plan import Executor
@@ -22,14 +26,7 @@ from twinaudit.runs import cache_folder
 from twinaudit.tasks.batch import withheld
 
 
-def _first_name() -> str:
-    """Until the spec has been read."""
-    spec = flow_run.parameters["spec"]
-    name = spec.rpartition("/")[2] if isinstance(spec, str) else spec.get("name")
-    return f"audit {name} {flow_run.parameters.get('date') or scheduled_day()}"
-
-
-@twinaudit_flow("twinaudit", _first_name)
+@twinaudit_flow("twinaudit", lambda: run_name("audit"))
 def audit_flow(
     spec: str | dict[str, Any],
     out: str | None = None,
@@ -48,12 +45,8 @@ def audit_flow(
         client.update_flow_run(flow_run.id, name=f"audit {request.spec.name} {request.day}")
     if scheduler is None and is_measured(request):  # starting a cluster would be most of the work
         workers = 0
-    return audit_in_flow(request, Caller(workers, scheduler))
-
-
-def audit_in_flow(request: Request, caller: Caller) -> State[Any]:
-    run_in_flow(run_audit, request, caller)
-    return announce(request.folder)
+    run_in_flow(run_audit, request, Caller(workers, Scheduler.of(scheduler)))
+    return announce(request)
 
 
 def checked_request(
@@ -65,19 +58,23 @@ def checked_request(
     **options: Any,
 ) -> Request:
     check_cluster_choice(workers, scheduler)
+    out, day = lasting_out(out), date or scheduled_day()
     try:
-        return Request.of(
-            spec, out=lasting_out(out), day=date or scheduled_day(), scheduler=scheduler, **options
-        )
+        return Request.of(spec, out=out, day=day, scheduler=scheduler, **options)
     except InputError as error:
-        advice = f"{error.redacted} Run `twinaudit check` on the spec for the details."
-        raise InputError(advice if error.redacted else str(error)) from None
+        given = [spec if isinstance(spec, str) else "SPEC", "--date", str(day)]
+        given += ["--data", storage.unsigned(options["data"])] if options["data"] else []
+        check = shlex.join(["twinaudit", "check", *given])
+        advice = f"Run `{check}` for the details, and retry this run once it is mended."
+        raise InputError(f"{error.redacted or error} {advice}") from None
 
 
 def run_in_flow(run: Callable[[Request, Executor], None], request: Request, caller: Caller) -> None:
     folder, failures = request.folder, f"{cache_folder.cache_for(request.folder)}/failures/{request.token}"
     must_see = {f"the folder {storage.parent(folder)}": request.marker, "the data": request.source}
+    get_run_logger().info("Auditing %s for %s.", table_of(request), period_of(request))
     try:
+        published()  # a mistake in it should not wait for the end
         with (
             withheld(folder, failures),
             flow_executor(caller, folder, must_see, request.device, failures) as (execute, device),

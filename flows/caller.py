@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Flow, flow
 
 from twinaudit.flows.cluster import ClusterRunner
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.pipeline.in_process import Progress
 
 Parameters = ParamSpec("Parameters")
@@ -20,7 +21,7 @@ class Caller:
     """Where a flow's tasks are to run, and how it hears from whoever started it."""
 
     workers: int | None  # with 0, in the flow's own process
-    scheduler: str | None
+    scheduler: Scheduler | None
     progress: Progress | None = None
     interrupted: threading.Event = field(
         default_factory=threading.Event
@@ -34,9 +35,7 @@ def twinaudit_flow(
     return flow(name=name, flow_run_name=run_name, task_runner=runner, persist_result=False, log_prints=False)
 
 
-def launched(
-    template: Flow[..., Result], body: Callable[[], Result], run_name: Any = None
-) -> Flow[..., Result]:
+def launched(template: Flow[..., Result], body: Callable[[], Result], name: str | None) -> Flow[..., Result]:
     """The same flow, which records its parameters but runs `body`, made from them by the caller.
 
     So a table is not checked twice, and what exists only in memory never becomes a stored parameter.
@@ -47,7 +46,8 @@ def launched(
     def run(*_: Any, **__: Any) -> Any:
         return local.body()
 
-    return twinaudit_flow(template.name, run_name)(run)
+    # As text, the name would be read as a template.
+    return twinaudit_flow(template.name, name and (lambda: name))(run)
 
 
 @dataclass(frozen=True)

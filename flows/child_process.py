@@ -13,11 +13,14 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 LOOPBACK = "127.0.0.1"
+START_METHOD = "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"
 
 Announce = Callable[[str], object]
 
@@ -41,9 +44,10 @@ def _run_scheduler(folder: Path) -> None:
 
 async def _run_cluster(folder: Path, workers: int, announce: Announce) -> None:
     # Importing torch and Prefect takes seconds, and the scheduler needs them too, to read our tasks.
-    # So import them once, and fork the scheduler and the workers from there.
+    # So where forking is safe, import them once, and fork the scheduler and the workers from there.
     multiprocessing.set_forkserver_preload(["twinaudit.flows.preload"])
-    scheduler = multiprocessing.get_context("forkserver").Process(target=_run_scheduler, args=(folder,))
+    context: Any = multiprocessing.get_context(os.environ[START_METHOD])
+    scheduler = context.Process(target=_run_scheduler, args=(folder,))
     starting = asyncio.get_running_loop().run_in_executor(None, scheduler.start)
 
     from distributed import Nanny
@@ -67,32 +71,34 @@ async def _run_cluster(folder: Path, workers: int, announce: Announce) -> None:
     await asyncio.Event().wait()
 
 
-def _run_server(port: int, announce: Announce) -> None:
+def _run_server(port: int, lasting: bool, announce: Announce) -> None:
     listener = socket.create_server((LOOPBACK, port))
     address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
     os.environ["PREFECT_SERVER_UI_API_URL"] = address
+    os.environ.setdefault("PREFECT_UI_URL", address.removesuffix("/api"))  # for the links in alerts
     announce(address)  # requests queue on the socket until the server is ready
 
     import uvicorn
     from prefect.server.api.server import create_app
 
-    uvicorn.Server(uvicorn.Config(create_app(final=True), log_level="error", timeout_keep_alive=60)).run(
-        [listener]
-    )
+    app = create_app(ephemeral=not lasting, final=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_keep_alive=60)).run([listener])
 
 
-def _end_with_parent(folder: Path, lifeline: int) -> None:
+def _end_with_parent(folder: Path, scratch: Path, lifeline: int) -> None:
     os.read(lifeline, 1)
     # Python's resource tracker ignores this signal, and so lives to remove the workers' semaphores.
     os.killpg(0, signal.SIGTERM)
-    shutil.rmtree(folder, ignore_errors=True)
+    for own in (folder, scratch):
+        shutil.rmtree(own, ignore_errors=True)
     os._exit(0)
 
 
-def _main(kind: str, folder: Path, number: int) -> None:
+def _main(kind: str, folder: Path, scratch: Path, number: int) -> None:
+    tempfile.tempdir = str(folder)  # for our sockets; the workers read TMPDIR afresh
     gc.set_threshold(100_000)  # at the default, collecting takes a quarter of the time of the imports
     signal.signal(signal.SIGTERM, lambda *_: None)  # what we send to our process group is for the others
-    threading.Thread(target=_end_with_parent, args=(folder, os.dup(0)), daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(folder, scratch, os.dup(0)), daemon=True).start()
     parent = os.dup(1)
     os.dup2(2, 1)  # whatever else is printed goes to the log
 
@@ -102,8 +108,8 @@ def _main(kind: str, folder: Path, number: int) -> None:
     if kind == "cluster":
         asyncio.run(_run_cluster(folder, number, announce))
     else:
-        _run_server(number, announce)
+        _run_server(number, kind == "lasting server", announce)
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
+    _main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]))

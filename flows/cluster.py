@@ -1,31 +1,54 @@
-"""Connect to a Dask cluster, and find out before any work starts whether its workers can do it."""
+"""Connect to a Dask cluster, and wait for its first worker."""
 
+import os
+import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from typing import Any
 
 from distributed import Client
-from prefect.settings import PREFECT_API_URL
 from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
 from twinaudit.errors import InputError
+from twinaudit.flows.monitor import server_is_lost
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.flows.services import local_cluster
 from twinaudit.flows.session import flush
-from twinaudit.pipeline.versions import versions
 
 SCHEDULER_PATIENCE = 15.0  # seconds
 WORKER_PATIENCE = 60.0  # seconds to wait for a first worker; twice that for a lost one to be replaced
+_SILENT_WAIT = 15.0  # seconds after which a wait for workers is explained
 _NO_ANSWER = (OSError, ValueError, RuntimeError, TypeError)  # the last two are about TLS
 
 
-class _Client(PrefectDaskClient):
+class ClusterClient(PrefectDaskClient):
+    """A run's connection to a scheduler."""
+
+    def __init__(self, scheduler: Scheduler, timeout: float) -> None:
+        self._given = scheduler
+        options = {"security": scheduler.security, "timeout": timeout, "set_as_default": False}
+        super().__init__(scheduler.address, **options)  # type: ignore[no-untyped-call]
+        self.started_empty = not workers_of(self)
+
     def submit(self, func: Any, *args: Any, **options: Any) -> Any:
         """No two task runs are alike, so Dask need not hash a task's arguments to name it."""
         return super().submit(func, *args, **options | {"pure": False})  # type: ignore[no-untyped-call]
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether more workers are likely to come if there is more work."""
+        return self.started_empty or self._given.cluster is not None
+
+    def gives_up_after(self, seconds: float) -> bool:
+        """Whether a wait of this long for a worker is long enough."""
+        patience = os.environ.get("TWINAUDIT_WORKER_SECONDS", WORKER_PATIENCE)
+        try:
+            return seconds > float(patience) and not self._given.expects_workers
+        except ValueError:
+            raise InputError(f'TWINAUDIT_WORKER_SECONDS must be a number, not "{patience}".') from None
 
 
 class ClusterRunner(DaskTaskRunner):
@@ -43,37 +66,52 @@ class ClusterRunner(DaskTaskRunner):
 
 @contextmanager
 def connect(
-    workers: int | None, scheduler: str | None, interrupted: threading.Event | None = None
-) -> Iterator[PrefectDaskClient]:
+    workers: int | None, scheduler: Scheduler | None, interrupted: threading.Event | None = None
+) -> Iterator[ClusterClient]:
     """A client of the scheduler, or of a new local cluster, once it has a worker."""
     if scheduler is None:
-        with local_cluster(workers) as cluster, connect(None, cluster.address, interrupted) as client:
-            try:
-                yield client
-            finally:
-                flush_workers(cluster.address)
+        with local_cluster(workers) as cluster:
+            local = Scheduler(cluster.address)
+            with connect(None, local, interrupted) as client:
+                try:
+                    yield client
+                finally:
+                    if not server_is_lost():
+                        flush_workers(local)
         return
     try:
-        client = _Client(scheduler, timeout=SCHEDULER_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = ClusterClient(scheduler, SCHEDULER_PATIENCE)
     except _NO_ANSWER:
         raise InputError(
-            f"No Dask scheduler answers at {scheduler}. Check the address, and TLS if it has it."
+            f"No Dask scheduler answers at {scheduler.address}. Check the address, and TLS if it has it."
         ) from None
     with client:
-        deadline = time.monotonic() + WORKER_PATIENCE
-        while not workers_of(client):
-            if time.monotonic() > deadline:
-                raise InputError(
-                    f"The Dask scheduler at {scheduler} has no workers. Start one with `dask worker`."
-                )
-            if (interrupted or threading.Event()).wait(0.2):
-                raise KeyboardInterrupt
+        # An adaptive cluster starts a worker only for a task, and keeps one while it holds a result.
+        demand = client.submit(int)
+        if client.started_empty:
+            _await_worker(client, scheduler.address, interrupted or threading.Event())
         yield client
+        demand.release()
 
 
-def flush_workers(scheduler: str) -> None:
+def _await_worker(client: ClusterClient, address: str, interrupted: threading.Event) -> None:
+    start, explained = time.monotonic(), False
+    while not workers_of(client):
+        if client.gives_up_after(waited := time.monotonic() - start):
+            raise InputError(
+                f"The Dask scheduler at {address} has no workers. Start one with `dask worker` or, "
+                "if they are slow to come, raise TWINAUDIT_WORKER_SECONDS."
+            )
+        if waited > _SILENT_WAIT and not explained:
+            print(f"Waiting for a first worker at {address}.", file=sys.stderr, flush=True)
+            explained = True
+        if interrupted.wait(0.2):
+            raise KeyboardInterrupt
+
+
+def flush_workers(scheduler: Scheduler) -> None:
     """Have the workers send their last task states, before they or the server are stopped."""
-    with suppress(*_NO_ANSWER), Client(scheduler, timeout=5, set_as_default=False) as client:
+    with suppress(*_NO_ANSWER), ClusterClient(scheduler, timeout=5) as client:
         client.run(flush, on_error="ignore")
 
 
@@ -84,69 +122,3 @@ def workers_of(client: Client) -> dict[str, Any]:
 
 def has_gpu_workers(client: Client) -> bool:
     return any(worker["resources"].get("GPU", 0) >= 1 for worker in workers_of(client).values())
-
-
-def check_workers(client: Client, must_see: Mapping[str, str], device: str) -> str:
-    """Name every worker that could not do its part. Returns the device that the run will use."""
-    names = {address: f"worker {w['name']} ({address})" for address, w in workers_of(client).items()}
-    _refuse(_other_pythons(client, names))
-    if not client.run_on_scheduler(lambda: find_spec("twinaudit") is not None):  # it unpickles every task
-        _refuse(["the scheduler cannot import twinaudit"])
-    api, wanted = PREFECT_API_URL.value(), versions()
-
-    def inspect() -> tuple[str | None, bool]:
-        """Nested, so that it travels whole to a worker that has another version."""
-        try:
-            import torch
-            from prefect import get_client
-            from prefect.settings import PREFECT_API_URL as api_setting
-            from prefect.settings import temporary_settings
-
-            from twinaudit.pipeline.versions import versions as own_versions
-            from twinaudit.storage import exists
-
-            own = own_versions()
-        except ImportError as error:
-            return f"cannot import {error.name}", False
-        if other := [
-            f"{name} {own.get(name)}, not {ours}"
-            for name, ours in wanted.items()
-            if own.get(name, "").partition("+")[0] != ours.partition("+")[0]  # "+cpu" and "+cu128" agree
-        ]:
-            return f"runs another version ({'; '.join(other)})", False
-        for what, url in must_see.items():
-            try:
-                if not exists(url):
-                    return f"cannot see {what}", False
-            except Exception as error:  # each file system has errors of its own
-                return f"cannot see {what} ({type(error).__name__})", False
-        with temporary_settings({api_setting: api}), get_client({"timeout": 20}, sync_client=True) as prefect:
-            if api and prefect.api_healthcheck():
-                return f"cannot reach Prefect's API at {api} (set PREFECT_API_URL to one it can)", False
-        return None, torch.cuda.is_available()
-
-    found = client.run(inspect)
-    _refuse([f"{names.get(address, address)} {fault}" for address, (fault, _) in found.items() if fault])
-    has_card = any(card for _, card in found.values())
-    if device == "cuda" and not has_card:
-        raise InputError("The device cuda was asked for, but no worker has a GPU. Use cpu or auto.")
-    return "cuda" if has_card and device != "cpu" else "cpu"
-
-
-def _other_pythons(client: Client, names: Mapping[str, str]) -> list[str]:
-    """Asked without sending code, which another Python could not load."""
-    found: Any = client.get_versions()
-    ours, reports = (
-        found["client"]["packages"]["python"],
-        {"the scheduler": found["scheduler"], **found["workers"]},
-    )
-    return [
-        f"{names.get(address, address)} runs another version (Python {theirs}, not {ours})"
-        for address, report in reports.items()
-        if (theirs := report["packages"]["python"]).split(".")[:2] != ours.split(".")[:2]
-    ]
-
-
-def _refuse(faults: list[str]) -> None:
-    if faults:
-        raise InputError(f"The cluster is not ready: {'; '.join(faults)}.")

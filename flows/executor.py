@@ -12,6 +12,7 @@ import distributed
 from dask.base import annotate
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
+from prefect.settings import PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED, temporary_settings
 from prefect_dask.task_runners import PrefectDaskFuture
 
 from twinaudit import storage
@@ -19,14 +20,19 @@ from twinaudit.causal.rows import pick_device
 from twinaudit.errors import ModelUnavailable
 from twinaudit.flows import cluster
 from twinaudit.flows.caller import Caller
+from twinaudit.flows.monitor import monitored, unless_lost
+from twinaudit.flows.readiness import check_workers
+from twinaudit.flows.states import end_tasks
 from twinaudit.flows.watch import progress_artifact
 from twinaudit.pipeline.in_process import Progress, in_process
 from twinaudit.pipeline.plan import Executor, Step
 from twinaudit.scorers.crash_notes import fatal_model
-from twinaudit.tasks.batch import Batch, task_for
+from twinaudit.tasks.batch import Batch, Site, task_for
+from twinaudit.tasks.needs import Needs
 
 # A task costs Prefect about a tenth of a second. Four for each worker still even out steps of unlike length.
 TASKS_PER_WORKER, LEAST_TASKS = 4, 8
+LEAST_TASKS_TO_GROW = 64  # an adaptive cluster asks for no more workers than there are tasks
 LARGE_ARGUMENT = 2**20  # bytes
 
 
@@ -40,18 +46,22 @@ def flow_executor(
     grouped: bool = True,
 ) -> Iterator[tuple[Executor, str]]:
     """The running flow's executor, and its device. `failures` is where errors that may quote rows go."""
-    with progress_artifact(caller.progress) as progress:
+    site = Site(folder, failures, Needs(must_see))
+    with monitored(), progress_artifact(caller.progress) as progress:
         if caller.scheduler is None and caller.workers == 0:
 
             def run(each: Step) -> None:
-                task_for(batch := Batch([each], folder, failures))(batch, {})
+                task_for(batch := Batch([each], site))(batch, {})
 
             yield in_process(progress, run), pick_device(device).type
             return
         with cluster.connect(caller.workers, caller.scheduler, caller.interrupted) as client:
-            device = cluster.check_workers(client, must_see, device)
-            get_run_logger().info("Computing on %s.", device)
-            yield OnCluster(client, caller, progress, folder, failures, grouped), device
+            checked = frozenset(cluster.workers_of(client))
+            site = replace(site, checked=checked, device=check_workers(client, site.needs, device))
+            get_run_logger().info("Computing on %s.", site.device)
+            # Else a worker's first task would fail if the server had gone meanwhile.
+            with temporary_settings({PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False}):
+                yield OnCluster(client, caller, progress, site, grouped), site.device
 
 
 def batches(steps: Sequence[Step], most: int) -> list[list[Step]]:
@@ -66,26 +76,21 @@ def batches(steps: Sequence[Step], most: int) -> list[list[Step]]:
 
 
 class OnCluster:
-    def __init__(
-        self,
-        client: Any,
-        caller: Caller,
-        progress: Progress,
-        folder: str,
-        failures: str | None,
-        grouped: bool,
-    ) -> None:
+    """The executor of a flow that has a cluster."""
+
+    def __init__(self, client: Any, caller: Caller, progress: Progress, site: Site, grouped: bool) -> None:
         context: Any = FlowRunContext.get()
         context.task_runner.connected = self._client = client
         self._interrupted, self._progress = caller.interrupted, progress
-        self._folder, self._failures, self._grouped = folder, failures, grouped
+        self._site, self._grouped = site, grouped
         # A resource that no worker declares would leave its tasks waiting for ever.
         self._routes_to_gpu = cluster.has_gpu_workers(client)
         self._done = 0
 
     def __call__(self, steps: Sequence[Step]) -> None:
         """The first failure cancels the rest, and is raised."""
-        most = max(LEAST_TASKS, TASKS_PER_WORKER * len(cluster.workers_of(self._client)))
+        least = LEAST_TASKS_TO_GROW if self._client.may_grow else LEAST_TASKS
+        most = max(least, TASKS_PER_WORKER * len(cluster.workers_of(self._client)))
         futures: dict[str, PrefectDaskFuture[None]] = {}
         running: dict[Batch, PrefectDaskFuture[None]] = {}
         sent: dict[int, Any] = {}
@@ -101,6 +106,8 @@ class OnCluster:
         finally:
             if running and self._client.status == "running":
                 self._client.cancel([future.wrapped_future for future in running.values()])
+            if running:
+                unless_lost(lambda: end_tasks([future.task_run_id for future in running.values()]))
 
     def _submit(self, steps: list[Step], after: list[Any], sent: dict[int, Any]) -> tuple[Any, Batch]:
         small, large = [], {}
@@ -108,7 +115,7 @@ class OnCluster:
             remote = {name: self._sent_once(value, sent) for name, value in each.arguments.items()}
             large[each.output.key] = {name: future for name, future in remote.items() if future}
             small.append(replace(each, arguments={n: v for n, v in each.arguments.items() if not remote[n]}))
-        batch = Batch(small, self._folder, self._failures)
+        batch = Batch(small, self._site)
         with annotate(**{"resources": {"GPU": 1}} if steps[0].gpu and self._routes_to_gpu else {}):
             return task_for(batch).submit(batch, large, return_state=False, wait_for=after), batch
 
@@ -143,7 +150,7 @@ class OnCluster:
     def _still_staffed(self, since: float) -> float:
         if (cluster.has_gpu_workers if self._routes_to_gpu else cluster.workers_of)(self._client):
             return time.monotonic()
-        if time.monotonic() - since > 2 * cluster.WORKER_PATIENCE:
+        if self._client.gives_up_after((time.monotonic() - since) / 2):
             raise ConnectionError("The cluster lost the workers that this run needs. Run again to resume.")
         return since
 
@@ -152,8 +159,8 @@ def _raise_failure(future: PrefectDaskFuture[None], batch: Batch) -> None:
     try:
         future.result()
     except distributed.KilledWorker:
-        if batch.failures and (told := fatal_model(batch.failures)):
-            storage.remove(batch.failures)
+        if (failures := batch.site.failures) and (told := fatal_model(failures)):
+            storage.remove(failures)
             raise ModelUnavailable(told) from None
         raise ConnectionError(
             f'The task "{batch.title}", or one before it, lost every worker that it ran on. '

@@ -1,54 +1,121 @@
 """Run checked requests as flows, from this process."""
 
-import threading
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextvars import copy_context
+from dataclasses import dataclass, field
 from functools import partial
+from threading import Lock
+from typing import TYPE_CHECKING, Any
 
+from twinaudit.errors import InputError
+from twinaudit.flows.monitor import in_background, server_is_lost
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.flows.session import session
-from twinaudit.pipeline.audit import is_measured
+from twinaudit.pipeline.audit import is_measured, run_audit
 from twinaudit.pipeline.in_process import Progress
+from twinaudit.pipeline.repair import run_repair
 from twinaudit.pipeline.request import Request
+
+if TYPE_CHECKING:
+    from prefect import Flow
+
+    from twinaudit.flows.caller import Caller
+
+_STOPPING_SECONDS = 10  # time for the flows to record an interruption
 
 
 def run_flows(
     requests: Sequence[Request],
     workers: int | None,
-    scheduler: str | None,
+    given: object,
     progress: Callable[[Request], Progress],
     repair: bool,
 ) -> list[Exception | None]:
-    """Side by side on one cluster, each in a thread that is clear of any event loop."""
+    """Side by side on one cluster: a local one, or that of the scheduler `given`."""
+    scheduler = Scheduler.of(given)
     only_reports = not repair and scheduler is None and all(map(is_measured, requests))
-    with session(0 if only_reports else workers, scheduler) as address:
+    with session(0 if only_reports else workers, scheduler) as running:
         # Importing Prefect takes seconds, so it waits until the servers are starting.
-        from twinaudit.flows.audit import audit_flow, audit_in_flow
-        from twinaudit.flows.caller import Caller, launched
-        from twinaudit.flows.repair import repair_flow, repair_in_flow
+        from twinaudit.flows.audit import audit_flow, run_in_flow
+        from twinaudit.flows.caller import Caller
+        from twinaudit.flows.repair import repair_flow
+        from twinaudit.flows.watch import announce, announce_repair
         from twinaudit.tasks.batch import disclosed
 
-        flow, body = (repair_flow, repair_in_flow) if repair else (audit_flow, audit_in_flow)
-        interrupted, outcomes = threading.Event(), [Future[None]() for _ in requests]
+        def launch(request: Request) -> Launch:
+            caller = Caller(0, running, progress(request))
+            return Launch(
+                repair_flow if repair else audit_flow,
+                f"{'repair' if repair else 'audit'} {request.spec.name} {request.day}",
+                request.parameters | {"workers": workers, "scheduler": scheduler and scheduler.address},
+                caller,
+                partial(run_in_flow, run_repair if repair else run_audit, request, caller),
+                partial(announce_repair if repair else announce, request),
+            )
 
-        def run(request: Request, outcome: Future[None]) -> None:
-            caller = Caller(0, address, progress(request), interrupted)
-            name = f"{'repair' if repair else 'audit'} {request.spec.name} {request.day}"
-            try:
-                own = launched(flow, partial(body, request, caller), lambda: name)
-                own(**request.parameters, workers=workers, scheduler=scheduler)
-                outcome.set_result(None)
-            except BaseException as error:
-                outcome.set_exception(error)
+        errors = run_launches([launch(request) for request in requests])
+    return [error and disclosed(error) for error in errors]
 
-        try:
-            for pair in zip(requests, outcomes, strict=True):
-                threading.Thread(target=copy_context().run, args=(run, *pair), daemon=True).start()
-            errors = [outcome.exception() for outcome in outcomes]
-        finally:
-            interrupted.set()
-            wait(outcomes, timeout=10)  # time for the flows to record an interruption
+
+@dataclass(frozen=True)
+class Launch:
+    """A flow run that does `work` and then tells Prefect of it. Only the work decides how it went."""
+
+    flow: "Flow[..., Any]"
+    name: str | None
+    parameters: Mapping[str, Any]
+    caller: "Caller"
+    work: Callable[[], None]
+    announce: Callable[[], Any]
+    _begun: Lock = field(default_factory=Lock)
+    _worked: Future[None] = field(default_factory=Future)
+    recorded: Future[None] = field(default_factory=Future)
+
+    def run(self) -> None:
+        from twinaudit.flows.caller import launched
+
+        def body() -> Any:
+            if not self._begun.acquire(blocking=False):  # given up for lost, but the server came back
+                raise ConnectionError("The command that started this run has ended.")
+            _settle(self._worked, self.work)
+            self._worked.result()
+            return self.announce()
+
+        _settle(self.recorded, lambda: launched(self.flow, body, self.name)(**self.parameters))
+
+    def outcome(self) -> BaseException | None:
+        """Wait for the work, and for its record as long as the server answers."""
+        while not self.recorded.done() and not server_is_lost():
+            wait([self.recorded], timeout=0.1)
+        unrecorded = self.recorded.exception() if self.recorded.done() else None
+        if self._begun.acquire(blocking=False):
+            return unrecorded or InputError("The Prefect server was lost before the run began. Run again.")
+        if (error := self._worked.exception()) is None and unrecorded and not server_is_lost():
+            cause = type(unrecorded).__name__
+            print(f"The work is done, but Prefect did not record it ({cause}).", file=sys.stderr)
+        return error
+
+
+def run_launches(launches: Sequence[Launch]) -> list[Exception | None]:
+    """Each in a thread that is clear of any event loop. An interruption is raised; a failure is returned."""
+    try:
+        for each in launches:
+            in_background(each.run)
+        errors = [each.outcome() for each in launches]
+    finally:
+        for each in launches:
+            each.caller.interrupted.set()
+        wait([each.recorded for each in launches], timeout=0 if server_is_lost() else _STOPPING_SECONDS)
     for error in errors:
         if error and not isinstance(error, Exception):
             raise error
-    return [disclosed(error) if isinstance(error, Exception) else None for error in errors]
+    return [error if isinstance(error, Exception) else None for error in errors]
+
+
+def _settle(future: Future[None], work: Callable[[], object]) -> None:
+    try:
+        work()
+        future.set_result(None)
+    except BaseException as error:
+        future.set_exception(error)

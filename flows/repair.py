@@ -4,16 +4,16 @@ import datetime
 from typing import Any, Literal
 
 from prefect.client.schemas import State
-from prefect.states import Completed
 
 from twinaudit.flows.audit import checked_request, run_in_flow
 from twinaudit.flows.caller import Caller, twinaudit_flow
+from twinaudit.flows.naming import run_name
+from twinaudit.flows.scheduler import Scheduler
+from twinaudit.flows.watch import announce_repair
 from twinaudit.pipeline.repair import run_repair
-from twinaudit.pipeline.request import Request
-from twinaudit.runs import run_folder
 
 
-@twinaudit_flow("twinaudit-repair", "repair {spec}")
+@twinaudit_flow("twinaudit-repair", lambda: run_name("repair"))
 def repair_flow(
     spec: str,
     out: str | None = None,
@@ -28,9 +28,5 @@ def repair_flow(
     request = checked_request(
         spec, out, date, workers, scheduler, data=data, device=device, no_cache=no_cache
     )
-    return repair_in_flow(request, Caller(workers, scheduler))
-
-
-def repair_in_flow(request: Request, caller: Caller) -> State[Any]:
-    run_in_flow(run_repair, request, caller)
-    return Completed(message=f"The report is at {request.folder}/{run_folder.PAGE}", data=request.folder)
+    run_in_flow(run_repair, request, Caller(workers, Scheduler.of(scheduler)))
+    return announce_repair(request)

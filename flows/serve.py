@@ -1,16 +1,33 @@
 """Register audits with a schedule, and run them until stopped: what `twinaudit serve` calls."""
 
-from collections.abc import Sequence
-from typing import Any
+import datetime
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 from zoneinfo import available_timezones
+
+import httpx
 
 from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
+from twinaudit.flows.links import published
+from twinaudit.flows.monitor import in_background, is_gone_at_end
+from twinaudit.flows.report_server import publishing
 from twinaudit.flows.session import prefect_api
 from twinaudit.pipeline.in_process import terminable
 from twinaudit.pipeline.request import check_cluster_choice, located
 from twinaudit.runs import run_folder
+from twinaudit.scorers import crash_notes
+from twinaudit.scorers.serialised import forget_opened, open_scorer, pack_scorers
+from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import load_spec
+
+if TYPE_CHECKING:
+    from twinaudit.flows.deployments import Served
+
+_ANOTHER_DAY = datetime.date(2000, 1, 1)
 
 
 def serve_audits(
@@ -22,45 +39,119 @@ def serve_audits(
     workers: int | None,
     scheduler: str | None,
     device: str,
+    alert: str | None = None,
 ) -> None:
     check_cluster_choice(workers, scheduler)
-    audits, schedule = _audits(specs, out), _schedule(cron, timezone)
+    _check_webhook(alert)
+    pattern, shown = _folder_pattern(out), published()
+    schedule, audits = _schedule(cron, timezone), _audits(specs, pattern)
     options = {"workers": workers, "scheduler": scheduler, "device": device}
-    with terminable(), prefect_api(port, lasting=True) as api:
+    with terminable(), prefect_api(port, lasting=True) as api, ExitStack() as stack:
         from prefect import serve
-        from prefect.types.entrypoint import EntrypointType
+        from prefect.settings import PREFECT_UI_URL
 
-        from twinaudit.flows.audit import audit_flow
+        from twinaudit.flows.alerts import set_alerts
+        from twinaudit.flows.deployments import make_up, register
 
-        deployments: list[Any] = [
-            audit_flow.to_deployment(
-                name,
-                schedule=schedule,
-                parameters=parameters | options,
-                entrypoint_type=EntrypointType.MODULE_PATH,
-            )
-            for name, parameters in audits.items()
-        ]
-        print(f'Serving {", ".join(audits)} at "{cron}" ({timezone}). Stop with Ctrl-C.')
-        print(
-            f"Prefect UI: {api.url.removesuffix('/api')}" if api.is_ours else f"Prefect API: {api.url}",
-            flush=True,
-        )
-        # A run with local workers takes every core, so those that are due together take turns.
-        serve(*deployments, limit=None if scheduler else 1, print_starting_message=False)
+        ui = api.url.removesuffix("/api") if api.is_ours else PREFECT_UI_URL.value()
+        # The readers of a team's server are elsewhere, and are better served by a link to the store.
+        if not shown and (api.is_ours or not storage.is_url(pattern)):
+            stack.enter_context(publishing(pattern.partition("{")[0].rpartition("/")[0] or "/", port + 1))
+        served = [register(name, parameters | options, schedule) for name, parameters in audits.items()]
+        for each in served:
+            set_alerts(each.name, each.id, alert, ui)
+            for line in make_up(each):
+                print(line)
+        stack.callback(_stop, served, datetime.datetime.now(datetime.UTC))
+        stack.enter_context(announced(served, f'"{cron}" ({timezone})'))
+        if alert:
+            print(f"Breaches and failures are posted to {httpx.URL(alert).host}.")
+        print(f"Prefect UI: {ui}" if api.is_ours else f"Prefect API: {api.url}", flush=True)
+        try:
+            # A run with local workers takes every core, so those that are due together take turns.
+            limit, deployments = None if scheduler else 1, [each.deployment for each in served]
+            serve(*deployments, limit=limit, pause_on_shutdown=False, print_starting_message=False)
+        except Exception:
+            if not is_gone_at_end():
+                raise
+            advice = "Start `serve` again once it is back, and what it missed will be made up."
+            raise InputError(f"The Prefect server at {api.url} is gone. {advice}") from None
 
 
-def _audits(specs: Sequence[str], out: str) -> dict[str, dict[str, Any]]:
-    """Flow parameters by deployment name. Only the specs are checked: their data may not exist yet."""
+@contextmanager
+def announced(served: Sequence["Served"], times: str) -> Iterator[None]:
+    """Say which schedules are on, now and whenever one is switched in the UI."""
+    from prefect.exceptions import ObjectNotFound
+    from prefect.settings import PREFECT_RUNNER_POLL_FREQUENCY
+
+    told: dict[str, bool] = {}
+    ended = threading.Event()
+
+    def tell() -> None:
+        changed = {each.name: on for each in served if (on := each.is_switched_on()) != told.get(each.name)}
+        told.update(changed)
+        if names := [name for name, on in changed.items() if on]:
+            print(f"Serving {', '.join(names)} at {times}. Stop with Ctrl-C.", flush=True)
+        for name in (name for name, on in changed.items() if not on):
+            advice = "It runs only when asked, until it is switched on there under Deployments."
+            print(f"The schedule of {name} is switched off in the Prefect UI. {advice}", flush=True)
+
+    def keep_telling() -> None:
+        while not ended.wait(PREFECT_RUNNER_POLL_FREQUENCY.value()):
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                tell()
+
+    tell()
+    in_background(keep_telling)
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _stop(served: Sequence["Served"], since: datetime.datetime) -> None:
+    if not is_gone_at_end():
+        for each in served:
+            each.stop(since)
+
+
+def _folder_pattern(out: str) -> str:
+    pattern = out if "{name}" in out else f"{out}/{{name}}"
+    return storage.absolute(pattern if "{timestamp}" in pattern else f"{pattern}/{{timestamp}}")
+
+
+def _audits(specs: Sequence[str], pattern: str) -> dict[str, dict[str, Any]]:
+    """Flow parameters by deployment name. Specs and models are checked; their data may not exist yet."""
     if not specs:
         raise InputError("Name a spec to serve: a YAML file, or a bundled audit such as compas.")
-    pattern = out if "{name}" in out else f"{out}/{{name}}"
-    pattern = storage.absolute(pattern if "{timestamp}" in pattern else f"{pattern}/{{timestamp}}")
     audits: dict[str, dict[str, Any]] = {}
     for spec in specs:
-        name = run_folder.numbered(run_folder.safe_name(load_spec(spec).name), audits)
+        loaded = load_spec(spec)
+        try:
+            _load_models(loaded, load_spec(spec, day=_ANOTHER_DAY))
+        except InputError as error:
+            raise InputError(f"{os.path.basename(spec)}: {error}") from None
+        name = run_folder.numbered(run_folder.safe_name(loaded.name), audits)
         audits[name] = {"spec": located(spec), "out": pattern.replace("{name}", name)}
     return audits
+
+
+@crash_notes.in_this_process()
+def _load_models(spec: Spec, on_another_day: Spec) -> None:
+    """All but those whose path names a period, which may not exist yet."""
+    lasting = {name: entry for name, entry in spec.models.items() if entry == on_another_day.models[name]}
+    models = {name: entry for name, entry in lasting.items() if entry.averages in (None, *lasting)}
+    spec = spec.model_copy(update={"models": models})
+    for name, packed in pack_scorers(spec).items():
+        open_scorer(spec, name, packed)
+    forget_opened()
+
+
+def _check_webhook(url: str | None) -> None:
+    with suppress(httpx.InvalidURL):
+        if url is None or (storage.is_web(url) and httpx.URL(url).host):
+            return
+    raise InputError("--alert needs a webhook's address, which starts with https:// or http://.")
 
 
 def _schedule(cron: str, timezone: str) -> Any:

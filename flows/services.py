@@ -1,6 +1,7 @@
 """Start and stop the local Dask cluster and Prefect server. Both listen on loopback only."""
 
 import os
+import re
 import resource
 import select
 import shutil
@@ -18,10 +19,13 @@ import httpx
 import psutil
 
 from twinaudit.errors import InputError
-from twinaudit.flows.child_process import LOOPBACK
+from twinaudit.flows.child_process import LOOPBACK, START_METHOD
 
 _START_SECONDS = 180
 _DATABASE_BYTES = 2**24  # several times what a new database and its journal take
+# A socket's path has at most 104 bytes, of which our folder and Python's names take 52.
+# The database's path stands in a URL, so it must be plain.
+_FIT_FOR_SOCKETS = re.compile(r"[\w ./+-]{1,50}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,20 @@ class Service:
 
 @contextmanager
 def _child_process(kind: str, argument: int, environment: Mapping[str, str]) -> Iterator[Service]:
-    folder = Path(tempfile.mkdtemp(prefix="twinaudit-"))
+    """`folder` has its sockets, log and database. What may hold people's rows stays under TMPDIR."""
+    fits = _FIT_FOR_SOCKETS.fullmatch(tempfile.gettempdir())
+    folder = Path(tempfile.mkdtemp(prefix="twinaudit-", dir=None if fits else "/tmp"))
+    scratch = str(folder) if fits else tempfile.mkdtemp(prefix="twinaudit-")
+    arguments = [kind, str(folder), scratch, str(argument)]
     # With our own path, workers can import whatever the caller's scorers were imported from.
     inherited = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "TMPDIR": str(folder),
+        "TMPDIR": scratch,
     }
     with (folder / "log").open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "twinaudit.flows.child_process", kind, str(folder), str(argument)],
+            [sys.executable, "-P", "-m", "twinaudit.flows.child_process", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -84,7 +92,8 @@ def _child_process(kind: str, argument: int, environment: Mapping[str, str]) -> 
         yield Service(process, folder)
     finally:
         _stop(process)
-        shutil.rmtree(folder, ignore_errors=True)
+        for own in (folder, scratch):
+            shutil.rmtree(own, ignore_errors=True)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
@@ -108,8 +117,10 @@ def local_cluster(workers: int | None) -> Iterator[Service]:
     # Dask's default trims the heap after almost every large array, which makes tensor code much slower.
     heap = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
     heap["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # so that Arrow reuses what torch has freed
+    # macOS's own libraries do not survive a fork.
+    start = "forkserver" if sys.platform == "linux" else "spawn"
     settings = {
-        "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver",
+        START_METHOD: os.environ.get(START_METHOD, start),
         "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
         "DASK_DISTRIBUTED__WORKER__DAEMON": "False",  # a scorer may start processes of its own
         "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING_INTERVAL": "100ms",
@@ -129,8 +140,8 @@ def local_server(port: int = 0, lasting: bool = False) -> Iterator[Service]:
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
         "PREFECT_SERVER_UI_ENABLED": "false",
-        "PREFECT__SERVER_EPHEMERAL": "1",
     }
+    no_adverts = {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
     try:
         socket.create_server((LOOPBACK, port)).close()
     except (OSError, OverflowError):
@@ -138,5 +149,7 @@ def local_server(port: int = 0, lasting: bool = False) -> Iterator[Service]:
             f"Prefect's server cannot listen on port {port}. Choose another with --port or, "
             "if a server runs there already, set PREFECT_API_URL."
         ) from None
-    with _child_process("server", port, {} if lasting else passing) as service:
+    kind, settings = ("lasting server", no_adverts) if lasting else ("server", passing)
+    # SQLite's own temporary files need a short path too, and the server has no rows to put there.
+    with _child_process(kind, port, settings | {"TMPDIR": "{folder}"}) as service:
         yield service

@@ -5,31 +5,39 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
-import httpx
-
 from twinaudit.errors import InputError
+from twinaudit.flows.monitor import api_fault, is_gone_at_end, monitored
+from twinaudit.flows.proxies import exempt_loopback
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.flows.services import local_cluster, local_server
 
 _NOISY = ("prefect", "distributed", "tornado", "asyncio", "httpx", "EventsWorker", "APILogWorker")
+_FIRST_ANSWER_SECONDS = 30.0
+_RETRIES = 3  # 14 seconds of them; Prefect's 5 would hold a script's exit for a minute per lost request
 
 
 @contextmanager
-def session(workers: int | None, scheduler: str | None) -> Iterator[str | None]:
-    """Yields the scheduler's address, or None for no workers. Flows called inside report to its API."""
+def session(workers: int | None, scheduler: Scheduler | None) -> Iterator[Scheduler | None]:
+    """Yields the scheduler, or None for no workers. Flows called inside report to its API."""
+    exempt_loopback()
     with ExitStack() as stack:
         cluster = None if scheduler or workers == 0 else stack.enter_context(local_cluster(workers))
         api_is_ours = stack.enter_context(prefect_api()).is_ours
-        address = cluster.address if cluster else scheduler
-        yield address
-        if address and bool(cluster) != api_is_ours:  # one is about to stop, and the other would miss it
+        scheduler = Scheduler(cluster.address) if cluster else scheduler
+        yield scheduler
+        # One is about to stop, and the other would miss it.
+        if scheduler and bool(cluster) != api_is_ours and not is_gone_at_end():
             from twinaudit.flows.cluster import flush_workers
 
-            flush_workers(address)
+            flush_workers(scheduler)
 
 
 class Api(NamedTuple):
+    """Where Prefect's API is, and whether this command started its server."""
+
     url: str
     is_ours: bool
 
@@ -37,7 +45,7 @@ class Api(NamedTuple):
 @contextmanager
 def prefect_api(port: int = 0, lasting: bool = False) -> Iterator[Api]:
     """The server that Prefect's settings name or, if they name none, one that we start."""
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
     with ExitStack() as stack:
         named = PREFECT_API_URL.value()
@@ -45,41 +53,43 @@ def prefect_api(port: int = 0, lasting: bool = False) -> Iterator[Api]:
         import twinaudit.flows.audit  # noqa: F401  (slow, so done while the server and the cluster start)
 
         url = server.healthy_address() if server else named
-        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+        retries = {} if lasting else {PREFECT_CLIENT_MAX_RETRIES: _RETRIES}
+        stack.enter_context(temporary_settings({PREFECT_API_URL: url}, set_defaults=retries))
         if not lasting:
             stack.enter_context(_quiet())
-        _check_reachable(url)
-        stack.callback(flush)  # stopping a server that still has logs or events coming hangs the exit
-        yield Api(url, not named)
+        if fault := api_fault(_FIRST_ANSWER_SECONDS):
+            raise InputError(f"The Prefect server at {url} {fault}.")
+        send_events_to(url)
+        stack.enter_context(monitored())
+        try:
+            yield Api(url, not named)
+        finally:
+            if not is_gone_at_end():
+                flush()  # stopping a server that still has logs or events coming hangs the exit
 
 
 def flush() -> None:
     """Send the logs and task states that this process still holds."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
+    from prefect.logging.handlers import APILogHandler
 
-    # Under an event loop, as on a worker or in a notebook, Prefect would hand back a coroutine and not wait.
+    # Under an event loop, as on a worker or in a notebook, Prefect would not wait.
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(APILogWorker.drain_all, timeout=10).result()
-        thread.submit(EventsWorker.drain_all, timeout=10).result()
+        thread.submit(APILogHandler().flush).result()
+    _drain_events(seconds=10)
 
 
-def _check_reachable(url: str) -> None:
-    from prefect import get_client
+@lru_cache(maxsize=1)
+def send_events_to(url: str) -> None:
+    """Call this before using a server: Prefect's sender of task states stays tied to the first it met."""
+    _drain_events(seconds=0)
 
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            advice = "Start it, or unset PREFECT_API_URL to run without one."
-            raise InputError(
-                f"The Prefect server at {url} does not answer ({type(error).__name__}). {advice}"
-            )
-        try:
-            client.api_version()
-        except httpx.HTTPStatusError as refusal:
-            raise InputError(
-                f"The Prefect server at {url} refuses us ({refusal.response.status_code}). "
-                "Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY."
-            ) from None
+
+def _drain_events(seconds: float) -> None:
+    """Prefect has no public way to wait for its sender of events, or to have it replaced."""
+    from prefect.events.worker import EventsWorker
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(EventsWorker.drain_all, timeout=seconds).result()
 
 
 @contextmanager

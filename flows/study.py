@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any, Literal
 
 from twinaudit import storage
-from twinaudit.flows.caller import Caller, launched, twinaudit_flow
+from twinaudit.flows.caller import Caller, twinaudit_flow
 from twinaudit.flows.executor import flow_executor
+from twinaudit.flows.launch import Launch, run_launches
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.flows.session import session
 from twinaudit.pipeline.in_process import terminable
 from twinaudit.study.steps import Study, show_progress
@@ -22,21 +24,27 @@ def study_flow(
     device: Literal["auto", "cpu", "cuda"] = "auto",
 ) -> str:
     """The parameters mean what the flags of `twinaudit study` do; `choices` holds those that are lists."""
-    return _run(Study.of(out, seeds, choices or {}), device, Caller(workers, scheduler, show_progress))
+    study = Study.of(out, seeds, choices or {})
+    _run(study, device, Caller(workers, Scheduler.of(scheduler), show_progress))
+    return study.page
 
 
-def _run(study: Study, device: str, caller: Caller) -> str:
+def _run(study: Study, device: str, caller: Caller) -> None:
     with storage.disk_errors(study.folder):
         must_see = {f"the folder {study.folder}": storage.write_bytes(f"{study.cache}/marker", b"")}
         with flow_executor(caller, study.folder, must_see, device, grouped=False) as (execute, device):
             print(f"Computing on {device}.", file=sys.stderr)
             study.run(execute, device)
-    return study.page
 
 
 def launch_study(
     study: Study, choices: dict[str, Any], workers: int | None, scheduler: str | None, device: str
 ) -> None:
-    with terminable(), session(workers, scheduler) as address:
-        body = partial(_run, study, device, Caller(None, address, show_progress))
-        launched(study_flow, body)(study.folder, study.seeds, choices, workers, scheduler, device)
+    parameters = {"out": study.folder, "seeds": study.seeds, "choices": choices}
+    parameters |= {"workers": workers, "scheduler": scheduler, "device": device}
+    with terminable(), session(workers, Scheduler.of(scheduler)) as running:
+        caller = Caller(None, running, show_progress)
+        work = partial(_run, study, device, caller)
+        (error,) = run_launches([Launch(study_flow, None, parameters, caller, work, lambda: study.page)])
+    if error:
+        raise error

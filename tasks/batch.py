@@ -1,13 +1,16 @@
 """A Prefect task for a batch of steps: its name in the UI, its retries, and the form of its errors."""
 
+import os
 import pickle
 import time
 import traceback
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
+from distributed import get_worker
 from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
@@ -17,6 +20,8 @@ from twinaudit.errors import InputError, ModelUnavailable
 from twinaudit.pipeline.cache import DamagedError
 from twinaudit.pipeline.plan import Step
 from twinaudit.scorers import crash_notes
+from twinaudit.tasks.cards import use_own_card
+from twinaudit.tasks.needs import Needs
 
 
 class TaskError(RuntimeError):
@@ -31,11 +36,22 @@ class RedactedError(InputError):
     details: str | None = None
 
 
+@dataclass(frozen=True)
+class Site:
+    """What the tasks of one run share."""
+
+    folder: str
+    failures: str | None  # where errors that may quote rows go
+    needs: Needs
+    device: str = "cpu"
+    checked: frozenset[str] | None = None  # the workers known to meet the needs; None without a cluster
+
+
 class Batch:
     """Steps of one function that one task runs. As a dataclass, Prefect would walk and copy it."""
 
-    def __init__(self, steps: Sequence[Step], folder: str, failures: str | None) -> None:
-        self.steps, self.folder, self.failures = steps, folder, failures
+    def __init__(self, steps: Sequence[Step], site: Site) -> None:
+        self.steps, self.site = steps, site
         self.title = steps[0].title + (f" and {len(steps) - 1} more" if len(steps) > 1 else "")
 
 
@@ -55,12 +71,24 @@ def task_for(batch: Batch) -> Task[[Batch, Mapping[str, Mapping[str, bytes]]], N
 
 def run_batch(batch: Batch, large: Mapping[str, Mapping[str, bytes]]) -> None:
     """`large` holds, by step, the pickled arguments that were sent to the cluster once for all tasks."""
-    start = time.process_time()
-    notes = crash_notes.on_a_worker(batch.failures, batch.steps[0].output.key)
-    with withheld(batch.folder, batch.failures, crashes=True), notes:
+    start, site = time.process_time(), batch.site
+    notes = crash_notes.on_a_worker(site.failures, batch.steps[0].output.key)
+    with withheld(site.folder, site.failures, crashes=True), notes:
+        if site.checked is not None:
+            _prepare_worker(site)
         for each in batch.steps:
             each.run(**{name: pickle.loads(sent) for name, sent in large.get(each.output.key, {}).items()})
-    get_run_logger().info("Used %.2f CPU-seconds.", time.process_time() - start)
+    if "TWINAUDIT_VERBOSE" in os.environ:
+        get_run_logger().info("Used %.2f CPU-seconds.", time.process_time() - start)
+
+
+def _prepare_worker(site: Site) -> None:
+    """A worker that joined after the run began is checked here, before it can write to the cache."""
+    worker = get_worker()
+    if worker.address not in (site.checked or ()) and (fault := site.needs.fault()):
+        raise InputError(f"The cluster is not ready: worker {worker.name} ({worker.address}) {fault}.")
+    if site.device == "cuda":
+        use_own_card()
 
 
 @contextmanager

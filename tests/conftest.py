@@ -57,6 +57,20 @@ def s3_port():
     return free_ports(1)[0]
 
 
+@pytest.fixture(scope="module")
+def bucket(s3_port, tmp_path_factory):
+    from tests.servers import s3_environment, seaweed
+    from twinaudit import storage
+
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on the PATH")
+    with pytest.MonkeyPatch.context() as patch, seaweed(tmp_path_factory.mktemp("s3"), s3_port):
+        for name, value in s3_environment(s3_port).items():
+            patch.setenv(name, value)
+        storage.locate("s3://audits")[0].mkdir("audits")
+        yield "s3://audits"
+
+
 @pytest.fixture(scope="session")
 def scheduler(_prefect_server, s3_port, tmp_path_factory):
     """The address of a `dask scheduler` with two `dask worker`s, "plain" and "card", which declares a GPU."""
@@ -94,15 +108,21 @@ def scheduler(_prefect_server, s3_port, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def first_run(tmp_path_factory):
-    """The tiny audit from cold, as a new user runs it: with no server and no cluster."""
+    """The tiny audit from cold, as a new user runs it: with no server and no cluster.
+
+    Their machine has a proxy that cannot reach it, and a TMPDIR too long for a socket or a database.
+    """
     from tests import tiny
-    from tests.servers import python
+    from tests.servers import deaf_port, python
 
     home = tmp_path_factory.mktemp("first")
     spec = tiny.write_spec(home)
-    with python(
-        "-m", "twinaudit", "run", spec, "--gate", "--workers=2", cwd=home, PREFECT_API_URL=""
-    ) as command:
+    (temporary := home.joinpath(*["a long name, 100% odd?" * 9] * 3)).mkdir(parents=True)
+    with ExitStack() as stack:
+        proxy = f"http://127.0.0.1:{stack.enter_context(deaf_port())}"
+        machine = {"PREFECT_API_URL": "", "TMPDIR": temporary, "http_proxy": proxy, "HTTPS_PROXY": proxy}
+        arguments = ["-m", "twinaudit", "run", spec, "--gate", "--workers=2"]
+        command = stack.enter_context(python(*arguments, cwd=home, **machine))
         code = command.wait()
         folders = list(home.glob("runs/tiny/2*"))
         assert folders, command.output
@@ -115,6 +135,7 @@ def first_run(tmp_path_factory):
             cache=home / "runs/tiny/.twinaudit-cache",
             report=tiny.report_in(folders[0]),
             spec=spec,
+            temporary=temporary,
         )
 
 

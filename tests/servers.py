@@ -1,18 +1,23 @@
 """Real processes for the tests: the command, Prefect's and Dask's own commands, and an S3 server."""
 
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[1]
 _HTTP = httpx.Client(trust_env=False, timeout=60, headers={"Connection": "close"})
@@ -33,6 +38,57 @@ def free_ports(count):
     for each in sockets:
         each.close()
     return ports
+
+
+@contextmanager
+def deaf_port():
+    """Ours, so that nothing else can answer there."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@contextmanager
+def listener(key=None):
+    """A web server's address, and the JSON that is posted to it. With a `key`, it refuses calls without."""
+    posted = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(
+                200 if key is None or self.headers["Authorization"] == f"Bearer {key}" else 401
+            )
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", posted
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def chromium():
+    """A browser that calls nowhere by itself."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=[only_here])
+
+
+def get(url):
+    return _HTTP.get(url)
 
 
 def answers(url):

@@ -3,40 +3,57 @@
 import os
 import re
 import shutil
-import socket
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import fsspec
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_worker
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_KEY, PREFECT_API_URL, temporary_settings
 
-from tests import tiny
-from tests.servers import s3_environment, seaweed, until
+from tests import servers, tiny
+from tests.servers import until
 from twinaudit import InputError, audit, storage
 from twinaudit.cli import app
 from twinaudit.flows import cluster
 from twinaudit.flows.caller import Caller, twinaudit_flow
 from twinaudit.flows.executor import batches, flow_executor
+from twinaudit.flows.readiness import check_workers
+from twinaudit.flows.scheduler import Scheduler
 from twinaudit.launch import run_requests
 from twinaudit.pipeline.plan import Keyed, Plan, step
 from twinaudit.pipeline.request import Request
+from twinaudit.pipeline.versions import versions
 from twinaudit.runs import run_folder
 from twinaudit.runs.schema import as_plain, read_report
+from twinaudit.tasks.needs import Needs
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+IN_THREADS = {"processes": False, "protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0", **LOOPBACK}
 
 
-def in_a_flow(scheduler, folder, add_steps):
+def in_a_flow(scheduler, folder, add_steps, must_see=()):
     @twinaudit_flow("probe")
     def probe():
-        with flow_executor(Caller(None, scheduler), str(folder), {}, "cpu") as (execute, _):
+        with flow_executor(Caller(None, Scheduler(scheduler)), str(folder), dict(must_see), "cpu") as (
+            execute,
+            _,
+        ):
             plan = Plan(str(folder), str(folder), execute)
             outputs = add_steps(plan)
             return plan.result(outputs, lambda: [output.file("found").json() for output in outputs])
 
     return probe()
+
+
+def scale(*counts):
+    """A flow is pickled with all that it refers to, so it reaches its cluster through this function."""
+    for workers in counts:
+        scale.cluster.scale(workers)
+        until(lambda workers=workers: len(scale.cluster.scheduler.workers) == workers, 60)
 
 
 @pytest.fixture
@@ -47,10 +64,8 @@ def client(prefect, scheduler):
 
 @pytest.fixture
 def deaf_port():
-    """Ours, so that nothing else can answer there."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield held.getsockname()[1]
+    with servers.deaf_port() as port:
+        yield port
 
 
 def test_a_worker_that_cannot_see_the_folder_is_named(client, tmp_path):
@@ -62,7 +77,7 @@ def test_a_worker_that_cannot_see_the_folder_is_named(client, tmp_path):
         with pytest.raises(
             InputError, match=r"ready: worker plain \(tcp://[\d.:]+\) cannot see the folder\.$"
         ):
-            cluster.check_workers(client, {"the folder": "marker"}, "auto")
+            check_workers(client, Needs({"the folder": "marker"}), "auto")
     finally:
         client.run(os.chdir, str(tmp_path.parent), workers=[card])
 
@@ -71,15 +86,23 @@ def test_workers_that_cannot_reach_prefect_are_named(client, deaf_port):
     api = f"http://127.0.0.1:{deaf_port}/api"
     named = rf"worker card \S+ cannot reach Prefect's API at {api}"
     with temporary_settings({PREFECT_API_URL: api}), pytest.raises(InputError, match=named):
-        cluster.check_workers(client, {}, "auto")
+        check_workers(client, Needs({}), "auto")
+
+
+def test_the_check_on_workers_sends_the_api_key(client):
+    with servers.listener(key="right") as (url, _):
+        with temporary_settings({PREFECT_API_URL: f"{url}/api", PREFECT_API_KEY: "right"}):
+            assert check_workers(client, Needs({}), "cpu") == "cpu"
+        wrong = temporary_settings({PREFECT_API_URL: f"{url}/api", PREFECT_API_KEY: "wrong"})
+        with wrong, pytest.raises(InputError, match=r"refuses us \(401\). Check .* PREFECT_API_KEY"):
+            check_workers(client, Needs({}), "cpu")
 
 
 @pytest.mark.parametrize("package", ["twinaudit", "source", "numpy"])
 def test_workers_with_another_version_are_named_before_any_task(
     prefect, scheduler, tmp_path, monkeypatch, package
 ):
-    ours = cluster.versions() | {package: "0.0"}
-    monkeypatch.setattr(cluster, "versions", lambda: ours)
+    monkeypatch.setitem(versions(), package, "0.0")
     with pytest.raises(
         InputError, match=rf"worker plain \S+ runs another version \({package} \S+, not 0.0\)"
     ):
@@ -87,23 +110,22 @@ def test_workers_with_another_version_are_named_before_any_task(
     assert not (tmp_path / ".twinaudit-cache/prepare_table").exists()
 
 
-def test_another_build_of_the_same_torch_is_accepted(client, monkeypatch):
-    ours = cluster.versions() | {"torch": cluster.versions()["torch"].partition("+")[0] + "+other"}
-    monkeypatch.setattr(cluster, "versions", lambda: ours)
-    assert cluster.check_workers(client, {}, "cpu") == "cpu"
+def test_another_build_of_the_same_torch_is_accepted(client):
+    ours = versions() | {"torch": versions()["torch"].partition("+")[0] + "+other"}
+    assert check_workers(client, Needs({}, ours), "cpu") == "cpu"
 
 
 def test_a_scheduler_that_is_absent_or_has_no_workers_is_an_error(monkeypatch, deaf_port):
     monkeypatch.setattr(cluster, "SCHEDULER_PATIENCE", 0.5)
     monkeypatch.setattr(cluster, "WORKER_PATIENCE", 0.2)
-    absent = cluster.connect(None, f"tcp://127.0.0.1:{deaf_port}")
+    absent = cluster.connect(None, Scheduler(f"tcp://127.0.0.1:{deaf_port}"))
     with pytest.raises(InputError, match="No Dask scheduler answers"), absent:
         pass
     monkeypatch.setattr(cluster, "SCHEDULER_PATIENCE", 15)
     with (
         LocalCluster(n_workers=0, **LOOPBACK) as empty,
         pytest.raises(InputError, match="has no workers"),
-        cluster.connect(None, empty.scheduler_address),
+        cluster.connect(None, Scheduler(empty.scheduler_address)),
     ):
         pass
 
@@ -112,9 +134,67 @@ def test_the_address_given_wins_over_a_client_that_is_open(scheduler):
     with (
         LocalCluster(n_workers=0, **LOOPBACK) as other,
         Client(other),
-        cluster.connect(None, scheduler) as client,
+        cluster.connect(None, Scheduler(scheduler)) as client,
     ):
         assert client.scheduler.address == scheduler
+
+
+@pytest.mark.parametrize("given", ["cluster", "client", "address"])
+def test_an_adaptive_cluster_grows_from_no_workers_and_is_left_open(prefect, first_run, runs, given):
+    with LocalCluster(n_workers=0, **IN_THREADS) as own, Client(own, set_as_default=False) as client:
+        own.adapt(minimum=0, maximum=1, interval="100ms")
+        scheduler = {"cluster": own, "client": client, "address": own.scheduler_address}[given]
+        report = audit(first_run.spec, runs / "{timestamp}", scheduler=scheduler)
+        tiny.assert_same_measures(tiny.report_in(report.folder), first_run.report)
+        assert prefect.runs("tiny")[0]["parameters"]["scheduler"] == own.scheduler_address
+        until(lambda: not cluster.workers_of(client), 60)  # the run holds nothing back
+    with pytest.raises(InputError, match="is closed"):
+        audit(first_run.spec, runs / "b", scheduler=own if given == "cluster" else client)
+
+
+def test_what_is_no_scheduler_is_refused():
+    with pytest.raises(InputError, match="a Dask Client or a cluster, not of type int"):
+        audit("compas", scheduler=8786)
+
+
+def test_a_worker_that_joins_later_is_checked_before_it_works(prefect, tmp_path):
+    (marker := tmp_path / "marker").touch()
+    with LocalCluster(n_workers=1, **IN_THREADS) as own:
+        scale.cluster = own
+
+        def submit(plan):
+            scale(0, 1)
+            marker.unlink()
+            return [plan.add(step("idle")(lambda out: None))]
+
+        with pytest.raises(InputError, match=r"not ready: worker \S+ \S+ cannot see the data"):
+            in_a_flow(own.scheduler_address, tmp_path, submit, {"the data": str(marker)})
+
+
+# A worker on a machine with two cards, as far as torch tells. It holds its card until its input closes.
+CARD_TAKER = """
+import runpy, sys, types
+cuda = types.SimpleNamespace(device_count=lambda: 2, set_device=lambda card: print(card, flush=True))
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+use_own_card = runpy.run_path("tasks/cards.py")["use_own_card"]
+use_own_card(), use_own_card(), sys.stdin.read()
+"""
+
+
+def test_the_workers_of_a_machine_take_its_cards_in_turn_and_a_successor_takes_the_free_one(tmp_path):
+    with ExitStack() as stack:
+
+        def worker():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": servers.ROOT}
+            started = subprocess.Popen([sys.executable, "-c", CARD_TAKER], env={"TMPDIR": tmp_path}, **pipes)
+            stack.enter_context(started)
+            return started, {int(started.stdout.readline()) for _ in range(2)}
+
+        workers, cards = zip(*(worker() for _ in range(4)), strict=True)
+        assert cards == ({0}, {1}, {0}, {1})
+        workers[1].kill()
+        workers[1].wait()
+        assert worker()[1] == {1}
 
 
 def test_gpu_tasks_go_to_the_worker_that_declares_one_and_large_scorers_arrive(prefect, scheduler, tmp_path):
@@ -131,17 +211,15 @@ def test_gpu_tasks_go_to_the_worker_that_declares_one_and_large_scorers_arrive(p
 
 def test_a_run_does_not_wait_for_ever_for_a_gpu_worker_that_left(prefect, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "WORKER_PATIENCE", 0.5)
-    options = {"processes": False, "protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0", **LOOPBACK}
-    with LocalCluster(n_workers=1, resources={"GPU": 1}, **options) as own:
-        address = own.scheduler_address  # the flow is pickled, with all that it refers to
+    with LocalCluster(n_workers=1, resources={"GPU": 1}, **IN_THREADS) as own:
+        scale.cluster = own
 
         def submit(plan):
-            with Client(address, set_as_default=False) as client:
-                client.retire_workers(list(cluster.workers_of(client)))
+            scale(0)
             return [plan.add(step("idle", gpu=True)(lambda out: None))]
 
         with pytest.raises(ConnectionError, match="lost the workers"):
-            in_a_flow(address, tmp_path, submit)
+            in_a_flow(own.scheduler_address, tmp_path, submit)
 
 
 @pytest.mark.parametrize(
@@ -225,17 +303,6 @@ def test_a_study_runs_as_a_flow(prefect, scheduler, tmp_path):
         "COMPLETED",
         "train graph on lin, distances, radius 0.1, seeds [0]",
     )
-
-
-@pytest.fixture(scope="module")
-def bucket(s3_port, tmp_path_factory):
-    if not shutil.which("weed"):
-        pytest.skip("needs SeaweedFS's `weed` on the PATH")
-    with pytest.MonkeyPatch.context() as patch, seaweed(tmp_path_factory.mktemp("s3"), s3_port):
-        for name, value in s3_environment(s3_port).items():
-            patch.setenv(name, value)
-        storage.locate("s3://audits")[0].mkdir("audits")
-        yield "s3://audits"
 
 
 def test_a_cluster_with_no_shared_disk_audits_from_and_to_s3(prefect, scheduler, bucket, first_run, tmp_path):

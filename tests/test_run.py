@@ -1,18 +1,23 @@
 """`twinaudit run` and `audit`, with their real servers."""
 
+import os
 import shutil
 import signal
 import sys
+import urllib.request
 
+import httpx
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 from tests import tiny
-from tests.servers import ROOT, python, until
+from tests.servers import ROOT, deaf_port, listener, python, until
 from twinaudit import InputError, audit, cli
 from twinaudit.cli.output import BAD_INPUT, BREACH, CRASHED
 from twinaudit.flows import launch
+from twinaudit.flows.child_process import START_METHOD
+from twinaudit.flows.proxies import exempt_loopback
 
 
 def exit_code(monkeypatch, *arguments):
@@ -42,7 +47,43 @@ def test_a_first_run_stays_on_loopback_and_leaves_nothing_behind(first_run):
     assert len(first_run.command.family) >= 5  # the command, the server, the scheduler and two workers
     assert first_run.command.stayed_on_loopback, first_run.command.hosts
     assert first_run.survivors == []
+    assert list(first_run.temporary.glob("twinaudit-*")) == []
     assert list((first_run.cache / "scratch").iterdir()) == []
+
+
+@pytest.mark.parametrize("source", ["environment", "system"])
+def test_loopback_is_called_directly_and_all_else_through_the_proxy(monkeypatch, source):
+    with deaf_port() as port, listener() as (url, _):
+        proxy = f"http://127.0.0.1:{port}"
+        monkeypatch.setattr(os, "environ", {"HTTP_PROXY": proxy, "NO_PROXY": "a.test, b.test"})
+        if source == "system":  # as on macOS, where any variable hides the system's settings
+            os.environ.clear()
+            known = urllib.request.getproxies_environment
+            monkeypatch.setattr(urllib.request, "getproxies", lambda: known() or {"http": proxy})
+        exempt_loopback()
+        for host in ("127.0.0.1", "localhost"):
+            assert httpx.get(url.replace("127.0.0.1", host)).status_code == 200
+        assert urllib.request.getproxies()["http"] == proxy
+        assert bool(urllib.request.proxy_bypass_environment("b.test")) == (source == "environment")
+
+
+def test_a_run_whose_prefect_server_is_killed_says_so_and_writes_its_report(first_run, runs, tmp_path):
+    """Its worker is started as on macOS, without a fork."""
+    spec = tiny.write_spec(tmp_path, "held")
+    (tmp_path / "hold").touch()
+    arguments = ["-m", "twinaudit", "run", spec, "--out", runs / "a", "--workers=1", "--gate"]
+    with python(*arguments, cwd=tmp_path, PREFECT_API_URL="", **{START_METHOD: "spawn"}) as command:
+        command.until((tmp_path / "holding").exists)
+        assert not any("forkserver" in " ".join(each.cmdline()) for each in command.survivors)
+        (server,) = (each for each in command.survivors if "server" in each.cmdline())
+        server.kill()
+        (tmp_path / "hold").unlink()
+        assert command.wait() == BREACH, command.output
+        assert command.survivors == []
+        assert command.output.count("has stopped answering") == 1
+        assert "Verdict: breach" in command.output
+        assert "Traceback" not in command.output
+    tiny.assert_same_measures(tiny.report_in(runs / "a"), first_run.report)
 
 
 def test_telemetry_is_off_before_prefect_is_imported():
@@ -67,7 +108,10 @@ def test_a_signal_ends_every_process_and_is_recorded(prefect, runs, tmp_path, st
         assert "Traceback" not in command.output
     assert not (runs / "a/report.json").exists()
     assert list((runs / ".twinaudit-cache/scratch").iterdir()) == []
-    assert prefect.runs(f"stopped-{code}")[0]["state_type"] == "CRASHED"
+    (run,) = prefect.runs(f"stopped-{code}")
+    states = {task["name"]: task["state_type"] for task in prefect.of_run("task_runs", run)}
+    assert (run["state_type"], states["score block 0"]) == ("CRASHED", "CRASHED")
+    assert "RUNNING" not in states.values()
 
 
 def test_a_killed_run_leaves_no_process_and_resumes(prefect, scheduler, first_run, runs, tmp_path):

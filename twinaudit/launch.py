@@ -3,7 +3,7 @@
 import datetime
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twinaudit import storage
 from twinaudit.causal.frames import AnyTable
@@ -16,6 +16,10 @@ from twinaudit.report.progress import ProgressDisplay
 from twinaudit.scorers import crash_notes
 from twinaudit.scorers.serialised import forget_opened
 
+if TYPE_CHECKING:
+    from distributed import Client
+    from distributed.deploy import Cluster
+
 
 def audit(
     spec: Location | Mapping[str, Any],
@@ -25,7 +29,7 @@ def audit(
     models: Mapping[str, object] | None = None,
     date: datetime.date | str | None = None,
     workers: int | None = None,
-    scheduler: str | None = None,
+    scheduler: "str | Client | Cluster | None" = None,
     device: str = "auto",
     no_cache: bool = False,
 ) -> Report:
@@ -34,13 +38,15 @@ def audit(
     `data` replaces the spec's table: a path, or a pandas, polars or Arrow table.
     `models` adds scorers, or stands in for those of the same name:
     functions of a DataFrame, fitted scikit-learn-style estimators, or torch modules.
+    `scheduler` is the address of a Dask scheduler, or a Dask client or cluster, which is left open.
 
     It runs in this process, unless `workers`, `scheduler` or `PREFECT_API_URL` asks for Prefect and Dask.
     """
-    check_cluster_choice(workers, scheduler)
+    address = None if scheduler is None else _address_of(scheduler)
+    check_cluster_choice(workers, address)
     if workers is None and scheduler is None and not os.environ.get("PREFECT_API_URL"):
         workers = 0
-    options: dict[str, Any] = {"scheduler": scheduler, "device": device, "no_cache": no_cache}
+    options: dict[str, Any] = {"scheduler": address, "device": device, "no_cache": no_cache}
     request = Request.of(spec, out=out, data=data, models=models, day=parse_day(date), **options)
     (result,) = run_requests([request], workers, scheduler, logged=workers == 0)
     if isinstance(result, Exception):
@@ -48,10 +54,16 @@ def audit(
     return result
 
 
+def _address_of(scheduler: object) -> str | None:
+    from twinaudit.flows.scheduler import Scheduler
+
+    return found.address if (found := Scheduler.of(scheduler)) else None
+
+
 def run_requests(
     requests: Sequence[Request],
     workers: int | None,
-    scheduler: str | None,
+    scheduler: "str | Client | Cluster | None",
     repair: bool = False,
     logged: bool = True,
 ) -> list[Report | Exception]:

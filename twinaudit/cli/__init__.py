@@ -39,22 +39,33 @@ def main() -> None:
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show every name
         sys.stdout.reconfigure(errors="backslashreplace")
+    code = _exit_code(sys.argv[1:])
+    if monitor := sys.modules.get("twinaudit.flows.monitor"):  # the command has used Prefect
+        monitor.leave_if_gone(code)
+    sys.exit(code)
+
+
+def _exit_code(arguments: list[str]) -> int:
     try:
-        sys.exit(app(sys.argv[1:], exit_on_error=False))
+        return int(app(arguments, exit_on_error=False))
     except CycloptsError:  # it has been shown already
-        sys.exit(BAD_INPUT)
+        return BAD_INPUT
     except InputError as error:
         print(error, file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        return BAD_INPUT
     except ModelUnavailable as error:
         print(error, file=sys.stderr)
-        sys.exit(CRASHED)
+        return CRASHED
     except OSError as error:
         from twinaudit.storage import mendable
 
         if not (told := mendable(error, "the output or temporary folder")):
             raise
         print(told, file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        return BAD_INPUT
     except KeyboardInterrupt:
-        sys.exit(130)
+        return 130
+    except SystemExit as stop:  # as on SIGTERM
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code

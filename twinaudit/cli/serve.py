@@ -16,6 +16,7 @@ def serve(
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
     device: flags.Device = "auto",
+    alert: str | None = None,
 ) -> None:
     """Run audits on a schedule until stopped, and show them in the Prefect UI.
 
@@ -31,7 +32,10 @@ def serve(
         The folder in which each run gets NAME/TIMESTAMP.
     port
         The port of the Prefect server that is started on loopback if PREFECT_API_URL is not set.
+        The reports that the UI links to are shown on the next port.
+    alert
+        A webhook, to which each breach and each failure is posted as JSON.
     """
     from twinaudit.flows.serve import serve_audits
 
-    serve_audits(specs, cron, timezone, out, port, workers, scheduler, device)
+    serve_audits(specs, cron, timezone, out, port, workers, scheduler, device, alert)

@@ -1,0 +1,105 @@
+"""Notice when Prefect's server stops answering. A run needs it only for the record, so the work goes on."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+
+import httpx
+
+SILENCE = 15.0  # seconds without an answer; with the slowest probe, a loss is named within 30
+_PROBE_SECONDS, _PROBE_INTERVAL = 5.0, 2.0
+
+_LOST: ContextVar[threading.Event | None] = ContextVar("the server is lost", default=None)
+_left_behind = threading.Event()  # whether this process holds logs and events for a server that is gone
+
+
+def api_fault(seconds: float) -> str | None:
+    """Why the API that Prefect's settings name cannot be used, if it cannot."""
+    from prefect import get_client
+    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    try:
+        with (
+            temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+            get_client({"timeout": seconds}, sync_client=True) as client,
+        ):
+            client.hello()  # unlike the health check, it needs the password
+    except httpx.HTTPError as error:
+        status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+        if status in (401, 403):
+            return f"refuses us ({status}). Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
+        if status != 429:  # it answers, and Prefect's own calls will wait their turn
+            return f"does not answer ({status or type(error).__name__}). Start it, or correct PREFECT_API_URL"
+    return None
+
+
+@contextmanager
+def monitored() -> Iterator[None]:
+    """Probe the server for as long as this lasts, unless a caller does so already."""
+    if _LOST.get():
+        yield
+        return
+    lost, ended = threading.Event(), threading.Event()
+    token = _LOST.set(lost)
+    in_background(lambda: _probe(lost, ended))
+    try:
+        yield
+    finally:
+        ended.set()
+        _LOST.reset(token)
+
+
+def _probe(lost: threading.Event, ended: threading.Event) -> None:
+    from prefect.settings import PREFECT_API_URL
+
+    server, heard = f"The Prefect server at {PREFECT_API_URL.value()}", time.monotonic()
+    while not ended.wait(_PROBE_INTERVAL):
+        asked = time.monotonic()
+        if api_fault(_PROBE_SECONDS) is None:
+            heard = asked
+            if lost.is_set():
+                lost.clear()
+                print(f"{server} answers again.", file=sys.stderr, flush=True)
+        elif time.monotonic() - heard > SILENCE and not (lost.is_set() or ended.is_set()):
+            outlook = "A run under way still writes its report, but Prefect will not show it or send alerts."
+            print(f"{server} has stopped answering. {outlook}", file=sys.stderr, flush=True)
+            lost.set()
+
+
+def server_is_lost() -> bool:
+    lost = _LOST.get()
+    return lost is not None and lost.is_set()
+
+
+def in_background(work: Callable[[], object]) -> threading.Thread:
+    """Start `work` in Prefect's present context, on a thread that the process does not wait for."""
+    thread = threading.Thread(target=copy_context().run, args=(work,), daemon=True)
+    thread.start()
+    return thread
+
+
+def unless_lost(work: Callable[[], object]) -> None:
+    """Do `work`, which talks to the server, but wait for it only while the server answers."""
+    if not server_is_lost():
+        thread = in_background(work)
+        while thread.is_alive() and not server_is_lost():
+            thread.join(0.1)
+
+
+def is_gone_at_end() -> bool:
+    """Whether the server is gone as a command ends. If so, `leave_if_gone` will not wait for it."""
+    gone = server_is_lost() or api_fault(SILENCE) is not None
+    (_left_behind.set if gone else _left_behind.clear)()
+    return gone
+
+
+def leave_if_gone(code: int) -> None:
+    """End the process if the server is gone. At a normal exit Prefect would retry every unsent event."""
+    if _left_behind.is_set():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
