@@ -52,7 +52,7 @@ def study_page(results: pd.DataFrame) -> str:
         }
         for name, caption in _PLOTTED.items()
     }
-    table = summary(results).fillna("").astype(str)
+    table = summary(results).astype(object).fillna("").astype(str)
     return render("study.html", seeds=results.seed.nunique(), table=table, plots=plots, marks=marks)
 
 
