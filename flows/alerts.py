@@ -1,5 +1,6 @@
 """Automations by which Prefect posts a served audit's breaches and failures to a webhook."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -9,7 +10,7 @@ from prefect.events.schemas.automations import AutomationCore
 from prefect.exceptions import ObjectNotFound
 
 # What each alert waits for, and its subject and body, as Prefect's templates.
-ALERTS = {
+_ALERTS = {
     "breach": (["twinaudit.audit.breach"], "{{ event.payload.subject }}", "{{ event.payload.message }}"),
     "failure": (
         ["prefect.flow-run.Failed", "prefect.flow-run.Crashed"],
@@ -25,15 +26,13 @@ def set_alerts(name: str, deployment: UUID, url: str | None, ui: str | None) -> 
     """Replace the deployment's alerts. With no `url`, remove them. `ui` is the address of Prefect's UI."""
     block = f"twinaudit-{deployment}"
     with get_client(sync_client=True) as client:
-        for kind in ALERTS:
+        for kind in _ALERTS:
             for earlier in client.read_automations_by_name(_title(name, kind)):
                 client.delete_automation(earlier.id)
         if url is None:
-            try:
+            with suppress(ObjectNotFound):
                 slug = CustomWebhookNotificationBlock.get_block_type_slug()
                 client.delete_block_document(client.read_block_document_by_name(block, slug).id)
-            except ObjectNotFound:
-                pass
             return
         # A webhook's address is its password, so it is kept among the block's secrets.
         settings: Any = {"name": name, "url": "{{url}}", "json_data": _POSTED, "secrets": {"url": url}}
@@ -42,7 +41,7 @@ def set_alerts(name: str, deployment: UUID, url: str | None, ui: str | None) -> 
             "prefect.resource.role": "deployment",
             "prefect.resource.id": f"prefect.deployment.{deployment}",
         }
-        for kind, (events, subject, body) in ALERTS.items():
+        for kind, (events, subject, body) in _ALERTS.items():
             if ui:  # a server that was started by hand may not know its own address
                 body = body.replace("{{ flow_run | ui_url }}", f"{ui}/runs/flow-run/{{{{ flow_run.id }}}}")
             trigger = {"type": "event", "posture": "Reactive", "expect": events, "match_related": own}

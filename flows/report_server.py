@@ -24,13 +24,13 @@ def publishing(root: str, port: int) -> Iterator[str]:
     class Pages(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             if (page := _page(root, self.path)) is None:
-                return self.send_error(HTTPStatus.NOT_FOUND, explain="No report has this link")
+                self.send_error(HTTPStatus.NOT_FOUND, explain="No report has this link")
+                return
             self.send_response(HTTPStatus.OK)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(page)))
             self.end_headers()
             self.wfile.write(page)
-            return None
 
         def log_message(self, *_: object) -> None:
             """The terminal is for the runs."""

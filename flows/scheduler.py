@@ -18,7 +18,7 @@ class Scheduler:
     def of(cls, given: Any) -> "Scheduler | None":
         """Objects are known by their attributes: not every vendor's cluster derives from Dask's class."""
         if given is None or isinstance(given, str):
-            return None if given is None else cls(given)
+            return cls(given) if given else None
         if not (hasattr(given, "scheduler_address") or hasattr(given, "scheduler_info")):
             kind = type(given).__name__
             raise InputError(

@@ -56,7 +56,8 @@ def serve_audits(
         ui = api.url.removesuffix("/api") if api.is_ours else PREFECT_UI_URL.value()
         # The readers of a team's server are elsewhere, and are better served by a link to the store.
         if not shown and (api.is_ours or not storage.is_url(pattern)):
-            stack.enter_context(publishing(pattern.partition("{")[0].rpartition("/")[0] or "/", port + 1))
+            root = pattern.partition("{")[0].rpartition("/")[0] or "/"
+            stack.enter_context(publishing(root, port and port + 1))
         served = [register(name, parameters | options, schedule) for name, parameters in audits.items()]
         for each in served:
             set_alerts(each.name, each.id, alert, ui)

@@ -58,7 +58,8 @@ def prefect_api(port: int = 0, lasting: bool = False) -> Iterator[Api]:
         if not lasting:
             stack.enter_context(_quiet())
         if fault := api_fault(_FIRST_ANSWER_SECONDS):
-            raise InputError(f"The Prefect server at {url} {fault}.")
+            otherwise = "If you unset PREFECT_API_URL, twinaudit starts a server of its own."
+            raise InputError(f"The Prefect server at {url} {fault}. {otherwise}")
         send_events_to(url)
         stack.enter_context(monitored())
         try:

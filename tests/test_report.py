@@ -17,6 +17,7 @@ from rich.console import Console
 from scipy.special import expit, ndtr
 
 from tests.inline import audit_inline
+from tests.servers import chromium
 from twinaudit import InputError, storage
 from twinaudit.report import drawing, plots, wording
 from twinaudit.report.explanation import explain_person
@@ -390,11 +391,8 @@ def test_an_audit_with_no_outcome_limits_or_metric_has_a_page(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
+    with chromium() as opened:
+        yield opened
 
 
 SPILLING = """[...document.querySelectorAll('html, .scroll, p, li, td, th')]
