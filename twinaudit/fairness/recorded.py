@@ -9,11 +9,11 @@ from twinaudit.causal.columns import Floats
 from twinaudit.causal.levels import Level, as_level, find_level
 
 
-def recorded_values(cells: pd.Series, favourable: Sequence[Level] | None, higher_is_better: bool) -> Floats:
-    """1 if favourable and 0 if not, or an amount signed so that higher is better. NaN where there is none."""
+def recorded_values(cells: pd.Series, favourable: Sequence[Level] | None) -> Floats:
+    """1 if favourable and 0 if not, or the amount itself. NaN where there is none."""
     if favourable is None:
         amounts = cells.to_numpy(float, na_value=np.nan)
-        return np.where(np.isfinite(amounts), amounts if higher_is_better else -amounts, np.nan)
+        return np.where(np.isfinite(amounts), amounts, np.nan)
     found, distinct = pd.factorize(cells)
     levels = [as_level(level) for level in distinct.tolist()]
     meant = [find_level(typed, levels) for typed in favourable]

@@ -119,7 +119,7 @@ def _decisions(sample: EncodedRows, scorers: Scorers, decision: Decision | None)
             continue
         own = scorer.scale.sign * (scores := scorer.score(sample, sample.values))
         if recorded:
-            values = own.new_tensor(recorded_values(sample.table[recorded.column], recorded.favourable, True))
+            values = own.new_tensor(recorded_values(sample.table[recorded.column], recorded.favourable))
             rows = everyone[~values.isnan()]
             yield _Decided(None, f"{recorded.column}, on record", rows, values[rows] == 1, name, own[rows])
         if scorer.threshold is not None:

@@ -70,7 +70,7 @@ class Problem:
         names += [segment.column for segment in segments]
         table = block.frame(list(dict.fromkeys(["_cell", *names, *sources_of(controls.columns)])))
         if isinstance(self.of, Decision):
-            targets = recorded_values(table[self.of.column], self.of.favourable, True)[:, None]
+            targets = recorded_values(table[self.of.column], self.of.favourable)[:, None]
         else:
             assert scored
             names = [f"_score/{index}" for index in range(len(self.of.ready))]

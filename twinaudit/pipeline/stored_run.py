@@ -97,7 +97,7 @@ class StoredRun:
         ids = rows[settings.id or "_row"][~rows["_row"].duplicated()]
         keys = pd.Series(row_keys(labels_of(pa.chunked_array([pa.array(ids)])))[person])
         if (outcome := settings.outcome) and outcome.favourable is not None:
-            rows["_outcome"] = recorded_values(rows[outcome.column], outcome.favourable, True)
+            rows["_outcome"] = recorded_values(rows[outcome.column], outcome.favourable)
         weights = rows[settings.weight] if settings.weight else pd.Series(1.0, rows.index)
         if "_unbiased" in steps:
             rows[OWN], rows[UNBIASED] = weights, steps["_unbiased"]
