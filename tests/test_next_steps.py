@@ -90,6 +90,7 @@ def test_under_a_one_sided_limit_only_the_harmful_end_must_close_in():
         (check_of(Estimate(0.0501, 0.02)), "Treat the figure as at the limit"),
         (check_of(Estimate(0.04, 0.02), sample=50), "sample of 50 of this group"),
         (check_of(Estimate(None)), "lower min_group (30)"),
+        (check_of(Estimate(None), "controlled_gap"), "gives the group away"),
         (check_of(Estimate(0.04, 0.02), found=[Doubt("Misfit.", next_step="Mend it.")]), "Mend it."),
     ],
 )

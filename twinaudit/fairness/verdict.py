@@ -15,6 +15,7 @@ _LEVEL = 0.95
 _NEARLY_ALL = (
     0.75  # of a group, in a sample; where groups are estimated, chance alone makes the counts differ
 )
+_THRESHOLD_STEP = "Under models, correct its threshold."
 _MOST_DOUBTS = 3  # that one check names; the report's warnings have the others
 
 
@@ -117,14 +118,13 @@ class Judgement:
                 check, status="not assessed", reason=f"The group has fewer than {self.min_group} people."
             )
         if row.value is None or not row.interval:
-            step = f"Add rows, or lower min_group ({self.min_group}), until two groups can be compared."
-            return replace(check, next_step=step)
+            return replace(check, next_step=self._step_if_undefined(row.measure))
         # More rows would bring an open check to where its value lies, so the doubts about that count too.
         aim = _standing(row.measure, (row.value, row.value), limit, self.one_sided)
         aim = aim if status == "inconclusive" else status
         if aim == "pass" and (treats := self._treats_everyone_alike()):
             reason = f"The model {treats} everyone, so there is no treatment to compare."
-            doubts = [Doubt(reason, None, row.measure, next_step="Under models, correct its threshold.")]
+            doubts = [Doubt(reason, None, row.measure, next_step=_THRESHOLD_STEP)]
         if own := [doubt for doubt in doubts if doubt.undermines(row, aim)][:_MOST_DOUBTS]:
             reasons = [check.reason] if status == "inconclusive" else []
             return replace(
@@ -165,6 +165,13 @@ class Judgement:
             f"If the figure holds, it is then a {aim}."
         )
         return replace(check, next_step=step, rows_needed=rows)
+
+    def _step_if_undefined(self, name: str) -> str:
+        if name in FLOORED and self._treats_everyone_alike() == "refuses":
+            return _THRESHOLD_STEP
+        if name.startswith("controlled_gap"):
+            return "Take out of controls any column that gives the group away, or add rows."
+        return f"Add rows, or lower min_group ({self.min_group}), until two groups can be compared."
 
     def _treats_everyone_alike(self) -> str | None:
         rates = (m.estimate.value for m in self.measures if m.measure == "selection_rate" and not m.group)

@@ -50,7 +50,7 @@ class Finding:
 def findings(report: ReportData) -> list[Finding]:
     """Every breach, then every inconclusive check. Gated models, harm and large groups come first."""
     results = Results(report)
-    return [finding(results, *each) for each in open_checks(results)]
+    return [_finding(results, *each) for each in open_checks(results)]
 
 
 def open_checks(results: Results) -> list[tuple[ModelResults, Group, Check]]:
@@ -79,7 +79,7 @@ def next_steps(report: ReportData) -> dict[str, list[Finding]]:
     return dict(sorted(by_step.items(), key=lambda entry: -len(entry[1])))
 
 
-def finding(results: Results, model: ModelResults, group: Group, check: Check) -> Finding:
+def _finding(results: Results, model: ModelResults, group: Group, check: Check) -> Finding:
     size = counted(group.n, "person", "people") if group.levels else ""
     at_stake = affected(results, model, group, check) if check.status == "breach" else ""
     return Finding(
@@ -120,7 +120,7 @@ def _head_count(results: Results, share: float, group: Group) -> str:
 
 
 def affected(results: Results, model: ModelResults, group: Group, check: Check) -> str:
-    """How many people's decisions are at stake in a breach. A model with no threshold makes none."""
+    """How many people's decisions are at stake in a breach. A gap with no flips is the whole group's."""
     if check.measure in FLOORED and (bar := _bar(results, model, group, check)):
         own, other = (model.value(each, "selection_rate") or 0.0 for each in (group, bar))
         return f"{_head_count(results, other - own, group)} more would be accepted at an equal rate"
@@ -128,11 +128,12 @@ def affected(results: Results, model: ModelResults, group: Group, check: Check) 
         return f"{_head_count(results, check.value, group)} with a like case that is decided otherwise"
     ways = {"flip_up": "refused whose twins are accepted", "flip_down": "accepted whose twins are refused"}
     shares = {way: model.value(group, name) or 0.0 for name, way in ways.items() if check.method}
-    return ", and ".join(
+    flips = ", and ".join(
         f"{_head_count(results, share, group)} {way}"
         for way, share in sorted(shares.items(), key=lambda each: -each[1])
         if share * group.n >= 0.5 and share >= _MINOR * max(shares.values())
     )
+    return flips or "the whole group, on average"
 
 
 def _bar(results: Results, model: ModelResults, group: Group, check: Check) -> Group | None:
@@ -158,11 +159,11 @@ def cause(results: Results, model: ModelResults, group: Group, check: Check) -> 
         controls = next(own.controls for own in results.report.regressions if own.model == model.name)
         return f"The gap remains with {listed(map(clipped, controls), 3)} held equal."
     if check.measure in ("cdp", "flip_rate", "flip_up"):
-        return main_route(model, group)
+        return _main_route(model, group)
     return ""
 
 
-def main_route(model: ModelResults, group: Group) -> str:
+def _main_route(model: ModelResults, group: Group) -> str:
     """What carries most of a group's twin gap, if there surely is a gap."""
     split, gap = model.splits.get(group), model.measure(group, "cdp")
     if not split or not gap or not gap.interval or gap.interval[0] <= 0 <= gap.interval[1]:
