@@ -43,6 +43,12 @@ Launch = Callable[..., psutil.Popen]
 HERE = Path(__file__).resolve().parents[1]
 MILLION = 1_000_000
 EDGES = ["s, age -> x1", "s, x1 -> x2", "age, x2 -> x3"]
+GROWING = {  # by the titles of their tasks
+    "preparing": "hash|read piece|write the blocks|compare the ids",
+    "transport and scoring": "transport|score block",
+    "copying": "copy",
+    "on one worker": "draw the sample|measure|write the report",
+}
 SCORER = """
 import numpy as np
 
@@ -215,6 +221,13 @@ def rows_with_a_twin(run: Timing) -> float:
     return float(seen.mean())
 
 
+def print_billion(run: Timing, millions: int) -> None:
+    """The CPU time of the steps that grow with the rows, taken in proportion."""
+    for work, pattern in GROWING.items():
+        seconds = sum(used for kind, used in run.tasks.items() if re.match(pattern, kind))
+        print(f"  a billion rows, {work}: {seconds / millions * 1000 / 60:.0f} CPU-minutes")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -269,7 +282,8 @@ def main() -> None:
                 target("files that differ between them", len(alone.checksums ^ large.checksums), high=0)
         if "parquet" in options.parts:
             table = data(None, write_parquet, options.millions * MILLION)
-            check_long(bench.audit(f"{options.millions} million from Parquet", table, 2))
+            check_long(long := bench.audit(f"{options.millions} million from Parquet", table, 2))
+            print_billion(long, options.millions)
         if "wide" in options.parts:
             ten, forty = (bench.audit(f"{n} columns", data(None, write_wide, n), 2) for n in (10, 40))
             fits = [sum(s for kind, s in run.tasks.items() if kind.startswith("fit")) for run in (ten, forty)]
