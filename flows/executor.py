@@ -32,6 +32,7 @@ from twinaudit.tasks.needs import Needs
 
 # A task costs Prefect about a tenth of a second. Four for each worker still even out steps of unlike length.
 TASKS_PER_WORKER, LEAST_TASKS = 4, 8
+BRIEF_STEPS = 4  # in one task, as long as that leaves no worker idle
 LEAST_TASKS_TO_GROW = 64  # an adaptive cluster asks for no more workers than there are tasks
 LARGE_ARGUMENT = 2**20  # bytes
 
@@ -71,8 +72,12 @@ def batches(steps: Sequence[Step], most: int) -> list[list[Step]]:
     for each in steps:
         depth = depths[each.output.key] = 1 + max((depths.get(read.key, 0) for read in each.reads), default=0)
         alike.setdefault((depth, each.function), []).append(each)
-    ordered = (alike[key] for key in sorted(alike, key=lambda key: key[0]))
-    return [same[first::most] for same in ordered for first in range(min(most, len(same)))]
+    found = []
+    for same in (alike[key] for key in sorted(alike, key=lambda key: key[0])):
+        wanted = max(len(same) // BRIEF_STEPS, most // TASKS_PER_WORKER, 1) if same[0].brief else len(same)
+        count = min(wanted, most, len(same))
+        found += [same[first::count] for first in range(count)]
+    return found
 
 
 class OnCluster:

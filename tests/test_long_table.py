@@ -14,6 +14,7 @@ from pandas.testing import assert_frame_equal
 from tests.table_cases import loans, spec_for
 from twinaudit import storage
 from twinaudit.errors import InputError
+from twinaudit.flows.executor import TASKS_PER_WORKER, batches
 from twinaudit.ingest import sampling, source
 from twinaudit.ingest.readers import delimited
 from twinaudit.ingest.table_file import examined
@@ -176,6 +177,13 @@ def test_a_table_that_changes_meanwhile_is_refused(tmp_path, whole):
     path = written(table(), tmp_path / "loans.csv")
     with pytest.raises(InputError, match="changed while it was being read"):
         Reading(path, whole=whole, before=lambda _: written(table(age=([3], 33)), path))
+
+
+def test_pieces_share_tasks_but_leave_no_worker_idle(tmp_path):
+    steps = []
+    Reading(written(table(), tmp_path / "loans.csv"), before=steps.append)
+    reads = [step for step in steps if step.function is long_table.read_piece]
+    assert [len(batches(reads, TASKS_PER_WORKER * workers)) for workers in (2, 3, 50)] == [2, 3, len(reads)]
 
 
 def test_a_workers_copy_with_another_date_is_the_same_table(tmp_path):

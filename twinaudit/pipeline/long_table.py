@@ -104,7 +104,7 @@ def hashed(plan: Plan, file: TableFile) -> str:
     return storage.joint_hash({name: sha256 for part in found for name, sha256 in part.items()})
 
 
-@step("hash files {number}", lasting=False)
+@step("hash files {number}", lasting=False, brief=True)
 def hash_files(out: Writer, url: str, names: Sequence[str], number: int) -> None:
     out.json(_FOUND, storage.file_hashes(url, names))
 
@@ -171,7 +171,7 @@ def _knowing(pieces: Sequence[TablePiece], whole: WholeSummary) -> list[TablePie
     return [replace(piece, whole=keyed) for piece in pieces]
 
 
-@step("read piece {number}")
+@step("read piece {number}", brief=True)
 def read_piece(out: Writer, piece: TablePiece, number: int) -> None:
     """One that cannot be read alone finds nothing. It may end inside quotes, or else the file is at fault."""
     summary = piece.summary(rows := _SharedSpool(piece.spool.value or ""))
@@ -183,7 +183,7 @@ def read_piece(out: Writer, piece: TablePiece, number: int) -> None:
     _write_counts(out, piece, summary, found)
 
 
-@step("count piece {number} again")
+@step("count piece {number} again", brief=True)
 def count_piece(out: Writer, piece: TablePiece, number: int) -> None:
     summary = piece.summary()
     _write_counts(out, piece, summary, summary.count_again())
@@ -204,14 +204,14 @@ def compare_ids(out: Writer, counted: Sequence[Output], share: int) -> None:
     out.json(_FOUND, repeated_hashes(parts).tolist())
 
 
-@step("look for repeated ids in piece {number}")
+@step("look for repeated ids in piece {number}", brief=True)
 def find_ids(out: Writer, piece: TablePiece, suspects: Sequence[int], number: int) -> None:
     """Among a billion ids, two different ones share a hash in one table of 40."""
     found = piece.summary().rows_with_ids(np.array(suspects, np.uint64))
     out.json(_FOUND, list(islice(found, _MOST_ROWS)))
 
 
-@step("write the blocks of part {number}")
+@step("write the blocks of part {number}", brief=True)
 def write_blocks(out: Writer, pieces: Sequence[tuple[TablePiece, int]], rows: int, number: int) -> None:
     """Each piece comes with its number of audited rows."""
     summaries, total = [piece.summary() for piece, _ in pieces], sum(size for _, size in pieces)

@@ -29,16 +29,19 @@ class Kind:
     title: str  # filled in from the step's arguments
     gpu: bool
     lasting: bool
+    brief: bool  # each takes about a second, so a few should share a task
 
 
 _KINDS: dict[Callable[..., None], Kind] = {}
 
 
-def step(title: str, gpu: bool = False, lasting: bool = True) -> Callable[[Function], Function]:
+def step(
+    title: str, gpu: bool = False, lasting: bool = True, brief: bool = False
+) -> Callable[[Function], Function]:
     """Declare a step's function. One that is not `lasting` runs in every run. A second run is harmless."""
 
     def declare(function: Function) -> Function:
-        _KINDS[function] = Kind(title, gpu, lasting)
+        _KINDS[function] = Kind(title, gpu, lasting, brief)
         return function
 
     return declare
@@ -61,6 +64,7 @@ class Step:
     output: Output
     title: str
     gpu: bool
+    brief: bool
 
     def run(self, **shared: Any) -> None:
         """`shared` are arguments that reached this process by another route."""
@@ -96,7 +100,8 @@ class Plan:
         output = Output(f"{self.cache if lasting else self.scratch}/{function.__name__}/{key}", key, lasting)
         reads = list(dict.fromkeys(each for each in inputs if isinstance(each, Output)))
         title = kind.title.format_map(arguments)
-        return self.steps.setdefault(key, Step(function, arguments, reads, output, title, kind.gpu)).output
+        new = Step(function, arguments, reads, output, title, kind.gpu, kind.brief)
+        return self.steps.setdefault(key, new).output
 
     def pending(self, *targets: Output) -> list[Step]:
         """The steps that must run to make `targets`. Nothing is made only to feed a step that is done."""
