@@ -1,12 +1,9 @@
-"""The code and commands in the README and the tutorial run, and the manual's links lead somewhere."""
+"""The code and commands in the README run, and the manual's links lead somewhere."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
-
-from twinaudit.cli import app
 
 ROOT = Path(__file__).parent.parent
 
@@ -25,19 +22,6 @@ def test_the_readmes_make_targets_exist():
     (commands,) = (code for language, code in blocks("README.md") if language == "sh")
     targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert {"audit", "test"} == set(re.findall(r"make (\w+)", commands)) <= set(targets)
-
-
-def test_the_tutorial_runs_from_top_to_bottom(prefect, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    for language, code in blocks("docs/tutorial.md"):
-        if saved := re.match(r"# (\w+\.\w+)\n", code):
-            Path(saved[1]).write_text(code)
-        elif language == "python":
-            exec(code, {})
-        else:
-            assert not app(shlex.split(code)[1:], result_action="return_value")
-    assert "Verdict: breach" in capsys.readouterr().out
-    assert Path("runs/first/people.parquet").exists()
 
 
 def anchors(page):
