@@ -75,7 +75,7 @@ def test_a_back_filled_month_is_compared_with_the_month_before_it(tmp_path):
 def with_groups(report, small_breaches):
     """Nine more groups by two columns, whose names differ only in the middle. The last has the least gap."""
     for number in range(9):
-        group = {"s": "a", "t": f"{'long ' * 12}{number}{' name' * 12}"}
+        group = {"s": "a", "t": f"{'long ' * 20}{number}{' name' * 12}"}
         gap = {"model": "aware", "group": group, "method": "transport", "measure": "cdp", "n": 40}
         gap |= {"value": 0.09 - 0.01 * number, "low": 0.08 - 0.01 * number, "high": 0.2}
         breach = small_breaches and number == 8
@@ -93,8 +93,8 @@ def test_a_small_group_that_breaches_in_the_last_month_is_shown_and_listed(tmp_p
     for month in (1, 2, 3):
         store(tmp_path / f"#{month}", with_groups(report_of(month), month == 3))
         (tmp_path / f"#{month}" / "report.html").write_text("")
-    text, page = shown(tmp_path, width=400), (tmp_path / "history.html").read_text()
-    name = f"{'long ' * 12}8{' name' * 12}"
+    text, page = shown(tmp_path, width=500), (tmp_path / "history.html").read_text()
+    name = f"{'long ' * 20}8{' name' * 12}"
     (listed,) = (line for line in text.splitlines() if "new breach" in line)
     assert name in listed
     assert "0.60 (0.40 to 0.90)  0.60 (0.40 to 0.75)" in listed
@@ -111,7 +111,7 @@ def test_a_breach_that_ends_is_listed_and_a_group_grown_too_small_shows_no_figur
     new = with_groups(report_of(2), False)
     new["groups"][-1]["assessed"], new["checks"][-1]["status"] = False, "not assessed"
     store(tmp_path / "new", new)
-    (listed,) = (line for line in shown(tmp_path, width=400).splitlines() if "was a breach" in line)
+    (listed,) = (line for line in shown(tmp_path, width=500).splitlines() if "was a breach" in line)
     assert " ".join(listed.split()).endswith("0.60 (0.40 to 0.75) – was a breach, now not assessed")
 
 

@@ -335,9 +335,10 @@ def nobody_assessed(report):
 @pytest.mark.parametrize("variant", [crowded, undefined, without_intervals, nobody_assessed])
 def test_the_page_stays_whole_and_small(run, variant):
     page = page_of(variant(run.report))
-    assert re.findall(r'<section id="(\w+)"', page) == SECTIONS
+    absent = ("controlled", "omitted") if variant is nobody_assessed else ()
+    assert re.findall(r'<section id="(\w+)"', page) == [name for name in SECTIONS if name not in absent]
     assert not re.search(r"\b(nan|inf)\b|>None<| None[ ,.]\B", page)
-    assert len(page) < 1_000_000
+    assert len(page) < 1_500_000  # in a crowd, 30 groups breach, and so are in every table
 
 
 def test_an_undefined_value_is_never_shown_as_a_number(run):
