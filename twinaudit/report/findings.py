@@ -196,6 +196,8 @@ def headline(report: ReportData) -> str:
         "breaches" if not several else "breach" if each.count(each[0]) == len(each) else "each breach some of"
     )
     breaches = [each for each in open_checks(results) if each[0] in models and each[2].status == "breach"]
+    if set().union(*each) == {"controlled_gap_recorded"}:  # which no model need have caused
+        subject, verb = "The record of decisions", "breaches"
     return f"{subject} {verb} {limits}{_for_whom(breaches)}."
 
 
