@@ -26,5 +26,6 @@ models:
   aware: {logistic: [race, sex, age, juv_fel_count, juv_misd_count, juv_other_count, priors_count, c_charge_degree]}
   unaware: {logistic: [sex, age, juv_fel_count, juv_misd_count, juv_other_count, priors_count, c_charge_degree]}
   decile_score: {column: decile_score, higher_is_better: false, threshold: 5}
+epsilon: auto  # the scores are probabilities and deciles
 methods: [transport, naive, additive]
 limits: {cdp: 0.05, flip_rate: 0.1, impact_ratio: 0.8}

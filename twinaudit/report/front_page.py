@@ -15,6 +15,7 @@ _FRAME = 15  # lines of the title, the terms, the margins and the note on what i
 _LINE, _HEADLINE, _CELL = 132, 96, 34  # characters to a line
 _HEADING = 2.0  # lines
 _OPEN_ROWS = 6  # of inconclusive checks, which have their own section
+_EARLY_WARNINGS = 3  # that go before the other notes and models
 _FIRST_TEXT = 5  # the most lines of a warning or note that goes before the other breaches
 _NAMED, _NAMES_LINES = 24, 3  # the most groups and lines in the list of breaches that have no row
 
@@ -77,6 +78,7 @@ class FrontPage:
         if all(self._shows(row) for row in breaches if row.model in own):
             undecided = [row for row in rows if row.model in own and row.model.entry.verdict != "breach"]
             self._add_rows(undecided[:_OPEN_ROWS])
+        self._add_texts(self.warnings, self.all_warnings[:_EARLY_WARNINGS], most=_FIRST_TEXT)
         self._add_texts(self.notes, report.notes)
         self._add_summaries(own)
         self._add_texts(self.warnings, self.all_warnings)
