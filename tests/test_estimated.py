@@ -265,3 +265,9 @@ def test_the_page_states_the_assumption_beside_the_customary_gap(audited):
     section = page.partition('<section id="estimated">')[2].partition("</section>")[0]
     assert f"+{audited[0].measure('score', BLACK, 'proxy_weighted_gap')['value']:.3f}" in section
     assert "calibrated among people with the same baseline (age)" in section
+
+
+def test_a_term_that_no_row_has_stays_exactly_zero_under_signed_weights():
+    """A fit scales each term to length 1, and would take its rounding error for a real one."""
+    added, taken = np.random.default_rng(0).normal(size=(2, 200, 6)) * [1, 1, 0, 1, 1, 1]
+    assert not net_triangle(triangle([added], 6), triangle([0.3 * taken], 6))[:, 2].any()

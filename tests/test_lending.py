@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 import yaml
 
 from tests.commands import twinaudit
@@ -71,6 +72,16 @@ def test_segments_show_what_was_planted_in_them(tutorial):
     channels = ("branch", "broker", "online")
     found = [one(tutorial.report["segments"], segment={"channel": name}, **on_record) for name in channels]
     assert [row["low"] > 0.1 for row in found] == [False, True, False]
+
+
+def test_each_products_controlled_gap_covers_that_of_known_race(tutorial):
+    people = simulate().assign(refused=lambda rows: 1.0 * (rows.decision == "refused"))
+    for product, rows in people.groupby("product"):
+        known = smf.ols("refused ~ C(race, Treatment('White')) + credit_score + burden", rows).fit().params
+        for group in (BLACK, HISPANIC):
+            wanted = {"group": group, "segment": {"product": product}, "measure": "controlled_gap_recorded"}
+            row = one(tutorial.report["segments"], **wanted)
+            assert row["low"] < known.filter(like=group["race"]).item() < row["high"]
 
 
 def test_only_people_whose_race_is_likely_are_paired(tutorial):

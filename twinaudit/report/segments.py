@@ -14,6 +14,7 @@ from twinaudit.report.results import Group, ModelResults, Results
 
 _WARNINGS = 4
 _LEVEL = 0.05
+_RECORDED = "controlled_gap_recorded"
 # How much the page shows, besides what is warned of: groups of a model, tables, and segments in a table.
 _GROUPS, _TABLES, _LINES = 4, 4, 12
 _GAP_NAMES = {
@@ -62,9 +63,12 @@ def answer(results: Results) -> str:
         names = (f"“{assessed[key_of(row.group)].name}” by {wording.clipped(row.column)}" for row in rows)
         return wording.listed(dict.fromkeys(names), 4)
 
-    if turned := cases(row for row in gaps if row.reversed or row.opposite):
-        return f"No: for {turned}, a gap runs the other way than in the whole table."
-    if uneven := cases(row for row in _uneven(results) if key_of(row.group) in assessed):
+    turned = cases(row for row in gaps if row.reversed or row.opposite)
+    uneven = cases(row for row in _uneven(results) if key_of(row.group) in assessed)
+    if turned:
+        also = f" The size of a gap differs for {uneven}." if uneven else ""
+        return f"No: for {turned}, a gap runs the other way than in the whole table.{also}"
+    if uneven:
         return f"No segment surely turns a gap round, but its size differs for {uneven}."
     if all(row.heterogeneity_p is None for row in gaps):
         return "It cannot be told: no group has two segments that are large enough to compare."
@@ -75,6 +79,13 @@ def _uneven(results: Results) -> list[PooledGap]:
     """The gaps that surely differ between segments, allowing for all the tests made (Bonferroni)."""
     tested = [row for row in results.report.pooled_gaps or () if row.heterogeneity_p is not None]
     return [row for row in tested if (row.heterogeneity_p or 0.0) < _LEVEL / len(tested)]
+
+
+def recorded_decimals(results: Results) -> int:
+    """For all gaps on record, whose units are not the scores': two digits of the narrowest interval."""
+    whole = (row.overall for row in results.report.pooled_gaps or () if row.measure == _RECORDED)
+    widths = (ends[1] - ends[0] for figure in whole if (ends := figure.interval))
+    return min(wording.decimals_for(10 * min(widths, default=0.0)), 6)
 
 
 def _plainest_first(row: PooledGap) -> tuple[bool, bool, int]:
@@ -136,6 +147,7 @@ def pooled_rows(results: Results, model: ModelResults) -> list[tuple[Group, Pool
         (group, row)
         for row in results.report.pooled_gaps or ()
         if row.model == model.name and (group := groups.get(key_of(row.group)))
+        if row.measure != _RECORDED or model is results.models[0]  # it is the same under every model
         if row.reversed or row.opposite or (group in tabled and (row.measure == plainest or row in uneven))
     ]
 

@@ -58,15 +58,15 @@ def signed_rows(
 def net_triangle(added: Floats, taken: Floats) -> Floats:
     """A square matrix with the cross products of `added` less those of `taken`.
 
-    It works within the span of `added`, so terms that repeat each other still do so exactly. Where chance
-    leaves a direction with less than nothing, it is given nothing.
+    It works within the span of `added`, so terms that repeat each other still do so exactly, and one that
+    no row has stays exactly 0. Where chance leaves a direction with less than nothing, it is given nothing.
     """
     sizes = np.linalg.norm(added, axis=0)
-    sizes = np.where(sizes > 0, sizes, 1)
-    _, lengths, directions = np.linalg.svd(added / sizes)
+    units = np.where(sizes > 0, sizes, 1)
+    _, lengths, directions = np.linalg.svd(added / units)
     kept = lengths > _NOTHING * lengths[0]
     lengths, directions = lengths[kept], directions[kept]
-    whitened = (taken / sizes) @ directions.T / lengths
+    whitened = (taken / units) @ directions.T / lengths
     left, turned = np.linalg.eigh(np.eye(len(lengths)) - whitened.T @ whitened)
     found = np.zeros_like(added)
     found[: len(lengths)] = (turned * np.sqrt(left.clip(0))).T * lengths @ directions * sizes
