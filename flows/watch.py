@@ -66,6 +66,11 @@ def progress_artifact(also: Progress | None) -> Iterator[Progress]:
     unless_lost(sender.join)
 
 
+def _inert(text: str) -> str:
+    """The text with no part that a chat would take for a mention or a labelled link."""
+    return re.sub(r"<(?=[!@#]|\w+:)", "< ", text)
+
+
 def announce(request: Request) -> State[Any]:
     """A breach is a finding and not a failure, so the run completes, and an event tells automations."""
     report = read_report(request.folder)
@@ -89,8 +94,8 @@ def announce(request: Request) -> State[Any]:
             "report": page,
             "link": link,
             "period": period,
-            "subject": subject,
-            "message": "\n".join(map(wording.printable, lines)),
+            "subject": _inert(subject),
+            "message": _inert("\n".join(map(wording.printable, lines))),
             "findings": [vars(each) for each in found[:_FINDINGS_SENT]],
         },
     )

@@ -107,7 +107,7 @@ def test_the_baseline_is_what_twins_keep():
 
 
 def statuses(
-    limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misfit=False, error=0.005, one_sided=False
+    limits, cdp=0.0, gap=0.0, flips=0.0, floor=0.0, unmatched=0.0, misfit=False, error=0.005, **options
 ):
     """Each limited measure's status, for one group of 5,000 whose scores have a spread of 0.2."""
     facts = dict.fromkeys(("twin_scores_are_estimates", "higher_is_better", "probability"), True)
@@ -131,7 +131,7 @@ def statuses(
         gated=["m"],
         unaffected=[],
         resolving=False,
-        one_sided=one_sided,
+        **options,
     )
     return [check.status for check in ruling.checks]
 
@@ -237,3 +237,9 @@ def test_resolving_and_unaffected_columns_are_adjusted_for_or_named(table, tmp_p
     assert split["not_caused"] == pytest.approx(-0.3, abs=0.09)
     assert 'does not allow for "since"' in warning
     assert "a baseline (pay, age) that the reference group all but lacks" in overlap
+
+
+def test_a_candidate_cannot_pass_a_limit_that_was_set_in_other_units():
+    limits = {"cdp": 10, "flip_rate": 0.5}
+    assert statuses(limits) == {"cdp": "pass", "flip_rate": "pass"}
+    assert statuses(limits, in_other_units=["m"]) == {"cdp": "inconclusive", "flip_rate": "pass"}

@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from tests import estimated_world
 from tests.commands import twinaudit
 from tests.inline import audit_inline
+from twinaudit import storage
 from twinaudit.fairness.change import Crossings
 from twinaudit.fairness.records import Figure
 from twinaudit.pipeline.comparing import compare_runs
@@ -185,6 +186,17 @@ def test_damaged_rows_and_other_references_are_refused(months, tmp_path, capsys)
     errors = capsys.readouterr().err
     assert "steps/part-00000.parquet has changed" in errors
     assert "different reference groups" in errors
+
+
+def test_stored_scores_that_the_runs_own_model_does_not_give_fail_verification(months, tmp_path, capsys):
+    forged = shutil.copytree(months.runs[0].folder, tmp_path / "forged")
+    steps = pd.read_parquet(part := forged / "steps/part-00000.parquet")
+    before = storage.file_hash(str(part))
+    steps.assign(**{"_score/0": steps["_score/0"] / 2}).to_parquet(part)
+    manifest = forged / "manifest.sha256"
+    manifest.write_text(manifest.read_text().replace(before, storage.file_hash(str(part))))
+    assert twinaudit("verify", forged) == 3
+    assert "its scores DIFFER" in capsys.readouterr().out
 
 
 def test_a_run_of_format_1_is_compared_by_its_own_figures():

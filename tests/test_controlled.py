@@ -130,6 +130,11 @@ def test_the_page_sets_the_gaps_side_by_side_and_names_a_yardstick(run):
         ({"decision": {"column": "answer", "favourable": "conter"}}, 'Did you mean "counter"'),
         ({"decision": {"column": "answer", "favourable": ["<yes>", "counter", "no"]}}, "fared alike"),
         ({"decision": {"column": "answer"}}, "name its good levels with favourable"),
+        (
+            {"decision": {"column": "rate"}, "limits": {"controlled_gap_recorded": 5, "one_sided": True}},
+            "one_sided must know what is good",
+        ),
+        ({"decision": {"column": "ltv"}, "controls": ["dti"]}, "cannot have special codes"),
         ({"controls": ["dtti"]}, 'controls: "dtti" is not a column'),
         ({"controls": ["s"]}, 'controls: "s" is sensitive'),
         ({"controls": ["note"]}, 'controls: The column "note".*out of controls'),

@@ -194,6 +194,11 @@ def audited(tmp_path_factory):
     return run, table.assign(score=world.score(table), true_race=truth.race, twin_score=truth.twin_score)
 
 
+def test_a_segment_that_may_have_gone_into_the_probabilities_is_warned_of(audited):
+    warned = [each for each in audited[0].report["warnings"] if "the probabilities were made from" in each]
+    assert ['"branch"' in each for each in warned] == [True]
+
+
 def test_each_interval_holds_what_known_race_gives(audited):
     run, table = audited
     black, white = (table[table.true_race == race] for race in ("Black", "White"))

@@ -10,6 +10,7 @@ import pytest
 from tests import tiny
 from tests.commands import twinaudit
 from twinaudit import audit
+from twinaudit.verification import _leaves
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1"
 TWINS = "twins/part-00000.parquet"
@@ -99,3 +100,9 @@ def test_a_run_of_format_1_is_never_called_verified_by_default(tmp_path, capsys)
     assert "wrote no checksums" in capsys.readouterr().out
     (old / "spec.yaml").write_text((old / "spec.yaml").read_text() + "\n")
     assert twinaudit("verify", old) == 3
+
+
+def test_rows_that_differ_only_in_their_segment_are_each_compared():
+    row = {"model": "m", "group": {}, "method": None, "measure": "cdp"}
+    leaves = dict(_leaves([row | {"value": value} for value in (0.1, 0.5, 0.9)], "segments"))
+    assert [value for path, value in leaves.items() if path.endswith("value")] == [0.1, 0.5, 0.9]

@@ -124,6 +124,14 @@ def test_a_gain_at_another_groups_expense_is_not_recommended():
     assert HeldOut(yours, fair, fair).ruling(RATIO, TOLERANCE) == ("harms another group", {"s": "c"})
 
 
+def test_a_gain_that_takes_another_measure_past_its_limit_is_not_recommended():
+    world, ratio = World(np.random.default_rng(0), 5000), harm_key("reference_ratio", A)
+    yours, fair = world.figures((1, 0.5)), world.figures((1, 0))
+    held_out = HeldOut(yours | {ratio: 0 * yours[ratio]}, *[fair | {ratio: 0 * yours[ratio] + 0.3}] * 2)
+    rulings = [held_out.ruling(FLIPS, 1, [Goal("reference_ratio", floor)])[0] for floor in (0.6, 0.8)]
+    assert rulings == ["recommended", "harms another group"]
+
+
 def test_the_figures_are_scikit_learns_and_the_paired_error_is_the_true_one():
     world = World(np.random.default_rng(1), 1000, resamples=200)
     scored, _ = world.scored((1, 0.5))

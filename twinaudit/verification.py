@@ -14,7 +14,7 @@ from twinaudit.errors import InputError
 from twinaudit.launch import run_requests
 from twinaudit.pipeline.request import IN_MEMORY, Request
 from twinaudit.pipeline.stored_run import StoredRun
-from twinaudit.pipeline.stored_scorers import NotAtHandError, reopen
+from twinaudit.pipeline.stored_scorers import NotAtHandError, OtherScoresError, reopen
 from twinaudit.report.wording import clipped, counted, group_name, listed
 from twinaudit.runs.manifest import RunFiles
 from twinaudit.runs.run_folder import MANIFEST, REPORT, SPEC
@@ -43,6 +43,8 @@ def verify_run(
     run = StoredRun.open(folder)
     try:
         again = _repeat(run, data, places, workers)
+    except OtherScoresError as error:
+        yield Finding("differs", f"Figures: {error}")
     except NotAtHandError as error:
         # What the user pointed to and is not the run's own cannot count as verified.
         yield Finding("in doubt" if data or places else "not checked", f"Figures: not repeated. {error}")
@@ -82,6 +84,10 @@ def _repeat(run: StoredRun, data: str | None, places: Sequence[str], workers: in
         try:
             fitted = entry.logistic is not None or entry.column is not None
             entries[name] = entry if fitted else reopen(run, name, places).entry
+        except OtherScoresError:
+            raise OtherScoresError(
+                f'the model "{name}" has its hash, but its scores DIFFER from the run\'s.'
+            ) from None
         except NotAtHandError as error:
             advice = " Name a copy of it with --model." if entry.path_key else ""
             raise NotAtHandError(f'The model "{name}" is not at hand: {error}.{advice}') from None
@@ -135,17 +141,20 @@ def _check_figures(stored: ReportData, again: ReportData) -> Finding:
 
 
 def _leaves(content: Any, path: str) -> Iterator[tuple[str, object]]:
-    """Each value of a report, by a path that names its row and does not depend on the rows' order."""
+    """Each value of a report, by a path that names its row."""
     if isinstance(content, dict):
         for key, part in content.items():
             if key != "sha256":  # a fitted model's changes with its last digits
                 yield from _leaves(part, f"{path}.{key}" if path else key)
     elif isinstance(content, list):
+        labels = set()
         for place, part in enumerate(content):
             label = str(place)
             if isinstance(part, dict) and {"model", "group", "method", "measure"} <= part.keys():
                 group = group_name(part["group"], with_columns=True)
                 label = ", ".join(filter(None, (part["model"], group, part["method"], part["measure"])))
+            label = f"{label}, {place}" if label in labels else label  # as in another segment
+            labels.add(label)
             yield from _leaves(part, f"{path}[{label}]")
     else:
         yield path, content

@@ -152,9 +152,16 @@ def graph_doubt(missing: Sequence[MissingEdge]) -> Doubt:
     )
 
 
-def proxy_doubt(column: str, association: float) -> Doubt:
+def units_doubts() -> list[Doubt]:
+    reason = "Its scores are not in the units of your model's, for which this limit was set."
+    step = "Judge it by a limit on decisions: flip_rate or reference_ratio."
+    return [Doubt(reason, None, name, next_step=step) for name in ("cdp", "adjusted_gap", "controlled_gap")]
+
+
+def proxy_doubt(column: str, association: float | None) -> Doubt:
+    tie, size = ("may be", "") if association is None else ("is", f"(by {association:.2f}, of 1) ")
     return Doubt(
-        f'The model uses "{column}", which is tied to the sensitive attribute (by {association:.2f}, of 1) '
+        f'The model uses "{column}", which {tie} tied to the sensitive attribute {size}'
         "but is outside the graph, so twins keep it and may miss part of the effect.",
         only_bars_a_pass=True,
         next_step=f'Add "{column}" to graph, or to unaffected if the attribute does not cause it.',

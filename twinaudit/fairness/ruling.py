@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from twinaudit.fairness import doubts
 from twinaudit.fairness.adjusted_measures import adjusted_measures, agreements
-from twinaudit.fairness.estimated.doubts import for_each_check, model_doubts, table_doubts
+from twinaudit.fairness.estimated.doubts import for_each_check, model_doubts, table_doubts, unstated_doubts
 from twinaudit.fairness.estimated.records import EstimatedGroups
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.records import (
@@ -42,6 +42,8 @@ def rule(
     resolving: bool,
     one_sided: bool = False,
     estimated: EstimatedGroups | None = None,
+    unstated_controls: Sequence[str] = (),
+    in_other_units: Collection[str] = (),
 ) -> Ruling:
     """The parts of a report that depend on the limits, which are cheap to work out again."""
     sizes = {str(each.group): each.n for each in groups}
@@ -54,7 +56,9 @@ def rule(
         judgement = Judgement(taken, limits, min_group, one_sided)
         own_rows = [row_of(measure) for measure in taken]
         stressed = _robustness(judgement, [row for row in alternatives if row.model == name])
-        proxies = [own for own in model.outside if own.associated and own.column not in unaffected]
+        # A drawn group shows only part of a column's tie to the true one, so then none is cleared.
+        tied = [own for own in model.outside if own.associated or estimated]
+        proxies = [own for own in tied if own.column not in unaffected]
         # Twins keep a proxy, and treat resolving columns otherwise, so then the two gaps need not agree.
         assessed = [row for row in adjusted if sizes[str(row.group)] >= min_group]
         compared = [] if resolving or proxies else agreements(taken, assessed)
@@ -62,7 +66,7 @@ def rule(
         borne_out = [doubt.group for doubt in floors if doubt.group]
         found = [
             *doubts.diagnostic_doubts(diagnostics),
-            *(doubts.proxy_doubt(own.column, own.association) for own in proxies),
+            *(doubts.proxy_doubt(own.column, None if estimated else own.association) for own in proxies),
             *doubts.edge_doubts(stressed, missing),
             *_order_doubts(judgement, stressed),
             *doubts.disagreement_doubts(compared, missing, borne_out),
@@ -73,6 +77,9 @@ def rule(
         if estimated:
             unsure = [*model_doubts(estimated, name, model), *table_doubts(estimated, groups, min_group)]
             found = [*for_each_check(unsure, estimated.column, groups, limits), *found]
+            found += [doubt for each in unstated_controls for doubt in unstated_doubts(each)]
+        if name in in_other_units:
+            found = [*doubts.units_doubts(), *found]
         own = judgement.checks(found, sizes)
         judged[name] = JudgedModel(
             **vars(model),

@@ -292,9 +292,9 @@ class TableSummary:
         labels = {
             name: self.reader.profiles[name].doubt_as_label(typed) for name, typed in spec.references.items()
         }
-        if spec.outcome and spec.outcome.favourable:
-            profile = self.reader.profiles[spec.outcome.column]
-            labels[profile.name] = profile.doubt_as_label(*spec.outcome.favourable, also=["NA"])
+        for role in (spec.outcome, spec.decision):
+            if role and role.favourable and (own := self.reader.profiles.get(role.column)):
+                labels[own.name] = own.doubt_as_label(*role.favourable, also=["NA"])
         for name, doubt in labels.items():
             if doubt and not isinstance(spec.data.keep.get(name), list):
                 raise doubt_error(name, f"{self.table.name}: {doubt}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from twinaudit.causal.rows import sources_of
 from twinaudit.errors import InputError
@@ -68,9 +69,9 @@ def _paired_names(runs: Runs) -> list[tuple[str, str]]:
 
 
 def _same_people(runs: Runs) -> bool:
+    chosen: Any = {"sensitive": True, "data": {"keep", "csv", "weight"}}
     first, second = (
-        (run.report.record.data_sha256, run.report.rows, run.spec.data.keep, run.report.settings.weight)
-        for run in runs
+        (run.report.record.data_sha256, run.report.rows, run.spec.model_dump(include=chosen)) for run in runs
     )
     return first == second
 
@@ -167,6 +168,8 @@ class _Pair:
         names = [name for name in _ORDER if old.probability == new.probability or name not in IN_SCORE_UNITS]
         if len(names) < len(_ORDER):
             self.notes.append("Only one model gives probabilities, so their gaps in score are not compared.")
+        if self.runs[0].report.settings.outcome != self.runs[1].report.settings.outcome:
+            names.remove("auc")
         earlier = _assessed(self.runs[0])
         changes = [
             change

@@ -23,7 +23,7 @@ from twinaudit.repair.matching import scored_as_current
 from twinaudit.repair.paired import TWIN_MEASURES, Resampled, cost_of, harm_key, with_interval
 from twinaudit.repair.panel import Panel, Scored
 from twinaudit.repair.records import Aim, Choice, Comparison
-from twinaudit.repair.winner import HeldOut, gain_of, harm_of, most_of
+from twinaudit.repair.winner import Goal, HeldOut, gain_of, harm_of, most_of
 
 _REPLICATE_ROWS = 5000  # as in the audit's own replicates
 
@@ -37,6 +37,7 @@ def compare_candidates(
     against: Mapping[str, str],
     blind: Sequence[str],
     choice: Choice,
+    goals: Sequence[Goal],
     min_group: int,
 ) -> None:
     """`against` names the user's model that each candidate would replace. The `blind` ones get a gain."""
@@ -47,9 +48,11 @@ def compare_candidates(
     resampled = Resampled(panel, classes, RESAMPLES, table.seed)
     group = next((group for group in panel.groups if aim and group.levels == aim.group), None)
     twinned = [choice.current, *blind] if group and aim and aim.measure in TWIN_MEASURES else []
+    limited = any(goal.measure in TWIN_MEASURES and goal.limit is not None for goal in goals)
+    with_twins = {*twinned, *([choice.current, choice.winner] if limited else [])}
 
     def scores(panel: Panel, name: str) -> Scored:
-        scorer, contrasts = scorers.open(name), None if name in twinned else ()
+        scorer, contrasts = scorers.open(name), None if name in with_twins else ()
         if name in against:
             return panel.scored(scorer, contrasts)
         return scored_as_current(panel, scorer, classes, contrasts)
@@ -95,7 +98,7 @@ def compare_candidates(
         held_out = HeldOut(
             current, figures[winner], at_equal_share, figures.get(choice.refit or ""), errors.get(winner, 0.0)
         )
-        ruling, harmed = held_out.ruling(aim, choice.tolerance)
+        ruling, harmed = held_out.ruling(aim, choice.tolerance, goals)
         choice = replace(choice, ruling=ruling, harmed=harmed)
     out.json(RESULT, {"choice": asdict(choice), "comparisons": comparisons})
 

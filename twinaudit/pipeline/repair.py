@@ -19,7 +19,7 @@ from twinaudit.pipeline.scoring import Scorers, plan_scorers
 from twinaudit.pipeline.searching import RECIPE, ROWS, as_audited, write_recipe
 from twinaudit.pipeline.table import PreparedTable, split_table, table_keys
 from twinaudit.pipeline.training_rows import CANDIDATE, TrainingRows, adapt_block, train_candidate
-from twinaudit.pipeline.validation import RESULT, match_candidate, only_models, read_match
+from twinaudit.pipeline.validation import RESULT, goals_of, match_candidate, only_models, read_match
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.matching import Match
 from twinaudit.runs.schema import TrainedModel
@@ -45,6 +45,8 @@ class _Candidates:
             "name": f"{spec.name}-repair",
             "models": spec.models | self.entries,
             "methods": ["transport"],
+            # No candidate made the recorded decisions.
+            "limits": spec.limits.model_copy(update={"controlled_gap_recorded": None}),
         }
         return spec.model_copy(update=changes)
 
@@ -96,6 +98,7 @@ def run_repair(request: Request, execute: Executor) -> None:
         candidates.against(current),
         candidates.blind(),
         chosen.choice,
+        goals_of(spec.limits, held_out.table.favourable is not None),
         spec.min_group,
     )
     adapted = {

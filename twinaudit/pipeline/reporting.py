@@ -10,6 +10,7 @@ from twinaudit.causal.codes import codes_warning, heaps_warning
 from twinaudit.causal.columns import Column, Ordered, Unordered
 from twinaudit.fairness.decomposition import at_whole_gap, with_baseline
 from twinaudit.fairness.epsilon import unfit_epsilons
+from twinaudit.fairness.estimated.doubts import unstated_doubts
 from twinaudit.fairness.findings import Findings
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.omitted import omitted_factors, with_robustness_values
@@ -221,7 +222,7 @@ def publish(
         return  # an earlier attempt's, or another run's
     data = stated.data.model_copy(update={"sha256": run.prepared.sha256})
     stored_spec = dump_spec(stated.model_copy(update={"data": data}))
-    report = amended(_report(run, stored_spec))
+    report = amended(_report(run, stated, stored_spec))
     report = replace(report, changes=changes_since_last(run.folder, report, stored_spec))
     contents = {
         run_folder.SPEC: stored_spec.encode(),
@@ -234,7 +235,7 @@ def publish(
         write_with_manifest(run.folder, {name: file.sha256 for name, file in copied.items()}, contents)
 
 
-def _report(run: Run, stored_spec: str) -> ReportData:
+def _report(run: Run, stated: Spec, stored_spec: str) -> ReportData:
     spec, prepared, found = (
         run.spec,
         run.prepared,
@@ -243,6 +244,9 @@ def _report(run: Run, stored_spec: str) -> ReportData:
     limits = spec.limits.bounds
     adjustments = at_whole_gap(found.adjustments or [], found.splits)
     found = replace(found, adjustments=adjustments, splits=with_baseline(found.splits, found.baseline_alone))
+    placed = {*spec.modelled_columns, *spec.graph_columns, *spec.unaffected}
+    unstated = [name for name in (*spec.controls, *spec.segments) if spec.estimated and name not in placed]
+    units = {found.models[name].probability for name in stated.models}  # a repair's candidates may differ
     ruling = rule(
         [Measure.from_state(state) for state in found.measures],
         found.models,
@@ -257,12 +261,15 @@ def _report(run: Run, stored_spec: str) -> ReportData:
         resolving=bool(spec.resolving),
         one_sided=bool(spec.limits.one_sided),
         estimated=found.estimated,
+        unstated_controls=[name for name in spec.controls if name in unstated],
+        in_other_units=[name for name, model in found.models.items() if model.probability not in units],
     )
     omitted = omitted_factors(ruling.measures, found.sensitivities, limits, bool(spec.limits.one_sided))
     ruling = with_robustness_values(ruling, omitted)
     warnings = reversed_directions(ruling.measures)
     warnings += dict.fromkeys(found.control_warnings)
     warnings += unnamed_warnings(found.estimated)
+    warnings += dict.fromkeys(f"{d.reason} {d.next_step}" for name in unstated for d in unstated_doubts(name))
     warnings += unfit_epsilons(spec.epsilon, {name: each.spread for name, each in found.models.items()})
     warnings += opposite_warnings(found.pooled_gaps or [])
     warnings += map(codes_warning, found.diagnostics.like_codes or [])

@@ -20,6 +20,10 @@ class NotAtHandError(Exception):
     """A run's model cannot be had. The message says why, as a clause."""
 
 
+class OtherScoresError(NotAtHandError):
+    """A model's file is the run's, and yet the run did not store what it gives."""
+
+
 @dataclass(frozen=True, eq=False)
 class Reopened:
     scorer: Scorer
@@ -38,6 +42,8 @@ def reopen(run: StoredRun, name: str, places: Sequence[str] = ()) -> Reopened:
     for each in _entries(entry, places):
         try:
             return Reopened(_checked(run, name, each), each)
+        except OtherScoresError:
+            raise
         except (InputError, ModelUnavailable, NotAtHandError) as error:
             faults.append(str(error).rstrip("."))
     raise NotAtHandError(faults[0] + (", and no --model is it" if len(faults) > 1 else ""))
@@ -72,7 +78,8 @@ def _checked(run: StoredRun, name: str, entry: ScorerSpec) -> Scorer:
             scorer.decide(scorer.scale.sign * scores), decided
         )
     if not alike:
-        raise NotAtHandError("it no longer gives the scores and decisions that the run stored")
+        fault = OtherScoresError if entry.path_key and entry.is_known_by_hash else NotAtHandError
+        raise fault("it no longer gives the scores and decisions that the run stored")
     return scorer
 
 

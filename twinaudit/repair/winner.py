@@ -165,7 +165,7 @@ class HeldOut:
     refit: Figures | None = None
     twin_error: float = 0.0  # the standard error that fitting the twins adds to the gain
 
-    def ruling(self, aim: Aim, tolerance: float) -> tuple[Ruling, Levels | None]:
+    def ruling(self, aim: Aim, tolerance: float, goals: Sequence[Goal] = ()) -> tuple[Ruling, Levels | None]:
         """Whether to recommend the winner, and any other group that it harms."""
         if harm_key(aim.measure, aim.group) not in self.current:
             return "no group assessed", None
@@ -180,6 +180,8 @@ class HeldOut:
             return "gain within chance", None
         if (harmed := _harmed_group(aim, self.winner, self.current)) is not None:
             return "harms another group", harmed
+        if (harmed := self._pushed_past_a_limit(goals)) is not None:
+            return "harms another group", harmed
         cost = cost_of(self.winner, self.current)
         if most_of(cost) <= tolerance:
             return "recommended", None
@@ -187,6 +189,15 @@ class HeldOut:
         if self.refit is not None and is_flattered(self.current, self.refit):
             cost, doubt = cost_of(self.winner, self.refit), "yours saw these rows"
         return "too costly" if _least(cost, ONE_SIDED) > tolerance else doubt, None
+
+    def _pushed_past_a_limit(self, goals: Sequence[Goal]) -> Levels | None:
+        """A group that is surely worse off than before by any limited measure, and is beyond that limit."""
+        for goal in goals:
+            for group in groups_in(self.winner, goal.measure):
+                own, before = (each[harm_key(goal.measure, group)] for each in (self.winner, self.current))
+                if _exceeds(goal, float(own[0])) and _least(own - before, TWO_SIDED) > 0:
+                    return group
+        return None
 
 
 def most_of(cost: Floats) -> float:

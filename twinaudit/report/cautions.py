@@ -51,7 +51,7 @@ def _doubts(results: Results) -> Iterator[tuple[str, Doubt]]:
     yield from (("", doubt) for doubt in doubts.diagnostic_doubts(report.diagnostics))
     for model in results.models:
         proxies = (own for own in model.entry.outside if own.column in model.entry.proxies)
-        found = [doubts.proxy_doubt(own.column, own.association) for own in proxies]
+        found = [doubts.proxy_doubt(own.column, None if estimated else own.association) for own in proxies]
         found += doubts.disagreement_doubts(list(model.agreement.values()), missing)
         yield from ((model.label, doubt) for doubt in found)
     # Overlap is a matter of the groups, and so the same under every model.

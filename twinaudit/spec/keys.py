@@ -654,6 +654,18 @@ class Spec(Section):
             raise ValueError("limits: controlled_gap needs controls, as in controls: [dti, ltv]")
         if self.limits.controlled_gap_recorded is not None and not self.decision:
             raise ValueError("limits: controlled_gap_recorded needs decision: {column, favourable}")
+        if (amount := self.decision) and amount.favourable is None:
+            judged = self.limits.one_sided and self.limits.controlled_gap_recorded is not None
+            if judged and "higher_is_better" not in amount.model_fields_set:
+                raise ValueError(
+                    "decision: one_sided must know what is good for a person. Add favourable or, for an "
+                    "amount, higher_is_better (false for a price)"
+                )
+            if amount.column in self.columns and self.columns[amount.column].special:
+                raise ValueError(
+                    f'columns: the decision "{amount.column}" cannot have special codes. '
+                    "List them under data.csv.na, or leave them out with data.keep"
+                )
         return self
 
     @model_validator(mode="after")

@@ -62,3 +62,15 @@ def _refuted(check: AssumptionCheck) -> Doubt:
         check.group,
         next_step="List under unaffected what the probabilities also stand for, such as the region.",
     )
+
+
+def unstated_doubts(column: str) -> list[Doubt]:
+    """About a control or segment of which the spec does not say whether it is in the baseline."""
+    reason = (
+        f'If the probabilities were made from "{column}", as they are from a region, then the gaps within '
+        "its levels or holding it equal can be wrong, even in sign."
+    )
+    step = f'Add "{column}" to unaffected if the attribute does not cause it, and else to affected or graph.'
+    return [
+        Doubt(reason, None, name, next_step=step) for name in ("controlled_gap", "controlled_gap_recorded")
+    ]
