@@ -134,7 +134,8 @@ def _flattered(found: Alternatives, choice: Choice, current: Alternative) -> str
     assert refit
     return (
         f"{current.model.label} beats its own recipe, fitted again as {refit.model.label}, by "
-        f"{found.cost_cell(refit)[0]} on these rows. So it was probably trained on them, or on many more. "
+        f"{found.cost_cell(refit)[0]} on these rows. So it was probably trained on them or on many more, "
+        "or repair.train is not its recipe. "
         f"Run the repair on rows that it has not seen, or with the file of {refit.model.label} as your model."
     )
 
