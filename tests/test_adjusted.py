@@ -241,5 +241,5 @@ def test_resolving_and_unaffected_columns_are_adjusted_for_or_named(table, tmp_p
 
 def test_a_candidate_cannot_pass_a_limit_that_was_set_in_other_units():
     limits = {"cdp": 10, "flip_rate": 0.5}
-    assert statuses(limits) == {"cdp": "pass", "flip_rate": "pass"}
-    assert statuses(limits, in_other_units=["m"]) == {"cdp": "inconclusive", "flip_rate": "pass"}
+    assert statuses(limits) == ["pass", "pass"]
+    assert statuses(limits, in_other_units=["m"]) == ["inconclusive", "pass"]
