@@ -69,7 +69,7 @@ def register(name: str, parameters: Mapping[str, Any], schedule: Schedule) -> Se
     with suppress(ObjectNotFound), get_client(sync_client=True) as client:
         earlier = client.read_deployment_by_name(f"{audit_flow.name}/{name}")
         for each in earlier.schedules:
-            times = getattr(each.schedule, "cron", None), each.schedule.timezone
+            times = getattr(each.schedule, "cron", None), getattr(each.schedule, "timezone", None)
             if same is None and times == (schedule.cron, schedule.timezone):
                 same = each
             elif each.id:
@@ -81,7 +81,8 @@ def register(name: str, parameters: Mapping[str, Any], schedule: Schedule) -> Se
         parameters=dict(parameters),
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
-    return Served(name, parameters, schedule, deployment, deployment.apply(), same and same.created)
+    since = same.created if same else None
+    return Served(name, parameters, schedule, deployment, deployment.apply(), since)
 
 
 def make_up(served: Served) -> Iterator[str]:
@@ -116,10 +117,9 @@ def make_up(served: Served) -> Iterator[str]:
 
 def _start(served: Served, due: datetime.datetime) -> None:
     """Unless Prefect holds a run for that time already, as it does if `serve` was killed."""
-    waiting = (run.expected_start_time for run in served.flow_runs("SCHEDULED"))
-    if due not in waiting:
+    if all(run.expected_start_time != due for run in served.flow_runs("SCHEDULED")):
         with get_client(sync_client=True) as client:
-            state: Any = Scheduled(scheduled_time=due)  # type: ignore[arg-type]
+            state: Any = Scheduled(scheduled_time=due)
             client.create_flow_run_from_deployment(served.id, state=state, tags=["catch-up"])
 
 

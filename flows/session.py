@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from twinaudit.errors import InputError
 from twinaudit.flows.monitor import api_fault, is_gone_at_end, monitored
@@ -53,7 +53,7 @@ def prefect_api(port: int = 0, lasting: bool = False) -> Iterator[Api]:
         import twinaudit.flows.audit  # noqa: F401  (slow, so done while the server and the cluster start)
 
         url = server.healthy_address() if server else named
-        retries = {} if lasting else {PREFECT_CLIENT_MAX_RETRIES: _RETRIES}
+        retries: Any = {} if lasting else {PREFECT_CLIENT_MAX_RETRIES: _RETRIES}
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}, set_defaults=retries))
         if not lasting:
             stack.enter_context(_quiet())

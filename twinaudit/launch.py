@@ -18,7 +18,7 @@ from twinaudit.scorers.serialised import forget_opened
 
 if TYPE_CHECKING:
     from distributed import Client
-    from distributed.deploy import Cluster
+    from distributed.deploy.cluster import Cluster
 
 
 def audit(
