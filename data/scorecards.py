@@ -16,7 +16,7 @@ def production(rows: pd.DataFrame) -> pd.Series:
         - np.where(months == NEVER_LATE, 0, 0.9 * np.exp(-months / 24))
         + 1.6 * (rows["product"] == "auto")  # the car secures the loan
     )
-    return 1 / (1 + np.exp(-points))
+    return pd.Series(1 / (1 + np.exp(-points)))
 
 
 def challenger(rows: pd.DataFrame) -> pd.Series:
@@ -28,4 +28,4 @@ def challenger(rows: pd.DataFrame) -> pd.Series:
         - 1.2 * rows["amount"] / rows["income"]
         + 1.6 * (rows["product"] == "auto")
     )
-    return 1 / (1 + np.exp(-points))
+    return pd.Series(1 / (1 + np.exp(-points)))

@@ -45,7 +45,9 @@ class FileReview:
 
 
 def plan_comparable(plan: Plan, spec: Spec, model: FittedModel, scorers: Scorers) -> Output:
-    review = spec.comparable and FileReview(
+    if spec.comparable is None:
+        return plan.add(find_comparable, model, scorers, spec.data.id, None)
+    review = FileReview(
         spec.comparable,
         spec.decision,
         [name for name, _ in spec.report_columns],
@@ -75,7 +77,8 @@ def find_comparable(
     layout, frames, groups = _layout(table, scm, scorers, id_, review), [], []
     # With no ordered column there is no distance, and only rules can say who is comparable.
     points = cache(lambda: scm.coordinates(scm.encode(sample)) if scm.ranked else sample.weights[:, None] * 0)
-    for decided in _decisions(sample, scorers, review and review.decision) if scm.ranked or review else ():
+    decision = review.decision if review else None
+    for decided in _decisions(sample, scorers, decision) if scm.ranked or review else ():
         people = sample.take(decided.rows)
         pairs, matched = _pairs(scm, table.group_counts, people, points()[decided.rows], decided, layout)
         frames.append(pairs)
@@ -98,7 +101,9 @@ def _layout(
     table: Table, scm: StructuralModel, scorers: Scorers, id_: str | None, review: FileReview | None
 ) -> Layout:
     rules, columns, context = review.rules if review else Comparable(), sources_of(scm.columns), []
-    special = {name: own.special for name, own in scm.columns.items() if isinstance(own, RankedColumn)}
+    special: dict[str, Sequence[float]] = {
+        name: own.special for name, own in scm.columns.items() if isinstance(own, RankedColumn)
+    }
     if review:
         outside = [row["column"] for name in scorers.ready for row in scorers.stored(name)["outside"]]
         columns = [*rules.same, *rules.within, *columns, *outside, *review.columns]

@@ -224,7 +224,8 @@ def merge_blocks(out: Writer, problem: Problem, reduced: Sequence[Output]) -> No
 def sum_errors(
     out: Writer, problem: Problem, merged: Output, block: File, scored: Output | None, number: int
 ) -> None:
-    found, parts = {}, zip(problem.regressions(merged), problem.read(block, scored), strict=True)
+    found: dict[str, Floats] = {}
+    parts = zip(problem.regressions(merged), problem.read(block, scored), strict=True)
     for part, (regressions, read) in enumerate(parts):
         totals = [own.error_totals(own.reduced[:0]) for own in regressions]
         pieces = (
@@ -262,7 +263,7 @@ def tabulate(
             "controlled gap can be estimated there. Take out the control that gives the group away."
         )
     records = [*map(asdict, gaps.tables())], [*map(asdict, gaps.sensitivities())]
-    found = [each.state() for each in gaps.measures()], *records, warnings, []
+    found: tuple[list[Any], ...] = [each.state() for each in gaps.measures()], *records, warnings, []
     out.json("controlled.json", dict(zip(_PARTS, found, strict=True)))
 
 

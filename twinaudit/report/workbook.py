@@ -2,13 +2,10 @@
 
 import datetime
 import io
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xlsxwriter
 
@@ -98,24 +95,16 @@ def _add_pair(
         ]  # a model may read lists
 
     ids, differing, first = [_as_text(each) for each in sides(layout.id)], [], files.rows
-    scores = [None if pd.isna(each) else each for each in (pair["score_refused"], pair["score_accepted"])]
+    scores = pair["score_refused"], pair["score_accepted"]
     files.add([number, layout.id, *ids, None, pair["decided_by"]], "first")
     for name in layout.sensitive:
-        files.add(
-            [
-                number,
-                name,
-                *map(_cell, sides(name)),
-                None,
-                "likely group" if name == layout.estimated else "group",
-            ]
-        )
+        mark: str | None = "likely group" if name == layout.estimated else "group"
+        files.add([number, name, *map(_cell, sides(name)), None, mark])
     for name in layout.context:
         files.add([number, name, *map(_cell, sides(name))])
-    if None not in scores:
-        files.add([number, "(score)", *scores, scores[1] - scores[0], f"under {pair['scored_by']}"])
+    files.add([number, "(score)", *scores, scores[1] - scores[0], f"under {pair['scored_by']}"])
     for name in layout.columns:
-        difference, mark, look = _compared(name, *sides(name), layout)
+        difference, mark, look = _compared(name, sides(name), layout)
         files.add([number, name, *map(_cell, sides(name)), difference, mark], look)
         differing += [name] if look == "differs" else []
     named = [pair["decided_by"], pair["group"], *ids]
@@ -123,25 +112,21 @@ def _add_pair(
     listing.link(files, first)
 
 
-def _compared(name: str, refused: Any, accepted: Any, layout: Layout) -> tuple[float | None, str | None, str]:
+def _compared(name: str, cells: Sequence[Any], layout: Layout) -> tuple[float | None, str | None, str]:
     """The accepted file's amount less the refused one's, a word for it, and the look of the line."""
-    gaps = [pd.isna(refused), pd.isna(accepted)]
+    (refused, accepted), gaps = cells, [pd.isna(cell) for cell in cells]
     if all(gaps) or (not any(gaps) and refused == accepted):
         return None, "same, by rule" if name in layout.same else None, "plain"
-    coded = any(each in layout.special.get(name, ()) for each in (refused, accepted) if _is_amount(each))
+    coded = any(each in layout.special.get(name, ()) for each in cells if _is_amount(each))
     difference = accepted - refused if _is_amount(refused) and _is_amount(accepted) and not coded else None
     if name in layout.within:
         return difference, f"within {100 * layout.within[name]:g}%", "close"
     return difference, "differs: a special code" if coded else "differs", "differs"
 
 
-def _is_amount(value: object) -> bool:
-    return (
-        isinstance(value, Real)
-        and not isinstance(value, bool)
-        and math.isfinite(value)
-        and abs(value) < _EXACT
-    )
+def _is_amount(value: Any) -> bool:
+    """Whether a spreadsheet can hold it as a number, which rules out NaN and infinity too."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _EXACT
 
 
 def _cell(value: Any) -> str | float:
@@ -151,7 +136,7 @@ def _cell(value: Any) -> str | float:
 def _as_text(value: Any) -> str:
     if pd.isna(value):
         return MISSING
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return str(value).removesuffix(" 00:00:00" if isinstance(value, datetime.datetime) else "")
 

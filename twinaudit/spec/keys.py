@@ -584,7 +584,7 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _review_columns_can_serve(self) -> Self:
-        roles = {self.data.id: "the id", **dict.fromkeys(self.sensitive, "sensitive")}
+        roles = {self.data.id or "": "the id", **dict.fromkeys(self.sensitive, "sensitive")}
         for name, key in self.report_columns:
             if key.startswith(("segments", "comparable")) and name in roles:
                 raise ValueError(
