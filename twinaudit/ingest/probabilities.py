@@ -110,4 +110,4 @@ def _without_blanks(given: Floats) -> Floats:
 
 def _rounding(given: Floats) -> Floats:
     coarse = (np.abs(given - given.round(2)) < 1e-7).all(1)
-    return np.where(coarse, _COARSE, _FINE) * given.shape[1] + 1e-6
+    return np.asarray(np.where(coarse, _COARSE, _FINE) * given.shape[1] + 1e-6)

@@ -66,8 +66,8 @@ class Provisional:
 
     def placed(self, rows: pd.DataFrame, codes: Tensor, strata: Tensor) -> pd.DataFrame:
         """The rows in these groups."""
-        levels = pd.array(self.levels, dtype=rows[self.column].dtype).take(codes.numpy())
-        return rows.assign(**{self.column: levels, "_cell": strata.numpy()})
+        levels = pd.Series(self.levels).astype(rows[self.column].dtype).take(codes.numpy())
+        return rows.assign(_cell=strata.numpy(), **{self.column: levels.set_axis(rows.index)})
 
 
 def with_estimated_groups(plan: Plan, spec: Spec, prepared: PreparedTable) -> PreparedTable:

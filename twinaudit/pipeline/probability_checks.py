@@ -66,9 +66,8 @@ def estimated_findings(checked: Output | None, findings: Findings) -> dict[str, 
     for index, model in enumerate(findings.scales):
         for group in counts.compared:
             if group.is_estimated and (reference := counts.reference_of(group.contrast)):
-                gap = mean_gap(
-                    *(totals_of(findings.table, f"{index}/actual/", g) for g in (group, reference))
-                )
+                own, other = (totals_of(findings.table, f"{index}/actual/", g) for g in (group, reference))
+                gap = mean_gap(own, other)
                 low, high = gap.interval() or (None, None)
                 gaps.append(
                     {"model": model, "group": group.levels, "value": gap.value, "low": low, "high": high}

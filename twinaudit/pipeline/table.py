@@ -118,7 +118,7 @@ class Table:
 
     @cached_property
     def group_counts(self) -> GroupCounts:
-        return GroupCounts(self.strata, self.reference, self.drawn and self.drawn.column)
+        return GroupCounts(self.strata, self.reference, self.drawn.column if self.drawn else None)
 
     @property
     def device(self) -> torch.device:
@@ -133,7 +133,7 @@ class Table:
         """In random order, weighted to stand for the whole table."""
         rows = self.sample_file.frame()
         people = self._encoded(rows, rows["_weight"] * rows["_stands_for"])
-        return replace(people, drawn=self.drawn and self.drawn.levels(self.device))
+        return replace(people, drawn=self.drawn.levels(self.device)) if self.drawn else people
 
     def likely(self) -> EncodedRows:
         """The sample, for a step that names people and their group, which must then not be a draw."""

@@ -49,7 +49,7 @@ def assumption_checks(
     scores = {name: scorer.score(people, people.values).cpu() for name, scorer in scorers.items()}
     direct = {name: _coefficients(with_groups, -own, weights) for name, own in scores.items()}
     for place, code in ((place, code) for place, code in enumerate(others) if enough[code]):
-        named = {"group": {roles.column: (column.levels or [])[code]}, "n": len(people)}
+        named: dict[str, Any] = {"group": {roles.column: (column.levels or [])[code]}, "n": len(people)}
         slope = _coefficients(design, members[:, code], weights)[place]
         yield _check(slope, *_SLOPES, kind="calibration", model=None, **named)
         for name, own in scores.items():

@@ -43,8 +43,8 @@ def signed_rows(
     table: pd.DataFrame, targets: Floats, controls: Controls, strata: int
 ) -> Iterator[SignedRows]:
     """A block's rows whose targets are known, some people at a time."""
-    known = np.isfinite(targets).all(1)
-    table, targets = table[known], targets[known]
+    known = np.flatnonzero(np.isfinite(targets).all(1))
+    table, targets = table.take(known), targets[known]
     weights = (table[OWN] * table[UNBIASED]).to_numpy(float)
     starts = np.flatnonzero(np.diff(table["_row"], prepend=-1, append=-1))
     table = table.assign(_weight=np.abs(weights))

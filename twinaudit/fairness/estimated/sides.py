@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from twinaudit.causal.columns import Unordered
 from twinaudit.causal.mechanisms import Mechanism
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.fairness.groups import Group
@@ -26,10 +27,10 @@ class EstimatedSide:
     def weights(self) -> Tensor:
         """Unbiased for the group, on the CPU."""
         people, found = self.people, self.people.weights
-        for name, level in self.group.levels.items():
-            code = people.columns[name].code(level)
+        for name in self.group.levels:
+            code = self._code(name)
             if people.drawn and name == people.drawn.column:
-                found = found * people.drawn.unbiased[:, int(code)]
+                found = found * people.drawn.unbiased[:, code]
             else:
                 found = found * (people.values[name] == code)
         return found.cpu()
@@ -39,8 +40,13 @@ class EstimatedSide:
         people, values = self.people, dict(self.people.values)
         if people.drawn and not isinstance(scorer.source, Mechanism):
             name = people.drawn.column
-            values[name] = torch.full_like(values[name], people.columns[name].code(self.group.levels[name]))
+            values[name] = torch.full_like(values[name], self._code(name))
         return scorer.score(people, values)
+
+    def _code(self, name: str) -> int:
+        column = self.people.columns[name]
+        assert isinstance(column, Unordered)
+        return column.code(self.group.levels[name])
 
 
 def outcomes_by(scorers: Mapping[str, Scorer], score: Callable[[Scorer], Tensor]) -> dict[Outcome, Tensor]:
