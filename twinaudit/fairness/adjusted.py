@@ -114,7 +114,7 @@ class _CrossFit:
             for rows, weights in ((members, own), (self.reference, other))
         )
         odds = self.odds(members, log_odds)[self.reference]
-        return float(squares * (1 / own.sum() + other @ odds.square() / (other @ odds).square())) ** 0.5
+        return float((squares * (1 / own.sum() + other @ odds.square() / (other @ odds).square())) ** 0.5)
 
     def odds(self, members: Tensor, log_odds: Tensor) -> Tensor:
         """Capped, so that nobody carries the reference group, least of all one beyond every member."""

@@ -41,7 +41,7 @@ class Target:
 def design_rows(table: pd.DataFrame, targets: Floats, controls: Controls, strata: int) -> Iterator[Floats]:
     """A block's rows whose targets are known, some at a time, scaled by their root weights."""
     known = np.isfinite(targets).all(1)
-    table, targets = table[known], targets[known]
+    table, targets = table.iloc[np.flatnonzero(known)], targets[known]
     size = max(_CELLS // (strata + len(controls.terms) + targets.shape[1]), 10_000)
     for first in range(0, len(table), size):
         some = table.iloc[first : first + size]

@@ -29,10 +29,10 @@ def split(
     resolving = mean(group, released) - cdp if f"{index}/{released}" in sums else 0.0
     reference = group_counts.reference_of(group.contrast)
     gap = mean(reference, "actual/score") - mean(group, "actual/score") if reference else None
-    actual = (under(sums, f"{index}/actual/", each.strata) for each in (group, reference) if each)
+    actual = [under(sums, f"{index}/actual/", each.strata) for each in (group, reference) if each]
     return {
         "gap": gap,
-        "gap_interval": mean_gap(*actual).interval() if reference else None,
+        "gap_interval": mean_gap(actual[0], actual[1]).interval() if reference else None,
         "cdp": cdp,
         "direct": parts[0],
         "columns": {names[0]: part for names, part in zip(steps[1:], parts[1:], strict=True)},

@@ -105,6 +105,6 @@ class StoredRun:
         people = EncodedRows.read(rows, self.scm.columns, "cpu", keys, weights)
         strata = [self.scm.setting(each["levels"]) for each in self.group_counts.strata]
         known = pd.MultiIndex.from_frame(pd.DataFrame(strata))
-        own = pd.MultiIndex.from_arrays([np.asarray(people.values[name]) for name in known.names])
+        own = pd.MultiIndex.from_arrays([np.asarray(people.values[name]) for name in strata[0]])
         people.table["_cell"] = known.get_indexer(own)
         return StoredRows(people, steps)

@@ -62,7 +62,7 @@ class FrontPage:
         self.notes: list[str] = []
         self.all_warnings = all_warnings(report)
         fixed = [self.byline, self.not_assessed, *(f"{'':40}{meaning}" for meaning in self.terms.values())]
-        self._room = _LINES - _FRAME - sum(map(_lines, fixed)) - _lines(self.headline, _HEADLINE)
+        self._room: float = _LINES - _FRAME - sum(map(_lines, fixed)) - _lines(self.headline, _HEADLINE)
         self._room -= 2.5 * (_lines(wording.clipped(report.name, 90), 48) - 1)
         rows = rows_of(results)
         breaches = [row for row in rows if row.checks[0].status == "breach"]

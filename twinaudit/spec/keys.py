@@ -556,8 +556,8 @@ class Spec(Section):
     @property
     def other_roles(self) -> set[str]:
         """Columns that no model's reading puts in the graph, such as the id, outcome and logged scores."""
-        roles = [self.data.id, self.data.weight, self.outcome and self.outcome.column]
-        roles += [self.decision and self.decision.column, *self.probability_columns]
+        roles = [self.data.id, self.data.weight, *self.probability_columns]
+        roles += [each.column for each in (self.outcome, self.decision) if each]
         return {name for name in (*roles, *(scorer.column for scorer in self.models.values())) if name}
 
     @property
@@ -636,12 +636,9 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _controls_can_serve(self) -> Self:
-        roles = {
-            **{scorer.column: "a logged score" for scorer in self.models.values()},
-            self.decision and self.decision.column: "the decision",
-            self.data.id: "the id",
-            **dict.fromkeys(self.sensitive, "sensitive"),
-        }
+        roles = {scorer.column: "a logged score" for scorer in self.models.values()}
+        roles |= {self.decision.column if self.decision else None: "the decision", self.data.id: "the id"}
+        roles.update(dict.fromkeys(self.sensitive, "sensitive").items())
         for name in self.controls:
             if name in roles:
                 raise ValueError(f'controls: "{name}" is {roles[name]}, so it cannot be one. Take it out')
