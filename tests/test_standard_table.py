@@ -61,7 +61,7 @@ def test_the_standardised_difference_is_over_everyones_deviation_however_large_t
     b, a = (np.average(scores[groups == level], weights=weights[groups == level]) for level in "ba")
     for shift in (0, 1e7):
         found = standard_table(groups, scores + shift, weights)["a", "smd"].estimate
-        assert found.value == pytest.approx((b - a) / np.sqrt(np.cov(scores, aweights=weights)), rel=1e-6)
+        assert found.value == pytest.approx((b - a) / scores.repeat(weights).std(), rel=1e-6)
         assert found.error == pytest.approx(0.062, rel=0.2)  # √(1/343 + 1/771) × 2 / 2.05, by Kish's sizes
 
 

@@ -181,7 +181,7 @@ def mean_gap(own: Totals, reference: Totals, unit: Tensor | float = 1.0) -> Esti
 def _smd(own: Totals, reference: Totals, everyone: Totals, median: float) -> Estimate:
     """The gap in mean score over everyone's standard deviation."""
     squares, mean = (everyone[name] / everyone["weight"] for name in ("score_squared", "score"))
-    variance = (squares - (mean - median) ** 2) / (1 - everyone["weight_squared"] / everyone["weight"] ** 2)
+    variance = squares - (mean - median) ** 2
     if not variance[0] > (1e-12 * median) ** 2:  # everyone has the same score
         return Estimate(None)
     return mean_gap(own, reference, variance.sqrt())
