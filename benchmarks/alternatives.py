@@ -25,19 +25,19 @@ from lightgbm import LGBMClassifier
 
 from tests import planted
 from twinaudit.fairness.scoring import Scorer
-from twinaudit.pipeline.choosing import choose
 from twinaudit.pipeline.in_process import in_process, one_thread
 from twinaudit.pipeline.plan import Plan
-from twinaudit.pipeline.repair import split
+from twinaudit.pipeline.repair.choosing import choose
+from twinaudit.pipeline.repair.run import split
+from twinaudit.pipeline.repair.training_rows import TrainingRows
 from twinaudit.pipeline.request import Request
 from twinaudit.pipeline.scoring import plan_scorers
-from twinaudit.pipeline.training_rows import TrainingRows
 from twinaudit.repair.matching import cut_off
 from twinaudit.repair.paired import TWO_SIDED, Resampled, harm_key
 from twinaudit.repair.panel import Panel
 from twinaudit.repair.training_set import is_validation
 from twinaudit.scorers import lightgbm
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 FITS, RESAMPLES, FLOOR = 100, 100, 0.8
 THEIRS = ("ExponentiatedGradient", "GridSearch", "CorrelationRemover")

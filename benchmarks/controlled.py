@@ -11,10 +11,10 @@ import pandas as pd
 from tests.priced import priced
 from twinaudit.causal.columns import Floats
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.fairness.controlled import ControlledGaps, Target, design_rows, regressions_of
-from twinaudit.fairness.controls import Controls
+from twinaudit.fairness.controlled.gap import ControlledGaps, Target, design_rows, regressions_of
+from twinaudit.fairness.controlled.least_squares import triangle
+from twinaudit.fairness.controlled.terms import Controls
 from twinaudit.fairness.groups import GroupCounts
-from twinaudit.fairness.least_squares import triangle
 
 ROWS, GROUPS, NAMES = 1_000_000, "abc", ["dti", "ltv", "product", "region"]
 

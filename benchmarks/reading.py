@@ -21,13 +21,13 @@ def write(folder: str, rows: int) -> None:
 
 
 def measure(folder: str, form: str) -> None:
-    from twinaudit.ingest.prepare import preflight, prepare
+    from twinaudit.ingest.prepare import inspect, prepare
     from twinaudit.spec.loading import load_spec
 
     content = {"version": 1, "name": "reading", "sensitive": {"s": 0}, "graph": ["s -> x1 -> x2 -> x3"]}
     spec = load_spec(content, data=f"{folder}/table.{form}", passed=["scorer"])
     start = time.perf_counter()
-    preflight(spec)
+    inspect(spec, quick=True)
     checked = time.perf_counter()
     prepared = prepare(spec, f"{folder}/{form}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -14,7 +14,7 @@ from twinaudit.flows.scheduler import Scheduler
 from twinaudit.flows.session import session
 from twinaudit.pipeline.audit import is_measured, run_audit
 from twinaudit.pipeline.in_process import Progress
-from twinaudit.pipeline.repair import run_repair
+from twinaudit.pipeline.repair.run import run_repair
 from twinaudit.pipeline.request import Request
 
 if TYPE_CHECKING:

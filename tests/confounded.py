@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.adjusted import adjust
+from twinaudit.fairness.adjusted.gap import adjust
 from twinaudit.fairness.groups import GroupCounts
 from twinaudit.fairness.scoring import Scale, Scorer
 

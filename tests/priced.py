@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from twinaudit.causal.kinds import infer_columns
-from twinaudit.fairness.controlled import ControlledGaps, Target, design_rows, regressions_of
-from twinaudit.fairness.controls import Controls
+from twinaudit.fairness.controlled.gap import ControlledGaps, Target, design_rows, regressions_of
+from twinaudit.fairness.controlled.least_squares import triangle
+from twinaudit.fairness.controlled.terms import Controls
 from twinaudit.fairness.groups import GroupCounts
-from twinaudit.fairness.least_squares import triangle
 
 
 def priced(rows, seed=0):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from twinaudit import storage
-from twinaudit.ingest.prepare import prepare
+from twinaudit.ingest.prepare import inspect, prepare
 from twinaudit.spec.loading import load_spec
 
 
@@ -20,6 +20,11 @@ def loans(rows=60, seed=0):
             "repaid": random.choice(["yes", "no"], rows),
         }
     )
+
+
+def preflight(spec):
+    """The check that a run makes before it starts."""
+    inspect(spec, quick=True)
 
 
 def spec_for(path, data=None, **keys):

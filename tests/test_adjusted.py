@@ -8,7 +8,7 @@ from scipy import stats
 from tests.confounded import GAP, adjusted, confounded, encoded
 from tests.inline import audit_inline
 from twinaudit.causal.graph import Graph
-from twinaudit.fairness.adjusted import baseline_of
+from twinaudit.fairness.adjusted.gap import baseline_of
 from twinaudit.fairness.intervals import Estimate
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.placebo import placebo

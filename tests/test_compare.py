@@ -20,10 +20,10 @@ from tests.inline import audit_inline
 from twinaudit import storage
 from twinaudit.fairness.change import Crossings
 from twinaudit.fairness.records import Figure
-from twinaudit.pipeline.comparing import compare_runs
-from twinaudit.pipeline.rescoring import Rescoring
-from twinaudit.pipeline.stored_run import StoredRun
-from twinaudit.pipeline.stored_scorers import reopen
+from twinaudit.pipeline.stored.comparing import compare_runs
+from twinaudit.pipeline.stored.rescoring import Rescoring
+from twinaudit.pipeline.stored.run import StoredRun
+from twinaudit.pipeline.stored.scorers import reopen
 
 GROUP, READ = {"s": "<b>a"}, ["income", "age"]
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1"

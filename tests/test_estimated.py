@@ -17,10 +17,10 @@ from twinaudit import Report
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.errors import InputError
+from twinaudit.fairness.controlled.least_squares import triangle
 from twinaudit.fairness.estimated.fit import Roles, fit_groups
 from twinaudit.fairness.estimated.regression import net_triangle
 from twinaudit.fairness.intervals import ratio_interval
-from twinaudit.fairness.least_squares import triangle
 from twinaudit.report.explanation import explain_person
 
 BLACK, COLUMNS = {"race": "Black"}, list(world.PROBABILITIES.values())

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.table_cases import loans, saved, spec_for
+from tests.table_cases import loans, preflight, saved, spec_for
 from twinaudit import CausalModel, InputError
-from twinaudit.ingest.prepare import preflight
 from twinaudit.scorers.reading import Reading
 
 

@@ -22,19 +22,19 @@ from tests import estimated_world
 from tests.inline import audit_inline
 from twinaudit import InputError
 from twinaudit.pipeline import audit as audit_plan
-from twinaudit.pipeline.repair import run_repair
+from twinaudit.pipeline.repair.run import run_repair
 from twinaudit.repair import estimators
 from twinaudit.repair.records import Variation
 from twinaudit.repair.search import Bisection, search
 from twinaudit.repair.space import Space
 from twinaudit.repair.training_set import TrainingSet
-from twinaudit.report.repair import print_trade_offs
-from twinaudit.report.repair_plots import label_offsets
+from twinaudit.report.repair.plots import label_offsets
+from twinaudit.report.repair.terminal import print_trade_offs
 from twinaudit.runs.schema import read_report
 from twinaudit.scorers import registry
 from twinaudit.scorers.model_files import model_file
 from twinaudit.scorers.trainer import pack_trainer
-from twinaudit.spec.keys import RepairSpec, ScorerSpec
+from twinaudit.spec.model_keys import RepairSpec, ScorerSpec
 
 INPUTS, BUDGET, A = ["merit", "proxy", "town"], 18, {"s": "a"}
 TRAINING = """
@@ -100,7 +100,7 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:  # what the search does not rest on
         patch.setattr("twinaudit.repair.ball_net._STEPS", 30)
         patch.setattr("twinaudit.causal.network._STEPS", 20)
-        patch.setattr("twinaudit.pipeline.recipes.STRENGTHS", (100,))
+        patch.setattr("twinaudit.pipeline.repair.recipes.STRENGTHS", (100,))
         patch.setattr(
             "twinaudit.pipeline.metric.search_groups", lambda *_: ([], [], pd.DataFrame({"a": [0]}))
         )

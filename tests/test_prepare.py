@@ -8,13 +8,13 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 
-from tests.table_cases import audited, loans, prepared_from, read_back, saved, spec_for
+from tests.table_cases import audited, loans, preflight, prepared_from, read_back, saved, spec_for
 from twinaudit import storage
 from twinaudit.causal.randomness import row_keys, uniform
 from twinaudit.errors import InputError
 from twinaudit.ingest import prepare as preparing
 from twinaudit.ingest import sampling, spool
-from twinaudit.ingest.prepare import Prepared, check_used, preflight, prepare
+from twinaudit.ingest.prepare import Prepared, check_used, prepare
 from twinaudit.ingest.readers import delimited
 from twinaudit.spec.loading import load_spec
 

@@ -27,11 +27,11 @@ import s3fs
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from tests.servers import free_ports, s3_environment, seaweed
-from tests.table_cases import audited, loans, prepared_from, read_back, saved, spec_for
+from tests.table_cases import audited, loans, preflight, prepared_from, read_back, saved, spec_for
 from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.ingest import readers, records, stored
-from twinaudit.ingest.prepare import preflight, prepare
+from twinaudit.ingest.prepare import prepare
 from twinaudit.ingest.readers import delimited, statistical
 from twinaudit.ingest.snapshot import snapshot
 from twinaudit.pipeline.request import Request

@@ -18,7 +18,7 @@ from tests.worlds import WORLDS, edges, simulate
 from twinaudit import Adapter, CausalModel, InputError
 from twinaudit.causal.rows import EncodedRows
 from twinaudit.pipeline import audit as audit_plan
-from twinaudit.pipeline.repair import run_repair
+from twinaudit.pipeline.repair.run import run_repair
 from twinaudit.repair.adapting import fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.frontier import trade_offs
@@ -53,7 +53,7 @@ def twin_change(predict, world):
 def _brief_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("twinaudit.repair.ball_net._STEPS", 150)
-        patch.setattr("twinaudit.pipeline.recipes.STRENGTHS", (1, 100))
+        patch.setattr("twinaudit.pipeline.repair.recipes.STRENGTHS", (1, 100))
         yield
 
 

@@ -16,10 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from tests.table_cases import loans, prepared_from, read_back, saved, spec_for
+from tests.table_cases import loans, preflight, prepared_from, read_back, saved, spec_for
 from twinaudit.errors import InputError
 from twinaudit.ingest import stored
-from twinaudit.ingest.prepare import check_used, preflight
+from twinaudit.ingest.prepare import check_used
 from twinaudit.ingest.readers import delimited
 
 CLEAN = loans()

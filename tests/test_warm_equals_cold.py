@@ -21,7 +21,8 @@ from twinaudit.pipeline.plan import Plan
 from twinaudit.pipeline.scoring import plan_scorers
 from twinaudit.pipeline.table import Table, prepare_table, table_keys
 from twinaudit.runs.cache_folder import CACHE
-from twinaudit.spec.keys import Section, Spec
+from twinaudit.spec.fields import Section
+from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import load_spec
 
 BASE = {

@@ -9,7 +9,7 @@ from twinaudit import storage
 from twinaudit.causal.frames import AnyTable
 from twinaudit.pipeline.audit import run_audit
 from twinaudit.pipeline.in_process import in_process, one_thread, terminable
-from twinaudit.pipeline.repair import run_repair
+from twinaudit.pipeline.repair.run import run_repair
 from twinaudit.pipeline.request import Location, Request, check_cluster_choice, parse_day
 from twinaudit.report.finished import Report
 from twinaudit.report.progress import ProgressDisplay

@@ -13,8 +13,8 @@ from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.launch import run_requests
 from twinaudit.pipeline.request import IN_MEMORY, Request
-from twinaudit.pipeline.stored_run import StoredRun
-from twinaudit.pipeline.stored_scorers import NotAtHandError, OtherScoresError, reopen
+from twinaudit.pipeline.stored.run import StoredRun
+from twinaudit.pipeline.stored.scorers import NotAtHandError, OtherScoresError, reopen
 from twinaudit.report.wording import clipped, counted, group_name, listed
 from twinaudit.runs.manifest import RunFiles
 from twinaudit.runs.run_folder import MANIFEST, REPORT, SPEC

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from scipy.optimize import brentq
 
-from twinaudit.fairness.least_squares import Fit
+from twinaudit.fairness.controlled.least_squares import Fit
 from twinaudit.fairness.records import Figure, MeasureRow, Ruling, key_of
 from twinaudit.fairness.regression_records import Benchmark, OmittedFactor, Sensitivity, Strength
 

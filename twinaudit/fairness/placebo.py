@@ -16,8 +16,8 @@ from twinaudit.causal.graph import Graph
 from twinaudit.causal.mechanisms import Mechanism, UnfittedMechanism, Values
 from twinaudit.causal.randomness import uniform
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.adjusted import baseline_of, fit_propensity
-from twinaudit.fairness.adjusted_regression import Design
+from twinaudit.fairness.adjusted.gap import baseline_of, fit_propensity
+from twinaudit.fairness.adjusted.regression import Design
 from twinaudit.fairness.comparison import Batch, compare
 from twinaudit.fairness.groups import Group, GroupCounts, strata_of, within
 from twinaudit.fairness.records import Placebo

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from twinaudit.fairness import doubts
-from twinaudit.fairness.adjusted_measures import adjusted_measures, agreements
+from twinaudit.fairness.adjusted.measures import adjusted_measures, agreements
 from twinaudit.fairness.estimated.doubts import for_each_check, model_doubts, table_doubts, unstated_doubts
 from twinaudit.fairness.estimated.records import EstimatedGroups
 from twinaudit.fairness.measures import Measure

@@ -59,13 +59,11 @@ class Prepared:
         return cls(folder=folder, sample=f"{folder}/sample.parquet", **content)
 
 
-def preflight(spec: Spec) -> None:
-    """Raise what `prepare` and `check_used` would. A long table is read only until all is found."""
-    inspect(spec, quick=True)
-
-
 def inspect(spec: Spec, quick: bool = False) -> tuple[TableSummary, dict[str, Column]]:
-    """The table's counts, and its graph columns as their first rows suggest, with nothing written."""
+    """The table's counts, and its graph columns as their first rows suggest, with nothing written.
+
+    It raises what `prepare` and `check_used` would. If `quick`, a long table is read only until all is found.
+    """
     summary = TableSummary(spec, PREFLIGHT_ROWS, quick)
     _check_present(spec, summary.table.columns)
     summary.count()

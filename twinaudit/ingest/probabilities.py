@@ -19,7 +19,7 @@ from twinaudit.causal.randomness import uniform
 from twinaudit.errors import InputError
 from twinaudit.fairness.groups import RECORDED
 from twinaudit.ingest.source import Chunk, folded, is_number
-from twinaudit.spec.keys import Estimated
+from twinaudit.spec.column_keys import Estimated
 
 Mask = npt.NDArray[np.bool_]
 

@@ -14,7 +14,8 @@ from twinaudit.causal.randomness import row_keys
 from twinaudit.errors import InputError
 from twinaudit.ingest.probabilities import GroupReader
 from twinaudit.ingest.source import Chunk, is_number, is_text
-from twinaudit.spec.keys import Range, Spec
+from twinaudit.spec.data_keys import Range
+from twinaudit.spec.keys import Spec
 
 Mask = npt.NDArray[np.bool_]
 Stratum = tuple[Level, ...]  # a level of each sensitive column, or the position of its band

@@ -16,7 +16,7 @@ from twinaudit.errors import InputError
 from twinaudit.ingest.source import local_copy
 from twinaudit.ingest.stored import Stored
 from twinaudit.ingest.tables import Table
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 _BATCH_ROWS = 100_000
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.fairness.groups import BOOKKEEPING
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 MAX_TABLE_COLUMNS = 10_000
 BLOCK_ROWS, BLOCK_CELLS = 1_000_000, 10_000_000  # a step then takes seconds, and under 2 GiB

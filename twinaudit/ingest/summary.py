@@ -17,7 +17,8 @@ from twinaudit.ingest.source import Chunk, Piece, is_number, is_text
 from twinaudit.ingest.spool import ChunkStore
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable
-from twinaudit.spec.keys import Range, Spec
+from twinaudit.spec.data_keys import Range
+from twinaudit.spec.keys import Spec
 
 MAX_GROUPS = 200
 MAX_SUSPECTS = 100  # repeated hashes of ids that are looked into

@@ -14,7 +14,8 @@ from twinaudit.ingest.readers import cut_into_pieces, delta, reader_for
 from twinaudit.ingest.readers.statistical import catalog_of
 from twinaudit.ingest.source import Piece, file_name
 from twinaudit.ingest.summary import expected_columns
-from twinaudit.spec.keys import Data, Spec
+from twinaudit.spec.data_keys import Data
+from twinaudit.spec.keys import Spec
 
 FETCHED_BYTES = 2**31  # a larger table is read where it lies, since a local disk may be small
 

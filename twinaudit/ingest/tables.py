@@ -30,7 +30,7 @@ from twinaudit.ingest.source import (
     values_type,
 )
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 _DAMAGE = (BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ParseError, pa.ArrowInvalid)
 

@@ -18,7 +18,8 @@ from twinaudit.ingest.selection import holds_levels
 from twinaudit.ingest.source import UNNAMED, Chunk, in_one_array, is_number, is_text
 from twinaudit.ingest.spool import ChunkStore
 from twinaudit.ingest.tables import Table, unmarked
-from twinaudit.spec.keys import ColumnSpec, Data
+from twinaudit.spec.column_keys import ColumnSpec
+from twinaudit.spec.data_keys import Data
 
 _PIECE_NUMBER_LEVELS = 200  # enough to tell amounts from codes, and few enough to send for every piece
 _TOTAL = re.compile(

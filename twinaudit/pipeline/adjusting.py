@@ -8,8 +8,8 @@ from twinaudit.causal.graph import Graph
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.rows import EncodedRows, sources_of
 from twinaudit.errors import InputError
-from twinaudit.fairness.adjusted import adjust, baseline_of
-from twinaudit.fairness.adjusted_sensitivity import adjusted_sensitivities
+from twinaudit.fairness.adjusted.gap import adjust, baseline_of
+from twinaudit.fairness.adjusted.sensitivity import adjusted_sensitivities
 from twinaudit.fairness.placebo import placebo
 from twinaudit.fairness.records import Adjustment
 from twinaudit.pipeline.cache import Writer

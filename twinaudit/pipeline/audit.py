@@ -28,9 +28,10 @@ from twinaudit.pipeline.comparable import plan_comparable
 from twinaudit.pipeline.controlling import plan_controls, plan_regressions
 from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.group_table import group_table
+from twinaudit.pipeline.measuring import Evidence, measure
 from twinaudit.pipeline.plan import Executor, Keyed, Plan, Step, only
 from twinaudit.pipeline.probability_checks import plan_checks
-from twinaudit.pipeline.reporting import Evidence, Run
+from twinaudit.pipeline.reporting import Run
 from twinaudit.pipeline.request import Request
 from twinaudit.pipeline.segments import plan_segments
 from twinaudit.pipeline.staging import copy_files, plan_copies
@@ -169,7 +170,7 @@ def plan_audit(
             only(spec, "resolving", "unaffected", "columns"),
         ),
     )
-    findings = add(reporting.measure, evidence, only(spec, "methods", "min_group", "columns"))
+    findings = add(measure, evidence, only(spec, "methods", "min_group", "columns"))
 
     files = {
         run_folder.MODEL: (findings, "model.safetensors"),

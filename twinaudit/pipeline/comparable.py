@@ -26,7 +26,8 @@ from twinaudit.pipeline.table import Table
 from twinaudit.report import wording
 from twinaudit.report.workbook import Layout, exported, workbook
 from twinaudit.runs.run_folder import WORKBOOK
-from twinaudit.spec.keys import Comparable, Decision, Spec
+from twinaudit.spec.column_keys import Decision
+from twinaudit.spec.keys import Comparable, Spec
 
 _SIDES = ("refused", "accepted")
 _LEADING = ["model", "distance", "differs", "against_reference", "score_refused", "score_accepted"]

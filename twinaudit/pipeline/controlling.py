@@ -15,11 +15,17 @@ from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.levels import as_level, match_level
 from twinaudit.causal.rows import sources_of
 from twinaudit.errors import InputError
-from twinaudit.fairness.controlled import ControlledGaps, GroupRegression, Target, design_rows, regressions_of
-from twinaudit.fairness.controls import Controls
+from twinaudit.fairness.controlled.gap import (
+    ControlledGaps,
+    GroupRegression,
+    Target,
+    design_rows,
+    regressions_of,
+)
+from twinaudit.fairness.controlled.least_squares import triangle
+from twinaudit.fairness.controlled.terms import Controls
 from twinaudit.fairness.estimated.regression import net_triangle, signed_rows
 from twinaudit.fairness.groups import GIVEN, OWN, UNBIASED
-from twinaudit.fairness.least_squares import triangle
 from twinaudit.fairness.recorded import recorded_values
 from twinaudit.fairness.segment_sums import segment_rows
 from twinaudit.pipeline.cache import File, Output, Writer
@@ -28,7 +34,8 @@ from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.segments import plan_segments, read_segments
 from twinaudit.pipeline.table import PreparedTable, Table
 from twinaudit.report.wording import group_name, listed
-from twinaudit.spec.keys import Decision, Spec
+from twinaudit.spec.column_keys import Decision
+from twinaudit.spec.keys import Spec
 
 _PARTS = ("measures", "regressions", "sensitivities", "control_warnings", "by_segment")
 _ROWS_PER_TERM = 3  # in a segment; with fewer, most of what a regression fits is chance

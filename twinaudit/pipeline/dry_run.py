@@ -24,7 +24,8 @@ from twinaudit.scorers import crash_notes
 from twinaudit.scorers.calls import blamed_on
 from twinaudit.scorers.opened import OpenedScorer
 from twinaudit.scorers.serialised import open_scorer, pack_scorers
-from twinaudit.spec.keys import ScorerSpec, Spec
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import ScorerSpec
 from twinaudit.starter.settling import HEAD_ROWS, settled
 
 TRIAL_ROWS = 500

@@ -19,7 +19,7 @@ from torch import Tensor
 from twinaudit.causal.kinds import infer_columns
 from twinaudit.causal.rows import EncodedRows, sources_of
 from twinaudit.errors import InputError
-from twinaudit.fairness.adjusted import baseline_of
+from twinaudit.fairness.adjusted.gap import baseline_of
 from twinaudit.fairness.estimated.fit import GroupFit, Roles, fit_groups
 from twinaudit.fairness.estimated.records import LIKELY
 from twinaudit.fairness.estimated.unbiased import is_uncertain
@@ -28,7 +28,8 @@ from twinaudit.ingest.probabilities import given_in
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.plan import Plan, only, step
 from twinaudit.pipeline.table import Drawn, PreparedTable, Table
-from twinaudit.spec.keys import Estimated, Spec
+from twinaudit.spec.column_keys import Estimated
+from twinaudit.spec.keys import Spec
 
 _FIT, _DRAWN = "fit.safetensors", "drawn.safetensors"
 _FEW_CELLS = 2_000_000  # a block that is smaller when expanded is left whole

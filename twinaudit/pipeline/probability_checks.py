@@ -15,7 +15,8 @@ from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.plan import Plan, step
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.table import Table
-from twinaudit.spec.keys import Estimated, Spec
+from twinaudit.spec.column_keys import Estimated
+from twinaudit.spec.keys import Spec
 
 
 def plan_checks(plan: Plan, spec: Spec, table: Table, scorers: Scorers) -> Output | None:

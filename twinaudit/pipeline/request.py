@@ -19,7 +19,8 @@ from twinaudit.ingest.snapshot import is_table, snapshot, with_own_names
 from twinaudit.ingest.table_file import TableFile, examined, table_hash
 from twinaudit.runs import cache_folder, run_folder
 from twinaudit.scorers.serialised import SerialisedScorers, pack_scorers
-from twinaudit.spec.keys import Data, Spec
+from twinaudit.spec.data_keys import Data
+from twinaudit.spec.keys import Spec
 from twinaudit.spec.loading import BUNDLED, dump_spec, literal_path, load_spec
 from twinaudit.starter.settling import settled
 

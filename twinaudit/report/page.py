@@ -13,17 +13,17 @@ from twinaudit.report import (
     graph_plot,
     matched,
     plots,
-    repair_answer,
-    repair_plots,
     segments,
     sentences,
     wording,
 )
-from twinaudit.report.alternatives import Alternatives
 from twinaudit.report.cautions import all_warnings
 from twinaudit.report.cell_labels import with_labelled_cells
 from twinaudit.report.front_page import FrontPage
 from twinaudit.report.moves import moves
+from twinaudit.report.repair import answer as repair_answer
+from twinaudit.report.repair import plots as repair_plots
+from twinaudit.report.repair.alternatives import Alternatives
 from twinaudit.report.results import Results
 from twinaudit.runs.schema import ReportData
 

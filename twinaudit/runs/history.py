@@ -20,7 +20,7 @@ from twinaudit.runs.schema import (
     ReportData,
     read_report,
 )
-from twinaudit.spec.keys import PATH_KEYS
+from twinaudit.spec.model_keys import PATH_KEYS
 from twinaudit.spec.plain_yaml import parse_yaml
 
 MeasureKey = tuple[str, GroupKey, str]  # model, group and measure

@@ -15,7 +15,7 @@ import pandas as pd
 from twinaudit.errors import InputError, ModelUnavailable
 from twinaudit.scorers.crash_notes import noted
 from twinaudit.scorers.model import Answer, Model, as_array, as_spelt_in, joined
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 SILENCE = 30.0  # seconds after which a model with no timeout is named as slow
 RETRIES = 3

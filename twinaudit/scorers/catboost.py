@@ -9,7 +9,7 @@ import torch
 
 from twinaudit.extras import library
 from twinaudit.scorers.model import Model, listed
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 def load(content: bytes, entry: ScorerSpec) -> Model:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinaudit.errors import InputError
 from twinaudit.scorers.model import Answer, Model, listed
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 def adapt(model: Any, entry: ScorerSpec) -> Model:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from twinaudit.errors import InputError
 from twinaudit.scorers.model import Model
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 _PASSING = (408, 429, 502, 503, 504)  # statuses that are worth another try
 

@@ -9,7 +9,7 @@ from twinaudit.errors import InputError
 from twinaudit.extras import library
 from twinaudit.scorers.estimator import of_estimator
 from twinaudit.scorers.model import Model, by_class, listed, with_categories
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 _CLASSIFYING = ("binary", "cross_entropy", "multiclass", "multiclassova")
 

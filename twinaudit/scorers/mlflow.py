@@ -15,7 +15,7 @@ from twinaudit.errors import InputError
 from twinaudit.extras import library
 from twinaudit.scorers import registry
 from twinaudit.scorers.model import Model
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 _ESTIMATORS = {"sklearn", "lightgbm", "xgboost", "catboost"}
 

@@ -19,7 +19,7 @@ from twinaudit.causal.levels import Level
 from twinaudit.errors import InputError
 from twinaudit.scorers.model import Answer, Model, in_fixed_batches
 from twinaudit.scorers.registry import read_file
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 _TYPES: dict[str, Any] = {"float": "float32", "double": "float64", "string": "object"}
 _GRAPH = "twinaudit-graph.onnx"

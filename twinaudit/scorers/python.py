@@ -17,7 +17,7 @@ from twinaudit.scorers.calls import summary
 from twinaudit.scorers.imports import FolderImports
 from twinaudit.scorers.model import Model
 from twinaudit.scorers.torch import ExportPickler
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 def pack_passed(model: object) -> tuple[bytes, str]:

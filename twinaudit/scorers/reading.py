@@ -13,7 +13,7 @@ from twinaudit.causal.columns import Floats
 from twinaudit.causal.levels import MAX_NUMBER, Level, find_level
 from twinaudit.errors import InputError, suggestion
 from twinaudit.scorers.model import Model
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 Flags = npt.NDArray[np.bool_]
 

@@ -15,7 +15,7 @@ from typing import Any
 from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.scorers.model import Model
-from twinaudit.spec.keys import SOURCES, ScorerSpec
+from twinaudit.spec.model_keys import SOURCES, ScorerSpec
 
 _ENDINGS = {"onnx": "onnx", "skops": "skops", "safetensors": "saved", "cbm": "catboost"}
 _ENDINGS |= {"txt": "lightgbm", "lgb": "lightgbm", "json": "xgboost", "ubj": "xgboost"}

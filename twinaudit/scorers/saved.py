@@ -4,7 +4,7 @@ from twinaudit.causal.rows import sources_of
 from twinaudit.fairness.scoring import Predict
 from twinaudit.repair.candidate import Candidate
 from twinaudit.scorers.model import Model
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 def load(content: bytes, entry: ScorerSpec, averaged: Predict | None = None) -> Model:

@@ -11,7 +11,8 @@ from twinaudit.scorers import crash_notes, python, registry, saved
 from twinaudit.scorers.calls import Caller, blamed_on, watched
 from twinaudit.scorers.model import as_spelt_in
 from twinaudit.scorers.opened import Calibration, OpenedScorer
-from twinaudit.spec.keys import ScorerSpec, Spec
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import ScorerSpec
 
 # The keys of an averaged model that enter a candidate's hash. They are fixed, so that hashes stay.
 _HASHED_KEYS = {"logistic", "python", "onnx", "column", "saved", "averages", "folder", "inputs", "version"}

@@ -10,7 +10,7 @@ import torch
 
 from twinaudit.errors import InputError
 from twinaudit.scorers.model import Model, in_fixed_batches
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 def adapt(model: Any, entry: ScorerSpec) -> Model:

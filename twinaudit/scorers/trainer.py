@@ -15,7 +15,7 @@ from twinaudit.errors import InputError
 from twinaudit.repair.estimators import Knob, knobs_of, last_step, parts_of, seeds_of
 from twinaudit.scorers import python
 from twinaudit.scorers.calls import summary
-from twinaudit.spec.keys import RepairSpec, ScorerSpec
+from twinaudit.spec.model_keys import RepairSpec, ScorerSpec
 
 _KEY = "repair.train"
 

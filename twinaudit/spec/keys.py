@@ -6,58 +6,42 @@ The docstrings of the keys become the descriptions in the JSON Schema.
 import math
 import re
 from contextlib import suppress
-from difflib import get_close_matches
-from enum import Enum
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
-    Discriminator,
     Field,
-    Tag,
     model_validator,
 )
 
 from twinaudit.causal.graph import Graph, Stated, as_sets, formula_columns
-from twinaudit.causal.levels import MAX_LEVELS, Level, find_level
+from twinaudit.causal.levels import Level
 from twinaudit.errors import InputError, suggestion
+from twinaudit.spec.column_keys import (
+    ColumnSpec,
+    Decision,
+    Estimated,
+    Outcome,
+    Sensitive,
+)
+from twinaudit.spec.data_keys import Data
+from twinaudit.spec.fields import (
+    Edges,
+    Names,
+    Section,
+    Share,
+    Text,
+)
+from twinaudit.spec.model_keys import (
+    RepairSpec,
+    ScorerSpec,
+)
 
 MAX_MODELS = 100
 MAX_OTHER_GRAPHS = 20
-MAX_FITS = 5000
 MAX_CONTROLS = 200
 _WIDEST_SHARE = 2  # above it, someone has typed a percentage or an amount
-MAX_PROBABILITIES = 12
-_MISSPELT = 0.85  # a likeness that "Whte" has to "White", and "Non-Hispanic" lacks to "Hispanic"
-REMAINDER = "(others)"  # the group to which goes what a row's probabilities leave of 1
-HTTP_BATCH, HTTP_TIMEOUT = 1000, 60.0  # rows and seconds, within the limits of the usual gateways
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _lines(value: object) -> object:
-    return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
-
-
-def _separator(typed: str) -> str:
-    separator = "\t" if typed in ("tab", r"\t") else " " if typed == "space" else typed
-    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-        raise ValueError('give one character, such as ";", or the word tab or space')
-    return separator
-
-
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise ValueError(f"{name!r:.60} is not an encoding. Try utf-8, cp1252 or utf-16") from None
-    return name
 
 
 def _folder_name(name: str) -> str:
@@ -66,316 +50,13 @@ def _folder_name(name: str) -> str:
     return name
 
 
-def _endpoint(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("give a URL such as https://host/invocations")
-    if "@" in parts.netloc:
-        raise ValueError("the spec is stored with every run, so keep secrets out of it. Use token_env")
-    return url
-
-
 def _radius(radius: float) -> float:
     if not 1e-9 <= radius <= 1e3:  # far beyond these, the metric net's squares leave the range of float32
         raise ValueError("give a distance from 1e-9 to 1000, in standard deviations of noise, such as 0.1")
     return radius
 
 
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise ValueError("give the name of an environment variable, and not the secret itself")
-    return name
-
-
 Method = Literal["transport", "naive", "additive", "quantile", "ot"]
-Share = Annotated[float, Field(ge=0, le=1)]
-Edges = Annotated[
-    list[str | tuple[str, str]],
-    BeforeValidator(_lines, json_schema_input_type=str | list[str | tuple[str, str]]),
-]
-Levels = Annotated[
-    list[Level], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Level | list[Level])
-]
-Codes = Annotated[
-    list[float], Field(max_length=20), BeforeValidator(_listed, json_schema_input_type=float | list[float])
-]
-Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=Level | list[Level])]
-Text = Annotated[str, BeforeValidator(lambda value: value, json_schema_input_type=str | float)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-    )
-
-
-class Csv(Section):
-    separator: Annotated[str, AfterValidator(_separator)] | None = None
-    """One character, or tab or space. By default, the one that splits the header into its columns."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. The default is a point."""
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    """The default is utf-8."""
-    header_row: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """The row of the header, from 1. By default, the row that holds the spec's columns."""
-    names: Annotated[list[Text], Field(min_length=1)] | None = None
-    """Every column's name, for a file with no header. With header_row, they replace that row."""
-    na: Names = []
-    """Cells that mean missing, besides empty ones."""
-    sheet: Text | None = None
-    """The sheet of a workbook. By default, the one that holds the spec's columns."""
-
-
-class Range(Section):
-    min: float | None = None
-    """The lowest value kept."""
-    max: float | None = None
-    """The highest value kept."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max, so no row would be kept. Swap them")
-        return self
-
-
-class Data(Section):
-    path: str = ""
-    """A file, folder or URL, relative to the spec. It may hold {date:%Y-%m-%d} or {last_month:%Y-%m}."""
-    sql: str | None = None
-    """A query that gives the table, in place of a path."""
-    connection_env: Annotated[str, AfterValidator(_variable)] | None = None
-    """The environment variable that holds the database's URL, with any password."""
-    id: Text | None = None
-    """A column that names each person once. With it, the order of the rows changes nothing."""
-    weight: Text | None = None
-    """A column of sampling weights."""
-    keep: dict[str, Range | Levels] = {}
-    """The rows to audit: for each column, its levels or a range."""
-    missing: Literal["stop", "set_aside", "own_value"] = "stop"
-    """What to do about a missing value in a column of the graph."""
-    csv: Csv = Csv()
-    """How to read a file that is ambiguous."""
-    sha256: str | None = None
-    """The data's hash, which a run writes into its stored spec."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if not (self.path or self.sql):
-            raise ValueError('the key "path" is missing. Add it')
-        if self.path and self.sql:
-            raise ValueError("choose one of path and sql")
-        if bool(self.sql) != bool(self.connection_env):
-            raise ValueError("sql and connection_env go together. Add the other")
-        return self
-
-    def read_from(self, path: str) -> Self:
-        """The same settings, for a file that stands in for the path or the query."""
-        return self.model_copy(update={"path": path, "sql": None, "connection_env": None})
-
-
-def _text_keys(value: object) -> object:
-    return {str(key): each for key, each in value.items()} if isinstance(value, dict) else value
-
-
-class Estimated(Section):
-    reference: Level
-    """The reference level. If it has no column of its own, it takes what the others leave of 1."""
-    probabilities: Annotated[
-        dict[str, Text], Field(min_length=1, max_length=MAX_PROBABILITIES), BeforeValidator(_text_keys)
-    ]
-    """Each group, with the column that holds its probability. A row's recorded group comes before them."""
-
-    @property
-    def reference_level(self) -> str:
-        return str(find_level(self.reference, self.probabilities) or self.reference)
-
-    @property
-    def levels(self) -> list[str]:
-        """The groups that have a column, and then the one that takes the rest."""
-        reference = self.reference_level
-        return [*self.probabilities, REMAINDER if reference in self.probabilities else reference]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        columns, names = list(self.probabilities.values()), [level.casefold() for level in self.levels]
-        for column in (column for column in columns if columns.count(column) > 1):
-            raise ValueError(f'the column "{column}" is given for two groups. Give each its own')
-        for level in (level for level in self.levels if names.count(level.casefold()) > 1):
-            raise ValueError(f'"{level}" names two groups, or is spelt in two ways. Spell it once')
-        if self.levels[-1] != REMAINDER and get_close_matches(names[-1], names[:-1], cutoff=_MISSPELT):
-            hint = suggestion(self.reference, self.probabilities)
-            raise ValueError(f'the reference "{self.reference}" has no column of its own. {hint}')
-        return self
-
-
-def _sensitive_form(value: object) -> str:
-    return "(estimated)" if isinstance(value, dict | Estimated) else "(level)"
-
-
-Sensitive = Annotated[
-    Annotated[Level, Tag("(level)")] | Annotated[Estimated, Tag("(estimated)")],
-    Discriminator(_sensitive_form),
-]
-
-
-class Outcome(Section):
-    column: Text
-    """The column that holds what really happened."""
-    favourable: Levels | None = None
-    """The level, or levels, that are good for the person."""
-
-
-class Decision(Section):
-    column: Text
-    """The column that holds what was really decided, or the price that was set."""
-    favourable: Levels | None = None
-    """The level, or levels, that are good for the person. Without them the column holds an amount."""
-    higher_is_better: bool = True
-    """Whether a higher amount is better for the person. For a price it is false."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.favourable is not None and not self.higher_is_better:
-            raise ValueError("favourable is for levels and higher_is_better for amounts. Keep one of the two")
-        return self
-
-
-class ColumnSpec(Section):
-    kind: Literal["continuous", "ordered", "unordered"] | None = None
-    """By default it is inferred, and shown by `twinaudit check`."""
-    order: Annotated[list[Level], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
-    """The levels from low to high."""
-    bands: Annotated[list[float], Field(min_length=1, max_length=100)] | None = None
-    """Edges that cut a sensitive number into groups. A band includes its upper edge."""
-    special: Codes | None = None
-    """Numbers that are codes and not amounts. By default, any heap far outside the other values."""
-    formula: str | None = None
-    """How it is computed from other columns, as in "debt / income". Twins have it computed anew."""
-    flags: Annotated[Names, Field(min_length=2)] | None = None
-    """The 0/1 columns that together hold this one category. By default, such sets are found."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.flags and (
-            len(set(self.flags)) < len(self.flags) or len(self.model_dump(exclude_none=True)) > 1
-        ):
-            raise ValueError("a set of flags names each flag once, and takes no other key")
-        if (self.special or self.formula) and (self.order or self.bands or self.kind == "unordered"):
-            raise ValueError("only a column of amounts has special codes or a formula")
-        if self.order is not None and self.kind not in (None, "ordered"):
-            raise ValueError(f"a column with an order cannot be {self.kind}")
-        if self.bands and self.bands != sorted(set(self.bands)):
-            raise ValueError("bands must rise")
-        if self.bands and (self.order or self.kind == "unordered"):
-            raise ValueError("a column with bands holds numbers. Take out its order or kind")
-        return self
-
-
-class Source(Enum):
-    """Marks a key that names a model. The module of that name in `twinaudit.scorers` loads it."""
-
-    PATH = "a file or folder, relative to the spec"
-    OTHER = "anything else"
-
-
-class ScorerSpec(Section):
-    logistic: Annotated[Names | None, Source.OTHER] = None
-    """Fit a logistic regression of the favourable outcome on these columns."""
-    python: Annotated[str | None, Source.OTHER] = None
-    """A function or estimator, as "module:name". It takes a DataFrame and gives a score per row."""
-    onnx: Annotated[str | None, Source.PATH] = None
-    """An ONNX file, relative to the spec."""
-    lightgbm: Annotated[str | None, Source.PATH] = None
-    """A LightGBM model file, relative to the spec."""
-    xgboost: Annotated[str | None, Source.PATH] = None
-    """An XGBoost model file, .json or .ubj, relative to the spec."""
-    catboost: Annotated[str | None, Source.PATH] = None
-    """A CatBoost .cbm file, relative to the spec."""
-    skops: Annotated[str | None, Source.PATH] = None
-    """A skops file, relative to the spec."""
-    mlflow: Annotated[str | None, Source.PATH] = None
-    """An MLflow model folder, relative to the spec. It needs trust."""
-    http: Annotated[Annotated[str, AfterValidator(_endpoint)] | None, Source.OTHER] = None
-    """The URL of an endpoint that speaks MLflow's scoring protocol."""
-    column: Annotated[Text | None, Source.OTHER] = None
-    """A column of logged scores, for a model that is not at hand."""
-    saved: Annotated[str | None, Source.PATH] = None
-    """A candidate's file from `twinaudit repair`, relative to the spec."""
-    averages: Text | None = None
-    """For a saved twin-averaged candidate, the model of this spec that it averages."""
-    folder: str | None = None
-    """Where a python scorer is imported from. The default is the spec's folder."""
-    inputs: Names | None = None
-    """The columns, in order, for a scorer that takes one matrix with no names."""
-    version: Text | None = None
-    """Lets the results of a python or http scorer be reused until the version changes."""
-    favourable: Levels | None = None
-    """The model's favourable classes. By default, the outcome's favourable levels."""
-    threshold: float | None = None
-    """A score at or above it is in the high class. By default the model decides, or else 0.5 does."""
-    rescale: tuple[Annotated[float, Field(gt=0)], float] | None = None
-    """A factor and then an offset for every score, with which a repair matches a mean price."""
-    higher_is_better: bool = True
-    """Whether the high class is the favourable one."""
-    gate: bool = True
-    """Whether this model's verdict counts towards the run's."""
-    trust: bool | None = None
-    """Lets an MLflow folder run its code, or a skops file hold types that skops does not vouch for."""
-    token_env: Annotated[str, AfterValidator(_variable)] | None = None
-    """The environment variable that holds an endpoint's bearer token."""
-    batch: Annotated[int, Field(ge=1)] | None = None
-    """The most rows in one call. The default is 1,000 for an endpoint, and otherwise no limit."""
-    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
-    """The seconds that one call may take. The default is 60 for an endpoint, and otherwise no limit."""
-    retries: Annotated[int, Field(ge=0, le=100)] | None = None
-    """How often a call that loses its connection is tried again. The default is 3."""
-
-    @property
-    def rows_per_call(self) -> int | None:
-        return self.batch or (HTTP_BATCH if self.http else None)
-
-    @property
-    def seconds_allowed(self) -> float | None:
-        return self.timeout or (HTTP_TIMEOUT if self.http else None)
-
-    @property
-    def is_known_by_hash(self) -> bool:
-        """False for code and endpoints, which can change while all that the spec names stays the same."""
-        return self.sources not in ([], ["python"], ["http"])
-
-    @property
-    def path_key(self) -> str | None:
-        """The key that says where the model's file or code is, if it has one."""
-        return next((key for key in PATH_KEYS if getattr(self, key)), None)
-
-    @property
-    def sources(self) -> list[str]:
-        """Which kinds of scorer are named: one, or none for a scorer that is passed from Python."""
-        return [kind for kind in SOURCES if getattr(self, kind) is not None]
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if len(self.sources) > 1:
-            raise ValueError(f"choose one of {' and '.join(self.sources)}")
-        if [] in (self.logistic, self.inputs):
-            raise ValueError("its list of columns is empty. Name at least one")
-        if self.rescale and (self.logistic or self.column):
-            raise ValueError("rescale is for a model that can be called, and not logistic or column")
-        if self.token_env and not self.http:
-            raise ValueError("token_env is for an endpoint, so it needs http too")
-        return self
-
-
-_KINDS = {
-    key: kind for key, field in ScorerSpec.model_fields.items() for kind in Source if kind in field.metadata
-}
-SOURCES = tuple(_KINDS)
-PATH_KEYS = (*(key for key, kind in _KINDS.items() if kind is Source.PATH), "folder")
 
 
 def _not_a_percentage(share: object) -> object:
@@ -431,21 +112,6 @@ class Limits(Section):
         stated = self.model_dump(exclude_none=True, exclude={"one_sided"})
         judged = {"flip_rate": "flip_up"} if self.one_sided else {}
         return {judged.get(name, name): bound for name, bound in stated.items()}
-
-
-class RepairSpec(Section):
-    train: str | None = None
-    """A function, as "module:name", that returns an unfitted estimator or pipeline. Its class is searched."""
-    folder: str | None = None
-    """Where train is imported from. The default is the spec's folder."""
-    budget: Annotated[int, Field(ge=1, le=MAX_FITS)] = 100
-    """The most fits in the search."""
-    tolerance: Share = 0.01
-    """The AUC that a recommended candidate may lose or, of an amount, the share that its RMSE may rise."""
-    model: Text | None = None
-    """The model to improve on. By default the first that counts, with files and code before the rest."""
-    matched: bool = True
-    """Whether a repair's own candidates accept the same share as that model, or have the same mean price."""
 
 
 class Spec(Section):

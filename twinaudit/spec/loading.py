@@ -14,7 +14,9 @@ from pydantic_core import ErrorDetails
 
 from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
-from twinaudit.spec.keys import PATH_KEYS, SOURCES, Section, Spec
+from twinaudit.spec.fields import Section
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import PATH_KEYS, SOURCES
 from twinaudit.spec.plain_yaml import MAX_CHARACTERS, parse_yaml, plain_copy
 
 BUNDLED = ("adult", "compas", "german", "german-age", "law", "lending")

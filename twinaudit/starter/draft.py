@@ -21,8 +21,9 @@ from twinaudit.errors import InputError
 from twinaudit.ingest.source import UNNAMED
 from twinaudit.scorers.registry import entry_for_file
 from twinaudit.scorers.serialised import open_scorer, pack_scorers
-from twinaudit.spec.keys import PATH_KEYS, ColumnSpec
+from twinaudit.spec.column_keys import ColumnSpec
 from twinaudit.spec.loading import literal_path, load_spec, validated
+from twinaudit.spec.model_keys import PATH_KEYS
 from twinaudit.spec.plain_yaml import parse_yaml
 from twinaudit.starter import guesses
 from twinaudit.starter.formulas import exact_formulas

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from twinaudit.errors import InputError
-from twinaudit.spec.keys import REMAINDER, Estimated
+from twinaudit.spec.column_keys import REMAINDER, Estimated
 
 _CHANCE = {"p", "pr", "prob", "probs", "proba", "probability", "bisg", "bifsg", "pred", "proxy"}
 _GROUP_WORDS = {

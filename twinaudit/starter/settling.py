@@ -12,7 +12,8 @@ from twinaudit.fairness.scoring import Predict
 from twinaudit.ingest.prepare import inspect
 from twinaudit.ingest.summary import TableSummary
 from twinaudit.scorers.serialised import SerialisedScorers, input_columns, open_scorer
-from twinaudit.spec.keys import ColumnSpec, Spec
+from twinaudit.spec.column_keys import ColumnSpec
+from twinaudit.spec.keys import Spec
 from twinaudit.starter.guesses import why_no_cause, why_no_mechanism
 
 HEAD_ROWS = 20_000

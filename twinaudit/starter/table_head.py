@@ -12,7 +12,8 @@ from twinaudit.errors import InputError
 from twinaudit.ingest.selection import gaps
 from twinaudit.ingest.tables import Table
 from twinaudit.ingest.typed_table import TypedTable
-from twinaudit.spec.keys import ColumnSpec, Data, Estimated
+from twinaudit.spec.column_keys import ColumnSpec, Estimated
+from twinaudit.spec.data_keys import Data
 from twinaudit.spec.loading import validated
 from twinaudit.starter.probabilities import likeliest, recognised
 from twinaudit.starter.ranges import propose

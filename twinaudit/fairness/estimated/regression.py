@@ -12,8 +12,8 @@ import numpy.typing as npt
 import pandas as pd
 
 from twinaudit.causal.columns import Floats
-from twinaudit.fairness.controlled import GroupRegression, design_rows
-from twinaudit.fairness.controls import Controls
+from twinaudit.fairness.controlled.gap import GroupRegression, design_rows
+from twinaudit.fairness.controlled.terms import Controls
 from twinaudit.fairness.groups import OWN, UNBIASED
 
 _PEOPLE = 5000  # at a time

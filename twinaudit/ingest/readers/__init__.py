@@ -21,7 +21,7 @@ from twinaudit.ingest.readers import (
     workbook,
 )
 from twinaudit.ingest.source import Piece, Source, file_name, local_copy
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 Reader = Callable[[Data, Collection[str]], Source]
 

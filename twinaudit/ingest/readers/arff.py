@@ -11,7 +11,7 @@ from twinaudit.extras import library
 from twinaudit.ingest import records
 from twinaudit.ingest.readers.delimited import open_text
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 # The library cuts the fraction off an "integer", which in ARFF is any number, and knows no dates.
 _RETYPED = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+))\s+(?:(integer)|date)\b.*""")

@@ -21,7 +21,7 @@ from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.ingest.readers.header import HEAD_ROWS, find_header
 from twinaudit.ingest.source import Chunk, Piece, chunk_size, parts_needed, piece_rows, text_chunk
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 CHUNK_CHARACTERS = 4_000_000
 MAX_LINE = 1_000_000

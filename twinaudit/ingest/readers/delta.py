@@ -8,7 +8,7 @@ import pyarrow as pa
 from twinaudit.errors import InputError
 from twinaudit.extras import library
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:

@@ -9,7 +9,7 @@ from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.ingest.source import Piece, piece_rows, runs_of
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:

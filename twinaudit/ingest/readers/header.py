@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from twinaudit.errors import InputError
 from twinaudit.ingest.source import UNNAMED, folded
-from twinaudit.spec.keys import Csv
+from twinaudit.spec.data_keys import Csv
 
 HEAD_ROWS = 50
 

@@ -11,7 +11,7 @@ from twinaudit.errors import InputError
 from twinaudit.ingest import records
 from twinaudit.ingest.readers.delimited import open_text
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:

@@ -17,7 +17,7 @@ from twinaudit import storage
 from twinaudit.errors import InputError
 from twinaudit.ingest.source import Piece, check_names, piece_rows, runs_of
 from twinaudit.ingest.stored import Stored, plain_type, untyped
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 _SENT_FOOTER = 2**18  # bytes. A larger footer is read again by each piece, and not sent with it
 _BUFFER, _REMOTE_BUFFER = 2**20, 2**23  # bytes a column

@@ -10,7 +10,7 @@ from twinaudit.errors import InputError
 from twinaudit.extras import library
 from twinaudit.ingest import records
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 
 def read(data: Data, expected: Collection[str]) -> Stored:

@@ -14,7 +14,7 @@ from twinaudit.extras import library
 from twinaudit.ingest import records
 from twinaudit.ingest.source import file_name, local_copy
 from twinaudit.ingest.stored import Stored
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 FUNCTIONS = {"sas7bdat": "sas7bdat", "xpt": "xport", "dta": "dta", "sav": "sav", "zsav": "sav"}
 BATCH_CELLS = 4_000_000  # the library skips to each batch from the file's start, so they are large

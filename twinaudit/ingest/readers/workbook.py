@@ -10,7 +10,7 @@ from twinaudit import storage
 from twinaudit.errors import InputError, suggestion
 from twinaudit.ingest.readers.header import HEAD_ROWS, find_header
 from twinaudit.ingest.source import Chunk, folded, text_chunk
-from twinaudit.spec.keys import Data
+from twinaudit.spec.data_keys import Data
 
 
 class Workbook:

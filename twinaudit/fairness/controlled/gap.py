@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from twinaudit.causal.columns import Floats
-from twinaudit.fairness.controls import Controls
+from twinaudit.fairness.controlled.least_squares import Fit
+from twinaudit.fairness.controlled.terms import Controls
 from twinaudit.fairness.groups import Group, GroupCounts
 from twinaudit.fairness.intervals import Estimate
-from twinaudit.fairness.least_squares import Fit
 from twinaudit.fairness.measures import Measure
 from twinaudit.fairness.omitted import strongest
 from twinaudit.fairness.records import Levels

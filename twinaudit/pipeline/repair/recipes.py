@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from twinaudit.errors import InputError
 from twinaudit.repair.training import STRENGTHS
 from twinaudit.runs import run_folder
-from twinaudit.spec.keys import Outcome, ScorerSpec, Spec
+from twinaudit.spec.column_keys import Outcome
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 @dataclass(frozen=True)

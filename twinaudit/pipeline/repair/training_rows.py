@@ -9,12 +9,13 @@ from twinaudit.fairness.groups import published
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.fitting import MECHANISMS, FittedModel, plan_model, read_mechanisms
 from twinaudit.pipeline.plan import Plan, only, step
-from twinaudit.pipeline.recipes import Recipe, outcome_of
+from twinaudit.pipeline.repair.recipes import Recipe, outcome_of
 from twinaudit.pipeline.table import PreparedTable, Table
 from twinaudit.repair.adapting import adapted, fit_outcome
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.training import Training
-from twinaudit.spec.keys import ColumnSpec, Spec
+from twinaudit.spec.column_keys import ColumnSpec
+from twinaudit.spec.keys import Spec
 
 CANDIDATE = "candidate.safetensors"
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from twinaudit.causal.graph import Graph
 from twinaudit.causal.randomness import uniform
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.adjusted_regression import Design, Regression, regress
+from twinaudit.fairness.adjusted.regression import Design, Regression, regress
 from twinaudit.fairness.estimated.sides import EstimatedSide, differences, outcomes_by
 from twinaudit.fairness.groups import GroupCounts, strata_of, within
 from twinaudit.fairness.records import Adjustment, Difference, Levels, OverlapCheck

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from twinaudit.pipeline import reporting
 from twinaudit.pipeline.cache import File, Output, Writer
 from twinaudit.pipeline.plan import step
-from twinaudit.pipeline.training_rows import TrainingRows
-from twinaudit.pipeline.validation import RESULT
+from twinaudit.pipeline.repair.training_rows import TrainingRows
+from twinaudit.pipeline.repair.validation import RESULT
 from twinaudit.repair.frontier import trade_offs
 from twinaudit.repair.records import Search
 from twinaudit.repair.training import Training

@@ -16,9 +16,9 @@ from twinaudit.ingest.sampling import SAMPLE_ROWS
 from twinaudit.pipeline.cache import File, Writer
 from twinaudit.pipeline.fitting import FittedModel
 from twinaudit.pipeline.plan import step
+from twinaudit.pipeline.repair.validation import RESULT
 from twinaudit.pipeline.scoring import Scorers
 from twinaudit.pipeline.table import Table
-from twinaudit.pipeline.validation import RESULT
 from twinaudit.repair.matching import scored_as_current
 from twinaudit.repair.paired import TWIN_MEASURES, Resampled, cost_of, harm_key, with_interval
 from twinaudit.repair.panel import Panel, Scored

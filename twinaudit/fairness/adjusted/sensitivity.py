@@ -10,9 +10,9 @@ from itertools import accumulate
 import torch
 
 from twinaudit.causal.rows import EncodedRows
-from twinaudit.fairness.controlled import GroupRegression
+from twinaudit.fairness.controlled.gap import GroupRegression
+from twinaudit.fairness.controlled.least_squares import triangle
 from twinaudit.fairness.groups import GroupCounts, strata_of
-from twinaudit.fairness.least_squares import triangle
 from twinaudit.fairness.omitted import strongest
 from twinaudit.fairness.records import Adjustment, key_of
 from twinaudit.fairness.regression_records import Sensitivity

@@ -11,9 +11,9 @@ from twinaudit.errors import InputError, ModelUnavailable
 from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.fairness.logistic import Logistic
 from twinaudit.fairness.scoring import DecisionRule, Predict, Scale, Scorer
-from twinaudit.pipeline.stored_run import StoredRun
+from twinaudit.pipeline.stored.run import StoredRun
 from twinaudit.scorers.serialised import open_scorer, pack_scorers
-from twinaudit.spec.keys import ScorerSpec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 class NotAtHandError(Exception):

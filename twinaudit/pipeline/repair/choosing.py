@@ -7,12 +7,10 @@ from typing import Any
 from twinaudit.ingest.sampling import SAMPLE_ROWS
 from twinaudit.ingest.split import HELD_OUT_SHARE
 from twinaudit.pipeline.plan import Plan
-from twinaudit.pipeline.recipes import current_of
-from twinaudit.pipeline.scoring import Scorers
-from twinaudit.pipeline.search_plan import Searched, run_search
-from twinaudit.pipeline.table import Table
-from twinaudit.pipeline.training_rows import TrainingRows
-from twinaudit.pipeline.validation import (
+from twinaudit.pipeline.repair.recipes import current_of
+from twinaudit.pipeline.repair.search_plan import Searched, run_search
+from twinaudit.pipeline.repair.training_rows import TrainingRows
+from twinaudit.pipeline.repair.validation import (
     RESULT,
     Validation,
     goals_of,
@@ -22,10 +20,13 @@ from twinaudit.pipeline.validation import (
     read_figures,
     read_yardstick,
 )
+from twinaudit.pipeline.scoring import Scorers
+from twinaudit.pipeline.table import Table
 from twinaudit.repair.matching import Match
 from twinaudit.repair.records import Choice, Search
 from twinaudit.repair.winner import Contest, aims_of
-from twinaudit.spec.keys import RepairSpec, Spec
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import RepairSpec
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,25 @@ from typing import Any
 
 from twinaudit.pipeline import audit
 from twinaudit.pipeline.cache import File, Output
-from twinaudit.pipeline.choosing import Chosen, choose
 from twinaudit.pipeline.estimated import with_estimated_groups
 from twinaudit.pipeline.fitting import plan_model
-from twinaudit.pipeline.held_out import compare_candidates
 from twinaudit.pipeline.plan import Executor, Plan
-from twinaudit.pipeline.recipes import Recipe, current_of, entry_for, outcome_of, recipes
-from twinaudit.pipeline.repair_report import Repaired, write_repair_report
+from twinaudit.pipeline.repair.choosing import Chosen, choose
+from twinaudit.pipeline.repair.held_out import compare_candidates
+from twinaudit.pipeline.repair.recipes import Recipe, current_of, entry_for, outcome_of, recipes
+from twinaudit.pipeline.repair.reporting import Repaired, write_repair_report
+from twinaudit.pipeline.repair.searching import RECIPE, ROWS, as_audited, write_recipe
+from twinaudit.pipeline.repair.training_rows import CANDIDATE, TrainingRows, adapt_block, train_candidate
+from twinaudit.pipeline.repair.validation import RESULT, goals_of, match_candidate, only_models, read_match
 from twinaudit.pipeline.request import Request
 from twinaudit.pipeline.scoring import Scorers, plan_scorers
-from twinaudit.pipeline.searching import RECIPE, ROWS, as_audited, write_recipe
 from twinaudit.pipeline.table import PreparedTable, split_table, table_keys
-from twinaudit.pipeline.training_rows import CANDIDATE, TrainingRows, adapt_block, train_candidate
-from twinaudit.pipeline.validation import RESULT, goals_of, match_candidate, only_models, read_match
 from twinaudit.repair.candidate import Candidate
 from twinaudit.repair.matching import Match
 from twinaudit.runs.schema import TrainedModel
 from twinaudit.scorers.serialised import SerialisedScorer, pack_saved
-from twinaudit.spec.keys import ScorerSpec, Spec
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import ScorerSpec
 
 
 @dataclass

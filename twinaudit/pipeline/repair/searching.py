@@ -16,7 +16,7 @@ from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.fairness.scoring import Scale, Scorer
 from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.plan import Keyed, step
-from twinaudit.pipeline.validation import RESULT, Validation, Yardstick
+from twinaudit.pipeline.repair.validation import RESULT, Validation, Yardstick
 from twinaudit.repair import estimators
 from twinaudit.repair.records import Variation
 from twinaudit.repair.training_set import TrainingSet
@@ -24,7 +24,8 @@ from twinaudit.scorers import python
 from twinaudit.scorers.model_files import ModelFile, model_file
 from twinaudit.scorers.serialised import SerialisedScorer, open_scorer
 from twinaudit.scorers.trainer import Trainer, blamed_on_trainer
-from twinaudit.spec.keys import ScorerSpec, Spec
+from twinaudit.spec.keys import Spec
+from twinaudit.spec.model_keys import ScorerSpec
 
 MODEL, RECIPE, ROWS = "model", "recipe.json", "rows.parquet"
 

@@ -14,12 +14,12 @@ from twinaudit.fairness.groups import BOOKKEEPING
 from twinaudit.pipeline.cache import Output, Writer
 from twinaudit.pipeline.fitting import read_mechanisms
 from twinaudit.pipeline.plan import Keyed, Plan, only, step
-from twinaudit.pipeline.recipes import current_of
+from twinaudit.pipeline.repair.recipes import current_of
+from twinaudit.pipeline.repair.searching import Fitting, fit_variation
+from twinaudit.pipeline.repair.training_rows import TrainingRows
+from twinaudit.pipeline.repair.validation import RESULT, Validation, Yardstick, goals_of, read_figures
 from twinaudit.pipeline.scoring import Scorers
-from twinaudit.pipeline.searching import Fitting, fit_variation
 from twinaudit.pipeline.table import Table
-from twinaudit.pipeline.training_rows import TrainingRows
-from twinaudit.pipeline.validation import RESULT, Validation, Yardstick, goals_of, read_figures
 from twinaudit.repair.adapting import adapted
 from twinaudit.repair.matching import scored_as_current
 from twinaudit.repair.paired import Figures, as_measure, cost_of, harm_key

@@ -19,9 +19,9 @@ from twinaudit.fairness.groups import Group
 from twinaudit.fairness.proxies import outside_columns
 from twinaudit.fairness.records import Figure, key_of
 from twinaudit.fairness.scoring import Scorer
-from twinaudit.pipeline.rescoring import Rescoring
-from twinaudit.pipeline.stored_run import StoredRun
-from twinaudit.pipeline.stored_scorers import NotAtHandError, reopen
+from twinaudit.pipeline.stored.rescoring import Rescoring
+from twinaudit.pipeline.stored.run import StoredRun
+from twinaudit.pipeline.stored.scorers import NotAtHandError, reopen
 from twinaudit.report.wording import counted, group_name, listed
 from twinaudit.runs.comparison import ComparedModels, ComparedRun, Comparison
 

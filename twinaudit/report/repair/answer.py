@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from twinaudit.repair.records import Aim, Choice
 from twinaudit.report import wording
-from twinaudit.report.alternatives import Alternative, Alternatives, Cell
+from twinaudit.report.repair.alternatives import Alternative, Alternatives, Cell
 
 NOTICE = (
     "The adapted and twin-averaged candidates use the sensitive attribute at decision time, which the law "

@@ -12,7 +12,7 @@ from twinaudit.fairness.groups import Group, outcomes_of, reweighted
 from twinaudit.fairness.measures import twin_values
 from twinaudit.fairness.scoring import Scorer
 from twinaudit.fairness.sums import StratumSums, WeightedSummer, added, under
-from twinaudit.pipeline.stored_run import StoredRows, StoredRun
+from twinaudit.pipeline.stored.run import StoredRows, StoredRun
 
 _SCORE_BINS = 500  # ties within so many bins move an AUC by less than 0.0001
 

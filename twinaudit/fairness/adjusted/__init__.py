@@ -1,0 +1,1 @@
+"""The gap that is left at equal baseline, which needs no twins."""

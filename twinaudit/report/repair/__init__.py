@@ -1,0 +1,1 @@
+"""A repair's answer, on the page and in the terminal."""

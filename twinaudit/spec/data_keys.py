@@ -1,0 +1,91 @@
+"""The spec's `data` section: where the table is, how to read it, and which rows to audit."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    model_validator,
+)
+
+from twinaudit.spec.fields import Levels, Names, Section, Text, variable_name
+
+
+def _separator(typed: str) -> str:
+    separator = "\t" if typed in ("tab", r"\t") else " " if typed == "space" else typed
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+        raise ValueError('give one character, such as ";", or the word tab or space')
+    return separator
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r:.60} is not an encoding. Try utf-8, cp1252 or utf-16") from None
+    return name
+
+
+class Csv(Section):
+    separator: Annotated[str, AfterValidator(_separator)] | None = None
+    """One character, or tab or space. By default, the one that splits the header into its columns."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. The default is a point."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """The default is utf-8."""
+    header_row: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The row of the header, from 1. By default, the row that holds the spec's columns."""
+    names: Annotated[list[Text], Field(min_length=1)] | None = None
+    """Every column's name, for a file with no header. With header_row, they replace that row."""
+    na: Names = []
+    """Cells that mean missing, besides empty ones."""
+    sheet: Text | None = None
+    """The sheet of a workbook. By default, the one that holds the spec's columns."""
+
+
+class Range(Section):
+    min: float | None = None
+    """The lowest value kept."""
+    max: float | None = None
+    """The highest value kept."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so no row would be kept. Swap them")
+        return self
+
+
+class Data(Section):
+    path: str = ""
+    """A file, folder or URL, relative to the spec. It may hold {date:%Y-%m-%d} or {last_month:%Y-%m}."""
+    sql: str | None = None
+    """A query that gives the table, in place of a path."""
+    connection_env: Annotated[str, AfterValidator(variable_name)] | None = None
+    """The environment variable that holds the database's URL, with any password."""
+    id: Text | None = None
+    """A column that names each person once. With it, the order of the rows changes nothing."""
+    weight: Text | None = None
+    """A column of sampling weights."""
+    keep: dict[str, Range | Levels] = {}
+    """The rows to audit: for each column, its levels or a range."""
+    missing: Literal["stop", "set_aside", "own_value"] = "stop"
+    """What to do about a missing value in a column of the graph."""
+    csv: Csv = Csv()
+    """How to read a file that is ambiguous."""
+    sha256: str | None = None
+    """The data's hash, which a run writes into its stored spec."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not (self.path or self.sql):
+            raise ValueError('the key "path" is missing. Add it')
+        if self.path and self.sql:
+            raise ValueError("choose one of path and sql")
+        if bool(self.sql) != bool(self.connection_env):
+            raise ValueError("sql and connection_env go together. Add the other")
+        return self
+
+    def read_from(self, path: str) -> Self:
+        """The same settings, for a file that stands in for the path or the query."""
+        return self.model_copy(update={"path": path, "sql": None, "connection_env": None})
