@@ -26,7 +26,7 @@ def run(
     Parameters
     ----------
     specs
-        A YAML file, or a bundled audit: adult, compas, german, german-age or law.
+        A YAML file, or a bundled audit: adult, compas, german, german-age, law or lending.
     out
         The run folder, by default runs/NAME/TIMESTAMP. With several specs, the folder that holds them.
     data
