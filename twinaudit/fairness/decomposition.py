@@ -43,7 +43,7 @@ def split(
 
 
 def at_whole_gap(adjustments: Sequence[Adjustment], splits: Sequence[GapSplit]) -> list[Adjustment]:
-    """With nothing to adjust for, the adjusted gap is the actual gap, which is known from every row."""
+    """With nothing to adjust for, the adjusted gap is the raw gap, which is known from every row."""
     gaps = {(split.model, key_of(split.group)): split.gap for split in splits}
     return [
         row
