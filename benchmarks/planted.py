@@ -104,7 +104,7 @@ def coverage(arguments):
 
 
 def real(arguments):
-    """With real groups and an attribute that causes every column, the twins' gap should be the actual one."""
+    """With real groups and an attribute that causes every column, the twins' gap should be the raw one."""
     found = []
     for name, rows, seed in product(arguments.tables, (700, 5000), range(arguments.seeds)):
         source, (score, _) = planted.SOURCES[name], planted.boosted(name)

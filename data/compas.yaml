@@ -20,6 +20,7 @@ graph:
   - race, sex, age -> juv_fel_count, juv_misd_count, juv_other_count, priors_count, c_charge_degree
   - juv_fel_count, juv_misd_count, juv_other_count -> priors_count, c_charge_degree
   - priors_count -> c_charge_degree
+unaffected: [sex, age]  # the groups differ in them, but race causes neither
 columns:
   c_charge_degree: {order: [M, F]}  # misdemeanour, felony
 models:

@@ -54,8 +54,8 @@ def noise_findings(scm, _, people):
     return {check["column"]: check for check in checks}
 
 
-def missing_edges(scm, graph, people):
-    found = diagnostics.contradicted_edges(scm, graph, people, diagnostics.ranks_of(scm, people))
+def missing_edges(scm, graph, people, unaffected=()):
+    found = diagnostics.contradicted_edges(scm, graph, people, diagnostics.ranks_of(scm, people), unaffected)
     return [(edge["cause"], edge["effect"]) for edge in found]
 
 
@@ -92,6 +92,11 @@ def test_a_missing_edge_is_named_and_its_twins_stand_out():
 
 def test_a_missing_edge_into_an_unordered_column_is_named_whatever_the_order_of_its_levels():
     assert missing_edges(*fitted(("age -> home",), "levels")) == [("s", "home")]
+
+
+def test_groups_that_differ_in_an_unaffected_column_call_for_no_edge_into_it():
+    assert missing_edges(*fitted(("age -> home",), "levels"), unaffected=["home"]) == []
+    assert ("s", "x2") in missing_edges(*fitted(("s, age -> x1", "x1 -> x2")), unaffected=["age"])
 
 
 def test_people_with_no_counterpart_are_those_beyond_the_reference_groups_range():

@@ -5,7 +5,7 @@ test of significance.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,9 +98,16 @@ def noise_checks(scm: StructuralModel, people: EncodedRows, ranks: Mapping[str, 
 
 
 def contradicted_edges(
-    scm: StructuralModel, graph: Graph, people: EncodedRows, ranks: Mapping[str, Tensor]
+    scm: StructuralModel,
+    graph: Graph,
+    people: EncodedRows,
+    ranks: Mapping[str, Tensor],
+    unaffected: Collection[str] = (),
 ) -> list[Finding]:
-    """Missing edges that the data call for, after Holm's correction. They point along the graph's order."""
+    """Missing edges that the data call for, after Holm's correction. They point along the graph's order.
+
+    Groups may differ in an `unaffected` column, so that calls for no edge from the attribute.
+    """
     if graph.conventional:
         return []
     tests: list[Finding] = []
@@ -113,7 +120,7 @@ def contradicted_edges(
             continue
         given = _span(_basis([people.columns[name] for name in parents], people))
         for cause in graph.columns[:place]:
-            if cause not in parents:
+            if cause not in parents and not (cause in scm.sensitive and effect in unaffected):
                 size, _, p_value = _dependence(ranks[effect], _span(bases[cause], given))
                 tests.append({"cause": cause, "effect": effect, "size": size, "p_value": p_value})
     tests.sort(key=lambda test: test["p_value"])

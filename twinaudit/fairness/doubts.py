@@ -141,7 +141,10 @@ def _twins_step(missing: Sequence[MissingEdge]) -> str:
         )
     if len(missing) > _MOST_EDGES:
         return "Replace graph with unaffected: the list of columns that the attribute does not cause."
-    return f"Add to graph: {_quoted(graph_entries(missing))}. Reverse any arrow that points the wrong way."
+    return (
+        f"Add to graph: {_quoted(graph_entries(missing))}. Reverse any arrow that points the wrong way, "
+        "and list under unaffected any column that the attribute does not cause."
+    )
 
 
 def graph_doubt(missing: Sequence[MissingEdge]) -> Doubt:

@@ -27,6 +27,7 @@ def diagnose(
     sample: EncodedRows,
     group_counts: GroupCounts,
     choices: Sequence[Mapping[str, Any]],
+    unaffected: Sequence[str],
 ) -> dict[str, Any]:
     people = sample.take(torch.arange(min(len(sample), _ROWS), device=sample.keys.device))
     ranks = diagnostics.ranks_of(scm, people)
@@ -45,7 +46,7 @@ def diagnose(
     return {
         "rows": len(people),
         "noise": diagnostics.noise_checks(scm, people, ranks),
-        "missing_edges": diagnostics.contradicted_edges(scm, graph, people, ranks),
+        "missing_edges": diagnostics.contradicted_edges(scm, graph, people, ranks, unaffected),
         "classifier": classifier,
         "balance": [
             check for group in group_counts.compared for check in _balance(group, group_counts, choices)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from twinaudit.causal.graph import as_sets
 from twinaudit.errors import InputError
 from twinaudit.ingest.prepare import check_used
 from twinaudit.ingest.source import BLOCK_ROWS, file_name
@@ -120,7 +121,7 @@ def plan_audit(
     pairs = add(metric.write_pairs, model, spec.radius)
     net = add(metric.train_metric_net, model, pairs, spec.radius)
     comparable = plan_comparable(plan, spec, model, scorers)
-    diagnostics = add(fitting.diagnose_twins, model)
+    diagnostics = add(fitting.diagnose_twins, model, as_sets(spec.unaffected, spec.stated))
 
     identity = only(spec, "sensitive", data=only(spec.data, "id"), models=scorers.spec.models)
     naive, transported, scored = "naive" in spec.methods, [], []

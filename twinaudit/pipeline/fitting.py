@@ -170,8 +170,7 @@ def fit_method(out: Writer, model: FittedModel, method: str) -> None:
 
 
 @step("diagnose the twins")
-def diagnose_twins(out: Writer, model: FittedModel) -> None:
+def diagnose_twins(out: Writer, model: FittedModel, unaffected: list[str]) -> None:
     table, choices = model.table, model.twins.file("choices.json").json()
-    out.json(
-        "diagnostics.json", diagnose(model.load(), model.graph, table.sample(), table.group_counts, choices)
-    )
+    found = diagnose(model.load(), model.graph, table.sample(), table.group_counts, choices, unaffected)
+    out.json("diagnostics.json", found)
