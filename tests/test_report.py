@@ -152,6 +152,17 @@ def printed(report):
     return " ".join(console.file.getvalue().split())
 
 
+def test_the_terminal_shows_the_ratio_that_has_the_limit(run):
+    report = deepcopy(run.report)
+    report["checks"] = [check for check in report["checks"] if check["measure"] != "impact_ratio"]
+    limits = report["settings"]["limits"]
+    limits["reference_ratio"] = limits.pop("impact_ratio")
+    rate, ratio = (run.measure("upside down", LOW, name) for name in ("selection_rate", "reference_ratio"))
+    assert ratio["value"] > 1.1  # which an impact ratio never is
+    assert f"{rate['value']:.2f} {ratio['value']:.2f}" in printed(report)
+    assert f"{rate['value']:.2f} 1.00" in printed(run.report)
+
+
 def test_json_page_and_terminal_warn_of_the_reversed_model_and_the_proxy(run, html):
     reversal, _epsilon, proxy, *_ = run.report["warnings"]
     assert '"upside down" ranks people worse than chance' in reversal

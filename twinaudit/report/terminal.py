@@ -15,7 +15,7 @@ from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import counted, percent, printable
 from twinaudit.runs.schema import ReportData
 
-_SHOWN = ("selection_rate", "impact_ratio", "cdp", "flip_rate")
+_RATIOS = {"impact_ratio": "impact", "reference_ratio": "ratio"}  # with their headings
 _BREACHES, _STEPS, _CHECKS_A_STEP, _WARNINGS = 12, 4, 4, 6  # printed; the report has the rest
 _COLOURS = {"breach": "bold red", "inconclusive": "yellow", "pass": "green"}
 
@@ -32,17 +32,10 @@ def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: C
     return table
 
 
-def finding_rows(report: ReportData) -> list[dict[str, str]]:
-    """One row per model and group, as text. A small group shows no figure, which could be one person's."""
-    results = Results(report)
-    return [
-        _finding_row(model, group) for model in results.models for group in results.groups if group.levels
-    ]
-
-
-def _finding_row(model: ModelResults, group: Group) -> dict[str, str]:
+def _finding_row(model: ModelResults, group: Group, measures: Sequence[str]) -> dict[str, str]:
+    """A model and a group, as text. A small group shows no figure, which could be one person's."""
     name = ", ".join(map(str, group.levels.values())) + (" (reference)" if group.reference else "")
-    figures = {key: _figure(model.measure(group, key)) if group.assessed else "" for key in _SHOWN}
+    figures = {key: _figure(model.measure(group, key)) if group.assessed else "" for key in measures}
     status = worst(check.status for check in model.checks[group]) if group.assessed else "not assessed"
     return {"model": model.name, "group": name, "n": f"{group.n:,}", **figures, "status": status or ""}
 
@@ -52,7 +45,7 @@ def _figure(row: MeasureRow | None) -> str:
         return "undefined" if row else ""
     digits = 0 if abs(row.value) >= 100 else 3 if row.measure in ("cdp", "adjusted_gap") else 2
     form = f"z,.{digits}f"
-    if row.measure in ("selection_rate", "impact_ratio") or not row.interval:
+    if row.measure in ("selection_rate", *_RATIOS) or not row.interval:
         return format(row.value, form)
     low, high = row.interval
     if row.measure == "flip_rate":
@@ -113,12 +106,16 @@ def _print_next_steps(console: Console, report: ReportData) -> None:
 
 
 def print_findings(console: Console, report: ReportData, page: str) -> None:
-    rows, counts = finding_rows(report), report.rows
+    results, counts = Results(report), report.rows
+    ratio = next((name for name in _RATIOS if name in report.settings.limits), "impact_ratio")
+    measures = ("selection_rate", ratio, "cdp", "flip_rate")
+    groups = [group for group in results.groups if group.levels]
+    rows = [_finding_row(model, group, measures) for model in results.models for group in groups]
     aside = ", ".join(f"{count:,} {reason}" for reason, count in counts.set_aside.items())
     audited = f"{report.name}: {counts.audited:,} of {counts.read:,} rows audited on {report.record.device}"
     console.print(Text(printable(f"{audited} (set aside: {aside})" if aside else audited)))
     table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
-    for heading in ("group", "n", "selected", "impact", "cdp", "flip rate", ""):
+    for heading in ("group", "n", "selected", _RATIOS[ratio], "cdp", "flip rate", ""):
         table.add_column(
             heading,
             justify="left" if heading in ("group", "") else "right",
@@ -132,14 +129,13 @@ def print_findings(console: Console, report: ReportData, page: str) -> None:
             Text(printable(name) + estimated, "bold"), *[""] * 5, Text(verdict, _COLOURS.get(verdict, ""))
         )
         for row in (row for row in rows if row["model"] == name):
-            cells = (Text(row[key]) for key in ("n", *_SHOWN))
+            cells = (Text(row[key]) for key in ("n", *measures))
             table.add_row(
                 Text(f"  {printable(row['group'])}"),
                 *cells,
                 Text(row["status"], _COLOURS.get(row["status"], "dim")),
             )
     console.print(table)
-    results = Results(report)
     _print_adjusted(console, results)
     _print_lines(console, "Warnings", all_warnings(report), _WARNINGS, "yellow")
     breaches = [_breach(results, row) for row in rows_of(results) if row.checks[0].status == "breach"]
