@@ -32,8 +32,20 @@ def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: C
     return table
 
 
+def finding_rows(report: ReportData) -> list[dict[str, str]]:
+    """One row per model and group, as text. A small group shows no figure, which could be one person's."""
+    results, measures = Results(report), _shown(report)
+    groups = [group for group in results.groups if group.levels]
+    return [_finding_row(model, group, measures) for model in results.models for group in groups]
+
+
+def _shown(report: ReportData) -> tuple[str, str, str, str]:
+    """The table's measures. Of the two ratios, it has room for the one with a limit."""
+    ratio = next((name for name in _RATIOS if name in report.settings.limits), "impact_ratio")
+    return "selection_rate", ratio, "cdp", "flip_rate"
+
+
 def _finding_row(model: ModelResults, group: Group, measures: Sequence[str]) -> dict[str, str]:
-    """A model and a group, as text. A small group shows no figure, which could be one person's."""
     name = ", ".join(map(str, group.levels.values())) + (" (reference)" if group.reference else "")
     figures = {key: _figure(model.measure(group, key)) if group.assessed else "" for key in measures}
     status = worst(check.status for check in model.checks[group]) if group.assessed else "not assessed"
@@ -106,16 +118,12 @@ def _print_next_steps(console: Console, report: ReportData) -> None:
 
 
 def print_findings(console: Console, report: ReportData, page: str) -> None:
-    results, counts = Results(report), report.rows
-    ratio = next((name for name in _RATIOS if name in report.settings.limits), "impact_ratio")
-    measures = ("selection_rate", ratio, "cdp", "flip_rate")
-    groups = [group for group in results.groups if group.levels]
-    rows = [_finding_row(model, group, measures) for model in results.models for group in groups]
+    results, rows, measures, counts = Results(report), finding_rows(report), _shown(report), report.rows
     aside = ", ".join(f"{count:,} {reason}" for reason, count in counts.set_aside.items())
     audited = f"{report.name}: {counts.audited:,} of {counts.read:,} rows audited on {report.record.device}"
     console.print(Text(printable(f"{audited} (set aside: {aside})" if aside else audited)))
     table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
-    for heading in ("group", "n", "selected", _RATIOS[ratio], "cdp", "flip rate", ""):
+    for heading in ("group", "n", "selected", _RATIOS[measures[1]], "cdp", "flip rate", ""):
         table.add_column(
             heading,
             justify="left" if heading in ("group", "") else "right",
