@@ -102,7 +102,7 @@ def contradicted_edges(
     graph: Graph,
     people: EncodedRows,
     ranks: Mapping[str, Tensor],
-    unaffected: Collection[str] = (),
+    unaffected: Collection[str],
 ) -> list[Finding]:
     """Missing edges that the data call for, after Holm's correction. They point along the graph's order.
 

@@ -15,7 +15,8 @@ from twinaudit.report.results import Group, ModelResults, Results
 from twinaudit.report.wording import counted, percent, printable
 from twinaudit.runs.schema import ReportData
 
-_RATIOS = {"impact_ratio": "impact", "reference_ratio": "ratio"}  # with their headings
+_RATIOS = {"impact_ratio": "impact", "reference_ratio": "ratio"}
+_HEADINGS = {"selection_rate": "selected", **_RATIOS, "cdp": "cdp", "flip_rate": "flip rate"}
 _BREACHES, _STEPS, _CHECKS_A_STEP, _WARNINGS = 12, 4, 4, 6  # printed; the report has the rest
 _COLOURS = {"breach": "bold red", "inconclusive": "yellow", "pass": "green"}
 
@@ -35,14 +36,17 @@ def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: C
 def finding_rows(report: ReportData) -> list[dict[str, str]]:
     """One row per model and group, as text. A small group shows no figure, which could be one person's."""
     results, measures = Results(report), _shown(report)
-    groups = [group for group in results.groups if group.levels]
-    return [_finding_row(model, group, measures) for model in results.models for group in groups]
+    return [row for model in results.models for row in _model_rows(results, model, measures)]
 
 
 def _shown(report: ReportData) -> tuple[str, str, str, str]:
     """The table's measures. Of the two ratios, it has room for the one with a limit."""
     ratio = next((name for name in _RATIOS if name in report.settings.limits), "impact_ratio")
     return "selection_rate", ratio, "cdp", "flip_rate"
+
+
+def _model_rows(results: Results, model: ModelResults, measures: Sequence[str]) -> list[dict[str, str]]:
+    return [_finding_row(model, group, measures) for group in results.groups if group.levels]
 
 
 def _finding_row(model: ModelResults, group: Group, measures: Sequence[str]) -> dict[str, str]:
@@ -118,25 +122,26 @@ def _print_next_steps(console: Console, report: ReportData) -> None:
 
 
 def print_findings(console: Console, report: ReportData, page: str) -> None:
-    results, rows, measures, counts = Results(report), finding_rows(report), _shown(report), report.rows
+    results, measures, counts = Results(report), _shown(report), report.rows
     aside = ", ".join(f"{count:,} {reason}" for reason, count in counts.set_aside.items())
     audited = f"{report.name}: {counts.audited:,} of {counts.read:,} rows audited on {report.record.device}"
     console.print(Text(printable(f"{audited} (set aside: {aside})" if aside else audited)))
     table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
-    for heading in ("group", "n", "selected", _RATIOS[measures[1]], "cdp", "flip rate", ""):
+    for heading in ("group", "n", *(_HEADINGS[key] for key in measures), ""):
         table.add_column(
             heading,
             justify="left" if heading in ("group", "") else "right",
             no_wrap=heading != "group",
             overflow="fold",
         )
-    for name, model in report.models.items():
-        estimated = " (twin scores estimated)" if model.twin_scores_are_estimates else ""
-        verdict = (model.verdict or "") + ("" if model.gate else " (no gate)")
+    for model in results.models:
+        name, entry = model.name, model.entry
+        estimated = " (twin scores estimated)" if entry.twin_scores_are_estimates else ""
+        verdict = (entry.verdict or "") + ("" if entry.gate else " (no gate)")
         table.add_row(
             Text(printable(name) + estimated, "bold"), *[""] * 5, Text(verdict, _COLOURS.get(verdict, ""))
         )
-        for row in (row for row in rows if row["model"] == name):
+        for row in _model_rows(results, model, measures):
             cells = (Text(row[key]) for key in ("n", *measures))
             table.add_row(
                 Text(f"  {printable(row['group'])}"),
